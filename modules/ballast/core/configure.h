@@ -1,0 +1,67 @@
+/* Bringing the scoreboard into line with a configuration, at start-up and at each reload.
+ * This runs in the parent, while children of the last configuration go on using the same records.
+ */
+#ifndef BALLAST_CONFIGURE_H
+#define BALLAST_CONFIGURE_H
+
+#include "core/edit.h"
+
+typedef struct {
+    const char *url;
+    ballast_member_settings_t settings;
+    bool starts_failed; /* status=+C */
+
+    ballast_ref_t ref; /* set by ballast_configure(); BALLAST_NO_SLOT if there was no room */
+    bool is_new;
+} ballast_member_plan_t;
+
+typedef enum {
+    BALLAST_KEEP_NOTHING,   /* an explicit BalancerPersist Off */
+    BALLAST_KEEP_IN_MEMORY, /* edits survive reloads */
+    BALLAST_KEEP_ON_DISK,   /* BalancerPersist On */
+} ballast_keeping_t;
+
+/* The who and the why of events in which the configuration undoes an edit. */
+#define BALLAST_BY_CONFIGURATION "configuration"
+#define BALLAST_CONFIGURATION_WINS "the configured value changed, so the override is dropped"
+#define BALLAST_NOT_CONFIGURED "it is no longer configured"
+
+typedef struct {
+    const char *vhost, *name;
+    const char *nonce; /* used if it has none yet */
+    ballast_balancer_settings_t settings;
+    ballast_member_settings_t member_defaults;
+    apr_uint32_t variants[BALLAST_MAX_FIELDS];
+    ballast_keeping_t keeping;
+    ballast_member_plan_t *members;
+    int member_count;
+
+    ballast_ref_t ref; /* set by ballast_configure() */
+    bool is_new;
+} ballast_balancer_plan_t;
+
+typedef struct {
+    apr_pool_t *pool;
+    ballast_balancer_plan_t **balancers;
+    int count;
+    ballast_vet_fn *vet; /* an override that it refuses is dropped; may be NULL */
+
+    /* Is told of each edit that stays in force. Those that are dropped become events. */
+    void (*on_kept)(const ballast_balancer_plan_t *balancer, const char *member, const char *what);
+} ballast_plan_t;
+
+/* The slots that a new scoreboard should have for the plan, beside what `old` holds, if not NULL.
+ */
+void ballast_plan_capacity(const ballast_plan_t *plan, const ballast_board_t *old,
+                           ballast_capacity_t *capacity);
+
+bool ballast_plan_fits(const ballast_plan_t *plan, const ballast_board_t *board);
+
+/* Copies every record to the same slot of a new, larger scoreboard, and makes the old one refuse
+ * edits. Requests in flight stay counted until their process exits. */
+void ballast_board_move(ballast_board_t *to, ballast_board_t *from);
+
+/* Takes the edit lock. Returns false if the plan does not fit after all. */
+bool ballast_configure(ballast_board_t *board, const ballast_plan_t *plan);
+
+#endif

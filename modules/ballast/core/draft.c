@@ -1,0 +1,150 @@
+#include "core/draft.h"
+
+#include "core/health.h"
+#include "core/lease.h"
+#include "core/values.h"
+
+void ballast_edit_lock(ballast_board_t *board)
+{
+    if (ballast_board_lock(board, &board->header->edit_lock)) {
+        return;
+    }
+    if (board->header->committing) {
+        ballast_drafts_commit(board, NULL);
+    } else {
+        ballast_drafts_discard(board);
+    }
+}
+
+void ballast_edit_unlock(ballast_board_t *board)
+{
+    ballast_unlock(&board->header->edit_lock, board->pid);
+}
+
+void ballast_draft_open_balancer(ballast_balancer_t *balancer)
+{
+    if (!balancer->draft.open) {
+        balancer->draft.live = balancer->live;
+        balancer->draft.overridden = balancer->overridden;
+        balancer->draft.open = true;
+    }
+}
+
+void ballast_draft_open_member(ballast_member_t *member)
+{
+    if (!member->draft.open) {
+        member->draft.live = member->live;
+        member->draft.presence = member->presence;
+        member->draft.overridden = member->overridden;
+        member->draft.clear_fault = false;
+        member->draft.check = BALLAST_CHECK_KEEP;
+        member->draft.open = true;
+    }
+}
+
+ballast_presence_t ballast_draft_presence(const ballast_member_t *member)
+{
+    return member->draft.open ? member->draft.presence : member->presence;
+}
+
+static bool takes_new_sessions(const ballast_member_t *member)
+{
+    return ballast_member_in_service(member) && !member->live.draining;
+}
+
+/* A verdict goes with the check that gave it. */
+static void commit_health(ballast_board_t *board, ballast_member_t *member, bool same_check,
+                          const char *who)
+{
+    if (member->draft.check != BALLAST_CHECK_KEEP && (same_check || !member->health.check_failed)) {
+        ballast_health_set_check(board, member, member->draft.check == BALLAST_CHECK_FAIL, who,
+                                 "set by hand");
+    } else if (!same_check) {
+        ballast_health_set_check(board, member, false, who, "its health check changed");
+    }
+    if (member->draft.clear_fault || member->live.ignoreerrors) {
+        ballast_health_clear_fault(board, member, who, "enabled");
+    }
+}
+
+/* Returns whether the members' shares have changed. */
+static bool commit_member(ballast_board_t *board, ballast_member_t *member, const char *who)
+{
+    const ballast_member_settings_t *next = &member->draft.live;
+    bool reshared =
+        member->presence != member->draft.presence || member->live.loadfactor != next->loadfactor;
+    bool took_sessions = takes_new_sessions(member);
+    bool same_check = ballast_same_check(&member->live, next);
+    if (reshared || member->overridden != member->draft.overridden ||
+        !ballast_values_equal(&ballast_member_fields, &member->live, next)) {
+        member->revision = board->header->revision;
+    }
+    member->live = *next;
+    member->overridden = member->draft.overridden;
+    member->presence = member->draft.presence;
+    commit_health(board, member, same_check, who);
+    if (!took_sessions && takes_new_sessions(member)) {
+        member->health.joined = board->host.now();
+    }
+    return reshared;
+}
+
+static void commit_balancer(ballast_board_t *board, apr_uint32_t own, const char *who)
+{
+    ballast_balancer_t *balancer = &board->balancers[own];
+    bool edited =
+        balancer->overridden != balancer->draft.overridden ||
+        !ballast_values_equal(&ballast_balancer_fields, &balancer->live, &balancer->draft.live);
+    bool reshared = false;
+    ballast_balancer_lock(board, balancer);
+    balancer->live = balancer->draft.live;
+    balancer->overridden = balancer->draft.overridden;
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+        ballast_member_t *member = &board->members[slot];
+        if (member->draft.open && member->balancer == own) {
+            reshared |= commit_member(board, member, who);
+            edited |= member->revision == board->header->revision;
+        }
+    }
+
+    /* Credit earned under the old shares could buy a long run of requests under the new. */
+    for (apr_uint32_t slot = 0; reshared && slot < ballast_member_slots(board); slot++) {
+        if (board->members[slot].balancer == own) {
+            board->members[slot].candidate.credit = 0;
+        }
+    }
+    if (edited) {
+        balancer->revision = board->header->revision;
+        balancer->method_reset = true;
+    }
+    balancer->members_epoch++;
+    if (!board->is_parent) {
+        ballast_queue_serve(&board->rosters[own], board->host.now());
+    }
+    ballast_balancer_unlock(board, balancer);
+}
+
+void ballast_drafts_commit(ballast_board_t *board, const char *who)
+{
+    board->header->committing = true;
+    board->header->revision++;
+    for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
+        if (board->balancers[slot].draft.open) {
+            commit_balancer(board, slot, who);
+        }
+    }
+    ballast_drafts_discard(board);
+    board->header->committing = false;
+}
+
+void ballast_drafts_discard(ballast_board_t *board)
+{
+    for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
+        board->balancers[slot].draft.open = false;
+    }
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+        if (board->members[slot].draft.open) {
+            board->members[slot].draft.open = false;
+        }
+    }
+}

@@ -1,0 +1,308 @@
+#include "core/edit.h"
+
+#include "core/draft.h"
+#include "core/health.h"
+#include "core/records.h"
+#include "core/text.h"
+#include "core/values.h"
+
+#include <stddef.h>
+#include <string.h>
+
+typedef struct {
+    ballast_board_t *board;
+    const ballast_edit_t *edit;
+    apr_pool_t *pool;
+    ballast_member_index_t *index;
+    apr_array_header_t *news; /* of ballast_news_t, told once the edit has taken effect */
+} work_t;
+
+ballast_edit_t *ballast_edit_create(apr_pool_t *pool, const char *who, const char *why)
+{
+    ballast_edit_t *edit = apr_pcalloc(pool, sizeof *edit);
+    edit->pool = pool;
+    edit->changes = apr_array_make(pool, 8, sizeof(ballast_change_t));
+    edit->who = who;
+    edit->why = why;
+    return edit;
+}
+
+void ballast_edit_push(ballast_edit_t *edit, ballast_change_t change)
+{
+    APR_ARRAY_PUSH(edit->changes, ballast_change_t) = change;
+}
+
+static void note(work_t *work, const ballast_change_t *change, const char *what, const char *old,
+                 const char *new)
+{
+    APR_ARRAY_PUSH(work->news, ballast_news_t) = (ballast_news_t){
+        change->balancer.slot, change->member, work->edit->who, what, old, new, work->edit->why};
+}
+
+/* The part of a draft that members and balancers have in common. */
+typedef struct {
+    const ballast_fields_t *table;
+    void *live;
+    const void *configured;
+    apr_uint32_t *overridden;
+    bool has_variants; /* so even the configured value overrides something */
+} target_t;
+
+static ballast_problem_t *set(work_t *work, const ballast_change_t *change, target_t target)
+{
+    const ballast_field_t *field = change->field;
+    const char *old = ballast_value_text(work->pool, field, target.live);
+    ballast_problem_t *problem = NULL;
+    if (!change->value) {
+        ballast_value_copy(field, target.live, target.configured);
+    } else if ((problem = ballast_value_parse(work->pool, field, change->value, target.live))) {
+        return problem;
+    }
+    const char *new = ballast_value_text(work->pool, field, target.live);
+
+    apr_uint32_t bit = ballast_field_bit(target.table, field);
+    apr_uint32_t before = *target.overridden;
+    bool differs = !ballast_value_equal(field, target.live, target.configured);
+    *target.overridden =
+        differs || (change->value && target.has_variants) ? before | bit : before & ~bit;
+    if (strcmp(old, new) == 0 && before == *target.overridden) {
+        return NULL;
+    }
+    note(work, change, field->name, old, new);
+    const ballast_edit_t *edit = work->edit;
+    return differs && edit->vet ? edit->vet(work->pool, edit->context, field, new) : NULL;
+}
+
+static ballast_problem_t *set_on_balancer(work_t *work, const ballast_change_t *change,
+                                          ballast_balancer_t *balancer)
+{
+    const ballast_fields_t *table = &ballast_balancer_fields;
+    bool has_variants = balancer->variants[change->field - table->fields] != 0;
+    return set(work, change,
+               (target_t){table, &balancer->draft.live, &balancer->configured,
+                          &balancer->draft.overridden, has_variants});
+}
+
+static ballast_problem_t *set_on_member(work_t *work, const ballast_change_t *change,
+                                        ballast_member_t *member)
+{
+    ballast_problem_t *problem =
+        set(work, change,
+            (target_t){&ballast_member_fields, &member->draft.live, &member->configured,
+                       &member->draft.overridden, false});
+    if (change->field->offset == offsetof(ballast_member_settings_t, disabled)) {
+        member->draft.clear_fault = !member->draft.live.disabled;
+    }
+    return problem;
+}
+
+static ballast_problem_t *set_check(work_t *work, const ballast_change_t *change,
+                                    ballast_member_t *member)
+{
+    static const ballast_field_t verdict = {.name = "HC Fail", .type = BALLAST_FLAG};
+    apr_int64_t failed = 0;
+    ballast_problem_t *problem = ballast_value_parse(work->pool, &verdict, change->value, &failed);
+    member->draft.check = failed ? BALLAST_CHECK_FAIL : BALLAST_CHECK_PASS;
+    return problem;
+}
+
+static ballast_problem_t *check_room(const work_t *work, const ballast_change_t *change)
+{
+    apr_uint32_t own = 0;
+    apr_uint32_t added = 0;
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(work->board); slot++) {
+        const ballast_member_t *member = &work->board->members[slot];
+        bool present = ballast_draft_presence(member) == BALLAST_PRESENT;
+        own += present && member->balancer == change->balancer.slot;
+        added += present && member->added;
+    }
+    if (change->most && own >= change->most) {
+        return ballast_problem(
+            work->pool, BALLAST_CONFLICT, "url",
+            "The balancer has the %u members that growth= allows. Raise growth=, "
+            "or add the member as an authenticated user or from loopback.",
+            change->most);
+    }
+    if (added >= BALLAST_MAX_ADDED) {
+        return ballast_problem(work->pool, BALLAST_CONFLICT, "url",
+                               "%d members have been added at run time, which is the limit. "
+                               "Remove some, or move them into the configuration.",
+                               BALLAST_MAX_ADDED);
+    }
+    return NULL;
+}
+
+static ballast_problem_t *add(work_t *work, const ballast_change_t *change,
+                              const ballast_balancer_t *balancer, ballast_member_t *member)
+{
+    if (member && ballast_draft_presence(member) == BALLAST_PRESENT) {
+        return ballast_problem(work->pool, BALLAST_CONFLICT, "url", "%s is a member already.",
+                               change->member);
+    }
+    if (strlen(change->member) >= BALLAST_URL_SIZE || !ballast_text_is_printable(change->member)) {
+        return ballast_problem(work->pool, BALLAST_INVALID, "url",
+                               "url must be printable text of at most %d bytes.",
+                               BALLAST_URL_SIZE - 1);
+    }
+    ballast_problem_t *problem = check_room(work, change);
+    if (problem) {
+        return problem;
+    }
+    if (!member) {
+        member =
+            ballast_member_prepare(work->board, work->index, change->balancer.slot, change->member);
+        if (!member) {
+            return ballast_problem(work->pool, BALLAST_TRY_AGAIN, "url",
+                                   "The scoreboard is full until removed members have finished "
+                                   "their requests.");
+        }
+        member->added = true;
+        member->configured = balancer->member_defaults;
+    }
+    ballast_draft_open_member(member);
+    member->draft.presence = BALLAST_PRESENT;
+    member->draft.live = member->configured;
+    member->draft.overridden = 0;
+    member->draft.clear_fault = true;
+    member->draft.check = BALLAST_CHECK_PASS;
+    note(work, change, "added", NULL, NULL);
+    return NULL;
+}
+
+static ballast_problem_t *expect(const work_t *work, const ballast_change_t *change,
+                                 apr_uint64_t revision)
+{
+    return revision == change->revision
+               ? NULL
+               : ballast_problem(work->pool, BALLAST_STALE, "If-Match",
+                                 "Someone else has edited it since. Read it again, then retry.");
+}
+
+static ballast_problem_t *change_member(work_t *work, const ballast_change_t *change,
+                                        const ballast_balancer_t *balancer)
+{
+    ballast_member_t *member =
+        ballast_member_find(work->index, change->balancer.slot, change->member);
+    if (change->action == BALLAST_ADD) {
+        return add(work, change, balancer, member);
+    }
+    if (!member || ballast_draft_presence(member) != BALLAST_PRESENT) {
+        return ballast_problem(work->pool, BALLAST_NOT_FOUND, "member", "There is no member %s.",
+                               change->member);
+    }
+    ballast_draft_open_member(member);
+    switch (change->action) {
+    case BALLAST_SET:
+        return set_on_member(work, change, member);
+    case BALLAST_SET_CHECK:
+        return set_check(work, change, member);
+    case BALLAST_EXPECT:
+        return expect(work, change, member->revision);
+    default:
+        member->draft.presence = BALLAST_LEAVING;
+        note(work, change, "removed", NULL, NULL);
+        return NULL;
+    }
+}
+
+static ballast_problem_t *draft_change(work_t *work, const ballast_change_t *change)
+{
+    ballast_balancer_t *balancer = ballast_balancer_at(work->board, change->balancer.slot);
+    if (!balancer || balancer->generation != change->balancer.generation ||
+        balancer->presence != BALLAST_PRESENT) {
+        return ballast_problem(work->pool, BALLAST_NOT_FOUND, "balancer",
+                               "The balancer is no longer in the configuration.");
+    }
+    ballast_draft_open_balancer(balancer);
+    if (change->member) {
+        return change_member(work, change, balancer);
+    }
+    return change->action == BALLAST_EXPECT ? expect(work, change, balancer->revision)
+                                            : set_on_balancer(work, change, balancer);
+}
+
+typedef struct {
+    bool usable, wanted; /* wanted: by the operator, whatever its health */
+} outlook_t;
+
+static void look_at(outlook_t *outlook, apr_uint32_t presence,
+                    const ballast_member_settings_t *settings, bool healthy)
+{
+    bool wanted = presence == BALLAST_PRESENT && !settings->disabled && !settings->stopped &&
+                  !settings->draining;
+    outlook->wanted |= wanted;
+    outlook->usable |= wanted && healthy;
+}
+
+static ballast_problem_t *check_one_usable(const work_t *work, ballast_balancer_t *balancer)
+{
+    ballast_board_t *board = work->board;
+    outlook_t before = {0};
+    outlook_t after = {0};
+    ballast_balancer_lock(board, balancer);
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+        const ballast_member_t *member = &board->members[slot];
+        if (member->balancer == ballast_balancer_slot(board, balancer)) {
+            bool healthy = ballast_member_state(member, 0) != BALLAST_DOWN;
+            look_at(&before, member->presence, &member->live, healthy);
+            look_at(&after, ballast_draft_presence(member),
+                    member->draft.open ? &member->draft.live : &member->live, healthy);
+        }
+    }
+    ballast_balancer_unlock(board, balancer);
+
+    if ((before.usable && !after.usable) || (before.wanted && !after.wanted)) {
+        return ballast_problem(work->pool, BALLAST_CONFLICT, "force",
+                               "This would leave balancer://%s with no usable member. Bring "
+                               "another in first, or force the change.",
+                               BALLAST_DUP(work->pool, balancer->name));
+    }
+    return NULL;
+}
+
+static ballast_problem_t *draft_all(work_t *work)
+{
+    ballast_board_t *board = work->board;
+    const ballast_edit_t *edit = work->edit;
+    if (board->header->superseded) {
+        return ballast_problem(work->pool, BALLAST_TRY_AGAIN, NULL,
+                               "The server has just been reloaded. Send the edit again.");
+    }
+    ballast_problem_t *problem = NULL;
+    for (int i = 0; !problem && i < edit->changes->nelts; i++) {
+        problem = draft_change(work, &APR_ARRAY_IDX(edit->changes, i, ballast_change_t));
+    }
+    bool persistent = false;
+    for (apr_uint32_t slot = 0; !problem && slot < ballast_balancer_slots(board); slot++) {
+        ballast_balancer_t *balancer = &board->balancers[slot];
+        if (balancer->draft.open) {
+            persistent |= balancer->persistent != 0;
+            problem = edit->keep_one_usable ? check_one_usable(work, balancer) : NULL;
+        }
+    }
+    if (!problem && persistent && edit->store && work->news->nelts) {
+        problem = edit->store(work->pool, board);
+    }
+    return problem;
+}
+
+ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edit_t *edit)
+{
+    work_t work = {board, edit, edit->pool, NULL,
+                   apr_array_make(edit->pool, 8, sizeof(ballast_news_t))};
+    ballast_edit_lock(board);
+    ballast_records_sweep(board);
+    work.index = ballast_member_index(edit->pool, board);
+
+    ballast_problem_t *problem = draft_all(&work);
+    if (problem) {
+        ballast_drafts_discard(board);
+    } else {
+        ballast_drafts_commit(board, edit->who);
+        for (int i = 0; i < work.news->nelts; i++) {
+            ballast_event_record(board, APR_ARRAY_IDX(work.news, i, ballast_news_t));
+        }
+    }
+    ballast_edit_unlock(board);
+    return problem;
+}

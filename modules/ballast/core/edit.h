@@ -1,0 +1,52 @@
+/* The one way to change a running balancer. The classic form, the API and the state file all submit
+ * a list of changes, which is checked whole and applied whole or not at all. */
+#ifndef BALLAST_EDIT_H
+#define BALLAST_EDIT_H
+
+#include "core/problem.h"
+#include "core/scoreboard.h"
+
+typedef enum {
+    BALLAST_SET,       /* `field` of the member, or of the balancer if `member` is NULL */
+    BALLAST_ADD,       /* later changes in the list may already name the new member */
+    BALLAST_REMOVE,    /* it takes no more requests, and goes when the last has ended */
+    BALLAST_SET_CHECK, /* overrules mod_proxy_hcheck until its next verdict: "On" means failed */
+    BALLAST_EXPECT,    /* refuses the edit unless the revision is still `revision` */
+} ballast_action_t;
+
+typedef struct {
+    ballast_action_t action;
+    ballast_ref_t balancer;
+    const char *member; /* its URL, exactly */
+    const ballast_field_t *field;
+    const char *value; /* NULL drops the override */
+    apr_uint64_t revision;
+    apr_uint32_t
+        most; /* for ADD: the members that the balancer may then have, or 0 for any number */
+} ballast_change_t;
+
+/* Judges what only the host can, such as whether a method exists. */
+typedef ballast_problem_t *ballast_vet_fn(apr_pool_t *pool, void *context,
+                                          const ballast_field_t *field, const char *value);
+
+typedef struct {
+    apr_pool_t *pool;
+    apr_array_header_t *changes; /* of ballast_change_t */
+    const char *who, *why;       /* for the events */
+    bool keep_one_usable;        /* refuse to take out a balancer's last usable member */
+    ballast_vet_fn *vet;         /* may be NULL */
+    void *context;
+
+    /* Saves the drafts before they take effect, if a persistent balancer is touched; may be NULL.
+     */
+    ballast_problem_t *(*store)(apr_pool_t *pool, ballast_board_t *board);
+} ballast_edit_t;
+
+/* An edit with no changes yet. */
+ballast_edit_t *ballast_edit_create(apr_pool_t *pool, const char *who, const char *why);
+void ballast_edit_push(ballast_edit_t *edit, ballast_change_t change);
+
+/* Takes the edit lock. When it returns NULL, every process sees the edit on its next request. */
+ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edit_t *edit);
+
+#endif

@@ -1,0 +1,58 @@
+#include "core/events.h"
+
+#include "core/scoreboard.h"
+#include "core/text.h"
+
+static const char *or_empty(const char *text)
+{
+    return text ? text : "";
+}
+
+void ballast_event_record(ballast_board_t *board, ballast_news_t news)
+{
+    ballast_event_ring_t *ring = &board->header->events;
+    const ballast_balancer_t *balancer = ballast_balancer_at(board, news.balancer);
+    ballast_event_t event = {
+        .id = atomic_fetch_add(&ring->last_id, 1) + 1,
+        .when = board->host.calendar(),
+        .balancer = news.balancer,
+        .balancer_generation = balancer ? balancer->generation : 0,
+    };
+    BALLAST_COPY(event.who, news.who ? news.who : "mod_ballast");
+    BALLAST_COPY(event.member, or_empty(news.member));
+    BALLAST_COPY(event.what, or_empty(news.what));
+    BALLAST_COPY(event.old, or_empty(news.old));
+    BALLAST_COPY(event.new, or_empty(news.new));
+    BALLAST_COPY(event.why, or_empty(news.why));
+
+    apr_size_t index = event.id % BALLAST_EVENTS_KEPT;
+    atomic_store(&ring->ids[index], 0);
+    atomic_thread_fence(memory_order_release);
+    ring->entries[index] = event;
+    atomic_store(&ring->ids[index], event.id);
+
+    board->host.on_event(&event);
+}
+
+apr_array_header_t *ballast_events_since(apr_pool_t *pool, const ballast_board_t *board,
+                                         apr_uint64_t after)
+{
+    ballast_event_ring_t *ring = &board->header->events;
+    apr_array_header_t *events = apr_array_make(pool, 16, sizeof(ballast_event_t));
+    apr_uint64_t last = ring->last_id;
+    apr_uint64_t lost = last > BALLAST_EVENTS_KEPT ? last - BALLAST_EVENTS_KEPT : 0;
+
+    for (apr_uint64_t done = after > lost ? after : lost; done < last; done++) {
+        apr_uint64_t id = done + 1;
+        apr_size_t index = id % BALLAST_EVENTS_KEPT;
+        if (ring->ids[index] != id) {
+            continue;
+        }
+        ballast_event_t event = ring->entries[index];
+        atomic_thread_fence(memory_order_acquire);
+        if (ring->ids[index] == id) {
+            APR_ARRAY_PUSH(events, ballast_event_t) = event;
+        }
+    }
+    return events;
+}

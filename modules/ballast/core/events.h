@@ -1,0 +1,43 @@
+/* The list of recent edits and changes of state. Each is also handed to the host, once, by the
+ * process in which it happened. The ring takes no lock, so any lock may be held. */
+#ifndef BALLAST_EVENTS_H
+#define BALLAST_EVENTS_H
+
+#include <apr_tables.h>
+#include <apr_time.h>
+#include <stdatomic.h>
+
+#define BALLAST_EVENTS_KEPT 512
+
+typedef struct {
+    apr_uint64_t id; /* counts up from 1 */
+    apr_time_t when;
+    apr_uint32_t balancer, balancer_generation;
+    char who[128];
+    char member[488]; /* its URL; empty for an event of the balancer itself */
+    char what[24];    /* a setting's name, "state", "added" or "removed" */
+    char old[128], new[128];
+    char why[160];
+} ballast_event_t;
+
+typedef struct {
+    _Atomic apr_uint64_t last_id;
+    _Atomic apr_uint64_t ids[BALLAST_EVENTS_KEPT]; /* 0 while the entry is being written */
+    ballast_event_t entries[BALLAST_EVENTS_KEPT];
+} ballast_event_ring_t;
+
+/* What an event says. Any text may be NULL; `who` then is the balancer itself. */
+typedef struct {
+    apr_uint32_t balancer;
+    const char *member, *who, *what, *old, *new, *why;
+} ballast_news_t;
+
+struct ballast_board;
+
+void ballast_event_record(struct ballast_board *board, ballast_news_t news);
+
+/* Copies of the events that are still kept and have an id above `after`, oldest first. */
+apr_array_header_t *ballast_events_since(apr_pool_t *pool, const struct ballast_board *board,
+                                         apr_uint64_t after);
+
+#endif

@@ -1,0 +1,253 @@
+#include "core/fields.h"
+
+#include "core/text.h"
+
+#include <apr_cstr.h>
+#include <apr_lib.h>
+#include <stddef.h>
+#include <string.h>
+
+#define SECONDS(n) (APR_USEC_PER_SEC * (n))
+#define MILLISECONDS(n) (APR_INT64_C(1000) * (n))
+#define DAY SECONDS(86400)
+
+static bool tidy_upper(char *text)
+{
+    for (; *text; text++) {
+        *text = (char)apr_toupper(*text);
+    }
+    return true;
+}
+
+/* A space would end the target in the request line of a check. */
+static bool tidy_uri(char *text)
+{
+    return !strchr(text, ' ');
+}
+
+static bool tidy_separator(char *text)
+{
+    if (apr_cstr_casecmp(text, "Off") == 0) {
+        memcpy(text, "Off", sizeof "Off");
+        return true;
+    }
+    return strlen(text) == 1;
+}
+
+static bool tidy_session_names(char *text)
+{
+    apr_size_t cookie = strcspn(text, "|");
+    char *parameter = text[cookie] ? text + cookie + 1 : text;
+    if (cookie >= 64 || strlen(parameter) >= 64 || (*text && (!cookie || !*parameter))) {
+        return false;
+    }
+    if (strlen(parameter) == cookie && strncmp(text, parameter, cookie) == 0) {
+        text[cookie] = '\0';
+    }
+    return true;
+}
+
+static bool is_status(const char *word, apr_size_t length)
+{
+    return length == 3 && word[0] >= '1' && word[0] <= '5' && strspn(word, "0123456789") == 3;
+}
+
+/* Rewrites words that commas or spaces separate as "a,b,c", if each is allowed. */
+static bool tidy_list(char *text, bool (*allowed)(const char *word, apr_size_t length))
+{
+    char *out = text;
+    const char *word = text + strspn(text, ", ");
+    while (*word) {
+        apr_size_t length = strcspn(word, ", ");
+        const char *next = word + length + strspn(word + length, ", ");
+        if (!allowed(word, length)) {
+            return false;
+        }
+        for (apr_size_t i = 0; i < length; i++) {
+            *out++ = (char)apr_tolower(word[i]);
+        }
+        if (*next) {
+            *out++ = ',';
+        }
+        word = next;
+    }
+    *out = '\0';
+    return true;
+}
+
+static bool tidy_statuses(char *text)
+{
+    return tidy_list(text, is_status);
+}
+
+static bool is_failure(const char *word, apr_size_t length)
+{
+    static const char *const names[] = {"connect", "reset", "timeout", "none"};
+    for (int i = 0; i < BALLAST_COUNT_OF(names); i++) {
+        if (length == strlen(names[i]) && apr_cstr_casecmpn(word, names[i], length) == 0) {
+            return true;
+        }
+    }
+    return is_status(word, length) && word[0] >= '4';
+}
+
+static bool tidy_failures(char *text)
+{
+    return tidy_list(text, is_failure) && *text && !(strstr(text, "none") && strchr(text, ','));
+}
+
+#define FIELD(structure, id, kind, default_text)                                                   \
+    .name = #id, .type = BALLAST_##kind, .offset = offsetof(structure, id),                        \
+    .size = sizeof(((structure *)0)->id), .initial = (default_text)
+#define MEMBER(...) FIELD(ballast_member_settings_t, __VA_ARGS__)
+#define BALANCER(...) FIELD(ballast_balancer_settings_t, __VA_ARGS__)
+
+static const ballast_field_t member_fields[] = {
+    {MEMBER(route, TEXT, ""), .form = {.name = "w_wr", .empty = ""},
+     .help = "The name by which sessions stick to this member."},
+    {MEMBER(redirect, TEXT, ""), .form = {.name = "w_rr", .empty = ""},
+     .help = "The route that takes this member's sessions while it is unusable."},
+    {MEMBER(loadfactor, FACTOR, "1"), .metric = "ballast_member_loadfactor", .min = 1, .max = 10000,
+     .form = {.name = "w_lf", .min = 100}, .help = "The member's share, relative to the others."},
+    {MEMBER(lbset, COUNT, "0"), .max = 99, .form = {.name = "w_ls", .empty = "0"},
+     .help = "A set is used only while no lower set has a usable member."},
+    {MEMBER(draining, FLAG, "Off"), .metric = "ballast_member_draining",
+     .form = {.name = "w_status_N", .empty = "0"},
+     .help = "Takes only requests with its sticky route."},
+    {MEMBER(disabled, FLAG, "Off"), .metric = "ballast_member_disabled",
+     .form = {.name = "w_status_D", .empty = "0"},
+     .help = "Takes no requests. Turning this off also clears an error state."},
+    {MEMBER(stopped, FLAG, "Off"), .metric = "ballast_member_stopped",
+     .form = {.name = "w_status_S", .empty = "0"}, .help = "Takes no requests and is not checked."},
+    {MEMBER(standby, FLAG, "Off"), .form = {.name = "w_status_H", .empty = "0"},
+     .help = "Used only while nothing else in its set is usable."},
+    {MEMBER(spare, FLAG, "Off"), .form = {.name = "w_status_R", .empty = "0"},
+     .help = "Stands in for one unusable or draining member of its set."},
+    {MEMBER(ignoreerrors, FLAG, "Off"), .form = {.name = "w_status_I", .empty = "0"},
+     .help = "Failed requests never take it out."},
+    {MEMBER(retry, DURATION, "auto"), .max = DAY,
+     .help = "Time out after a failure. With auto: `ejecttime`, or 60s after `failonstatus` and "
+             "`failontimeout`."},
+    {MEMBER(maxbusy, COUNT, "0"), .metric = "ballast_member_maxbusy", .max = 1000000, .ours = true,
+     .help = "Most requests in flight on the member, over all processes; 0 for no limit."},
+    {MEMBER(slowstart, DURATION, "0"), .max = DAY, .ours = true,
+     .help = "Time over which a new or returning member's share ramps up."},
+    {MEMBER(hcmethod, TEXT, "NONE"), .tidy = tidy_upper, .form = {.name = "w_hm"},
+     .help = "How mod_proxy_hcheck checks the member."},
+    {MEMBER(hcinterval, DURATION, "30s"), .min = MILLISECONDS(100), .max = DAY,
+     .form = {.name = "w_hi", .unit = "ms"}, .help = "Time between mod_proxy_hcheck's checks."},
+    {MEMBER(hcpasses, COUNT, "1"), .min = 1, .max = 1000000, .form = {.name = "w_hp"},
+     .help = "Passed checks that bring the member back."},
+    {MEMBER(hcfails, COUNT, "1"), .min = 1, .max = 1000000, .form = {.name = "w_hf"},
+     .help = "Failed checks that take the member out."},
+    {MEMBER(hcuri, TEXT, ""), .tidy = tidy_uri,
+     .syntax = "a path of at most 63 bytes, without spaces", .form = {.name = "w_hu", .empty = ""},
+     .help = "The path that mod_proxy_hcheck asks for."},
+    {MEMBER(hcexpr, TEXT, ""), .form = {.name = "w_he", .empty = ""},
+     .help = "The `ProxyHCExpr` that judges the answer."},
+};
+
+static const ballast_field_t balancer_fields[] = {
+    {BALANCER(lbmethod, TEXT, "byrequests"), .form = {.name = "b_lbm"},
+     .help = "The method that ranks the members."},
+    {BALANCER(stickysession, TEXT, ""), .tidy = tidy_session_names,
+     .syntax = "NAME or COOKIE|PARAMETER, each of at most 63 bytes", .form = {.name = "b_ss"},
+     .help = "The cookie and URL parameter that carry a session's route."},
+    {BALANCER(stickysessionsep, TEXT, "."), .tidy = tidy_separator,
+     .syntax = "one character, or Off",
+     .help = "What stands between a session's id and its route."},
+    {BALANCER(scolonpathdelim, FLAG, "Off"),
+     .help = "A semicolon ends a session parameter in the query too."},
+    {BALANCER(nofailover, FLAG, "Off"), .form = {.name = "b_sforce", .empty = "0"},
+     .help = "A session whose member is unusable gets 503 instead of another member."},
+    {BALANCER(timeout, DURATION, "0"), .max = SECONDS(7200),
+     .form = {.name = "b_tmo", .empty = "0"},
+     .help = "How long a request waits while no member is usable; replaces `queuetimeout`."},
+    {BALANCER(maxattempts, COUNT, "auto"), .max = 99, .form = {.name = "b_max", .empty = "0"},
+     .help = "Further members tried after failed connects. With auto: all of them."},
+    {BALANCER(forcerecovery, FLAG, "On"),
+     .help = "While every member is in error, try them without waiting for `retry`."},
+    {BALANCER(failonstatus, TEXT, ""), .tidy = tidy_statuses,
+     .syntax = "HTTP statuses separated by commas",
+     .help = "Statuses that take the member down at once."},
+    {BALANCER(failontimeout, FLAG, "Off"), .help = "A timeout takes the member down at once."},
+    {BALANCER(retryon, TEXT, "connect,reset,timeout,502,503,504"), .ours = true,
+     .tidy = tidy_failures,
+     .syntax = "none, or any of connect, reset, timeout and statuses from 400 to 599, separated by "
+               "commas",
+     .help = "What sends a request to another member; `failonstatus` adds to it."},
+    {BALANCER(retrymax, COUNT, "1"), .max = 10, .ours = true,
+     .help = "Retries of a request that was already sent."},
+    {BALANCER(retrybudget, PERCENT, "20%"), .max = 1000, .ours = true,
+     .help = "Most retries in ten seconds, as a share of the requests in them, plus 100."},
+    {BALANCER(replaylimit, SIZE, "64k"), .max = 64 << 20, .ours = true,
+     .help = "The largest request body that is kept for a retry."},
+    {BALANCER(ejectafter, COUNT, "5"), .max = 1000000, .ours = true,
+     .help = "Failed attempts in a row that eject a member; 0 turns all ejection off."},
+    {BALANCER(ejectmax, PERCENT, "50%"), .max = 100, .ours = true,
+     .help = "Most of an lbset's active members that may be ejected."},
+    {BALANCER(ejecttime, DURATION, "1s"), .min = MILLISECONDS(1), .max = DAY, .ours = true,
+     .help = "A failing member's first time out; it doubles up to 60s."},
+    {BALANCER(maxqueue, COUNT, "auto"), .max = 1000000, .ours = true,
+     .help = "Most requests that wait for a member. With auto: a quarter of MaxRequestWorkers."},
+    {BALANCER(queuetimeout, DURATION, "10s"), .max = SECONDS(7200), .ours = true,
+     .help = "How long a request waits for a member that is at `maxbusy`."},
+    {BALANCER(clientlimit, COUNT, "0"), .max = 1000000, .ours = true,
+     .help = "Most requests in flight from one client address; 0 for no limit."},
+};
+
+_Static_assert(BALLAST_COUNT_OF(member_fields) <= BALLAST_MAX_FIELDS, "one bit for each field");
+_Static_assert(BALLAST_COUNT_OF(balancer_fields) <= BALLAST_MAX_FIELDS, "one bit for each field");
+
+const ballast_fields_t ballast_member_fields = {member_fields, BALLAST_COUNT_OF(member_fields),
+                                                sizeof(ballast_member_settings_t)};
+const ballast_fields_t ballast_balancer_fields = {
+    balancer_fields, BALLAST_COUNT_OF(balancer_fields), sizeof(ballast_balancer_settings_t)};
+
+const ballast_field_t *ballast_field_named(const ballast_fields_t *table, const char *name)
+{
+    for (int i = 0; i < table->count; i++) {
+        if (apr_cstr_casecmp(table->fields[i].name, name) == 0) {
+            return &table->fields[i];
+        }
+    }
+    return NULL;
+}
+
+apr_uint32_t ballast_field_bit(const ballast_fields_t *table, const ballast_field_t *field)
+{
+    return 1U << (field - table->fields);
+}
+
+const apr_interval_time_t ballast_bucket_bounds[BALLAST_BUCKETS] = {
+    1000,   2500,   5000,    10000,   25000,   50000,    100000,
+    250000, 500000, 1000000, 2500000, 5000000, 10000000, 30000000};
+
+#define OF_MEMBER(id) #id, offsetof(ballast_member_counters_t, id)
+#define OF_BALANCER(id) #id, offsetof(ballast_balancer_counters_t, id)
+
+const ballast_counter_t ballast_member_counters[] = {
+    {OF_MEMBER(elected), "ballast_member_elected_total", "Attempts given to the member."},
+    {OF_MEMBER(sticky), "ballast_member_sticky_total", "Attempts that followed a session's route."},
+    {OF_MEMBER(failed), "ballast_member_failed_total", "Attempts that the member never answered."},
+    {OF_MEMBER(ejections), "ballast_member_ejections_total", "Times that the member was ejected."},
+    {OF_MEMBER(sent), "ballast_member_sent_bytes_total", "Bytes sent to the member."},
+    {OF_MEMBER(received), "ballast_member_received_bytes_total", "Bytes received from the member."},
+    {0},
+};
+
+const ballast_counter_t ballast_balancer_counters[] = {
+    {OF_BALANCER(requests), "ballast_requests_total", "Requests that came to the balancer."},
+    {OF_BALANCER(failovers), "ballast_failovers_total", "Moves after a failed connect."},
+    {OF_BALANCER(retries), "ballast_retries_total", "Requests sent again, to another member."},
+    {OF_BALANCER(unbudgeted), "ballast_retries_denied_total", "Retries that retrybudget stopped."},
+    {OF_BALANCER(limited), "ballast_client_limited_total", "Requests refused under clientlimit."},
+    {OF_BALANCER(queued), "ballast_queued_total", "Requests that had to wait for a member."},
+    {OF_BALANCER(refused), "ballast_refused_total", "Requests that were given no member."},
+    {0},
+};
+
+apr_uint64_t ballast_counter_value(const ballast_counter_t *counter, const void *counters)
+{
+    return *(const apr_uint64_t *)((const char *)counters + counter->offset);
+}

@@ -1,0 +1,480 @@
+#include "core/lease.h"
+
+#include "core/text.h"
+
+/* The least response time charged for a failure, so that failing fast never looks good. */
+#define FAILURE_LATENCY apr_time_from_sec(1)
+
+/* The retry budget looks back this far, and allows this many more, so that a quiet site can retry.
+ */
+#define BUDGET_SECONDS 10
+#define FREE_RETRIES 100
+
+static bool try_claim(ballast_board_t *board, apr_uint32_t slot)
+{
+    ballast_word_t *owner = &board->leases[slot].owner;
+    apr_uint32_t nobody = 0;
+    if (atomic_load_explicit(owner, memory_order_relaxed)) {
+        return false;
+    }
+    ballast_slot_used(&board->header->leases_used, slot);
+    return atomic_compare_exchange_strong(owner, &nobody, (apr_uint32_t)board->pid);
+}
+
+static ballast_lease_t *claim_lease(const ballast_roster_t *roster)
+{
+    /* A thread mostly finds the lease that it had last time free, and in its own cache. Otherwise
+     * it takes the lowest, because scans run to the highest slot ever used. */
+    static _Thread_local apr_uint32_t usual;
+
+    ballast_board_t *board = roster->board;
+    if (usual >= board->capacity.leases || !try_claim(board, usual)) {
+        for (usual = 0; usual < board->capacity.leases && !try_claim(board, usual); usual++) {
+        }
+    }
+    if (usual == board->capacity.leases) {
+        return NULL;
+    }
+    ballast_lease_t *lease = &board->leases[usual];
+    atomic_store_explicit(&lease->balancer, ballast_balancer_slot(board, roster->balancer),
+                          memory_order_relaxed);
+    return lease;
+}
+
+static void grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_member_t *member,
+                  apr_time_t now)
+{
+    if (lease->state == BALLAST_LEASE_WAITING) {
+        roster->balancer->waiting--;
+    }
+    lease->member = ballast_member_slot(roster->board, member);
+    lease->trial = member->health.fault == BALLAST_FAULT_DOWN ||
+                   (member->health.fault && now >= member->health.until);
+    lease->started = now;
+    atomic_store_explicit(&lease->state, BALLAST_LEASE_HELD, memory_order_release);
+
+    member->candidate.busy++;
+    member->counters.elected++;
+    member->counters.sticky += lease->sticky;
+    if (lease->trial && !member->health.trials++) {
+        roster->balancer->states_epoch++;
+    }
+}
+
+static void end_trial(ballast_roster_t *roster, ballast_lease_t *lease, ballast_member_t *member)
+{
+    if (lease->trial) {
+        lease->trial = false;
+        member->health.trials--;
+        roster->balancer->states_epoch++;
+    }
+}
+
+static void give_up(ballast_roster_t *roster, ballast_lease_t *lease)
+{
+    apr_uint32_t state = lease->state;
+    ballast_member_t *member = ballast_member_at(roster->board, lease->member);
+    atomic_store_explicit(&lease->state, BALLAST_LEASE_IDLE, memory_order_release);
+    if (state == BALLAST_LEASE_WAITING) {
+        roster->balancer->waiting--;
+    } else if (state == BALLAST_LEASE_ADMITTED) {
+        roster->balancer->clients[lease->client % BALLAST_CLIENT_BUCKETS]--;
+    } else if (state == BALLAST_LEASE_HELD && member) {
+        member->candidate.busy--;
+        end_trial(roster, lease, member);
+    }
+    atomic_store_explicit(&lease->owner, 0, memory_order_release);
+}
+
+static ballast_member_t *emptiest_with_room(const ballast_roster_t *roster)
+{
+    ballast_candidate_t *best = NULL;
+    for (int i = 0; i < roster->candidate_count; i++) {
+        ballast_candidate_t *candidate = roster->candidates[i];
+        if (ballast_member_has_room(ballast_member_of(candidate)) &&
+            (!best || (apr_uint64_t)candidate->busy * best->weight <
+                          (apr_uint64_t)best->busy * candidate->weight)) {
+            best = candidate;
+        }
+    }
+    return best ? ballast_member_of(best) : NULL;
+}
+
+static ballast_member_t *place_for(const ballast_roster_t *roster, const ballast_lease_t *waiter,
+                                   ballast_member_t *open, apr_time_t now)
+{
+    ballast_member_t *own = ballast_member_at(roster->board, waiter->member);
+    if (!own) {
+        return open;
+    }
+    bool still_ours = own->balancer == waiter->balancer;
+    return still_ours && ballast_member_has_room(own) && ballast_member_keeps_sessions(own, now)
+               ? own
+               : NULL;
+}
+
+static bool serve_one(ballast_roster_t *roster, apr_time_t now)
+{
+    ballast_board_t *board = roster->board;
+    apr_uint32_t balancer = ballast_balancer_slot(board, roster->balancer);
+    ballast_member_t *open = emptiest_with_room(roster);
+    ballast_lease_t *first = NULL;
+    for (apr_uint32_t slot = 0, slots = ballast_lease_slots(board); slot < slots; slot++) {
+        ballast_lease_t *lease = &board->leases[slot];
+        if (lease->state == BALLAST_LEASE_WAITING && lease->balancer == balancer &&
+            (!first || lease->ticket < first->ticket) && place_for(roster, lease, open, now)) {
+            first = lease;
+        }
+    }
+    if (first) {
+        grant(roster, first, place_for(roster, first, open, now), now);
+        ballast_word_wake(&first->state);
+    }
+    return first != NULL;
+}
+
+void ballast_queue_serve(ballast_roster_t *roster, apr_time_t now)
+{
+    while (roster->balancer->waiting) {
+        ballast_roster_refresh(roster, now);
+        if (!serve_one(roster, now)) {
+            break;
+        }
+    }
+}
+
+static apr_interval_time_t time_to_wait(const ballast_ticket_t *ticket)
+{
+    const ballast_balancer_settings_t *settings = ticket->wish.settings;
+    if (ticket->impatient) {
+        return 0;
+    }
+    switch (ticket->decision.ground) {
+    case BALLAST_ALL_BUSY:
+        return settings->timeout ? settings->timeout : settings->queuetimeout;
+    case BALLAST_NONE_USABLE:
+        return ticket->wish.resent ? 0 : settings->timeout;
+    default:
+        return 0;
+    }
+}
+
+/* The balancer's own count is raised before the others are read, so that two balancers which fill
+ * the last place at once both see it taken. */
+static bool join_queue(ballast_ticket_t *ticket)
+{
+    ballast_board_t *board = ticket->roster->board;
+    ballast_balancer_t *balancer = ticket->roster->balancer;
+    apr_int64_t most = ticket->wish.settings->maxqueue;
+    bool fits = ++balancer->waiting <= (most == BALLAST_AUTO ? (board->threads + 3) / 4 : most);
+
+    apr_uint32_t everywhere = 0;
+    for (apr_uint32_t slot = 0; fits && slot < ballast_balancer_slots(board); slot++) {
+        everywhere += board->balancers[slot].waiting;
+    }
+    if (!fits || everywhere > board->threads / 2) {
+        balancer->waiting--;
+        return false;
+    }
+    balancer->counters.queued++;
+    ticket->lease->ticket = balancer->next_ticket++;
+    ticket->lease->state = BALLAST_LEASE_WAITING;
+    return true;
+}
+
+static ballast_answer_t wait_or_refuse(ballast_ticket_t *ticket, apr_time_t now)
+{
+    ballast_decision_t *decision = &ticket->decision;
+    ballast_lease_t *lease = ticket->lease;
+    apr_interval_time_t patience = time_to_wait(ticket);
+    if (!patience) {
+        return BALLAST_REFUSED;
+    }
+    ticket->deadline = ticket->deadline ? ticket->deadline : now + patience;
+    lease->member = decision->member ? ballast_member_slot(ticket->roster->board, decision->member)
+                                     : BALLAST_NO_SLOT;
+    if (now >= ticket->deadline) {
+        decision->ground = BALLAST_QUEUE_TIMEOUT;
+    } else if (lease->state == BALLAST_LEASE_WAITING || join_queue(ticket)) {
+        return BALLAST_WAIT;
+    } else {
+        decision->ground = BALLAST_QUEUE_FULL;
+    }
+    return BALLAST_REFUSED;
+}
+
+static ballast_answer_t decide(ballast_ticket_t *ticket, apr_time_t now)
+{
+    ballast_roster_t *roster = ticket->roster;
+    ballast_lease_t *lease = ticket->lease;
+    ballast_decision_t *decision = &ticket->decision;
+
+    /* A time out may have ended since the last change, and the waiters come first. */
+    ballast_queue_serve(roster, now);
+    ballast_roster_refresh(roster, now);
+    if (lease->state == BALLAST_LEASE_HELD) {
+        decision->ground = decision->sticky ? BALLAST_BY_ROUTE : BALLAST_BY_QUEUE;
+        decision->member = &roster->board->members[lease->member];
+        return BALLAST_GRANTED;
+    }
+
+    *decision = ballast_select(roster, &ticket->wish, now);
+    lease->sticky = decision->sticky;
+    if (ballast_ground_is_refusal(decision->ground)) {
+        return wait_or_refuse(ticket, now);
+    }
+    grant(roster, lease, decision->member, now);
+    return BALLAST_GRANTED;
+}
+
+/* Counts the request or the retry, unless the retry is one too many. */
+static bool charge(ballast_ticket_t *ticket, apr_time_t now)
+{
+    ballast_balancer_t *balancer = ticket->roster->balancer;
+    if (ticket->is_retry) {
+        ballast_sample_t recent = ballast_history_sum(&balancer->history, BUDGET_SECONDS, now);
+        bool allowed = recent.retries <
+                       FREE_RETRIES + recent.requests * ticket->wish.settings->retrybudget / 100;
+        balancer->counters.unbudgeted += !allowed;
+        return allowed;
+    }
+    if (!ticket->wish.exceptions.tried_count) {
+        balancer->counters.requests++;
+        ballast_history_at(&balancer->history, now)->requests++;
+    }
+    return true;
+}
+
+static void note_grant(ballast_ticket_t *ticket, apr_time_t now)
+{
+    ballast_roster_t *roster = ticket->roster;
+    const ballast_member_t *member = ticket->decision.member;
+    ticket->trial = ticket->lease->trial;
+    ticket->started = now;
+    ticket->member = (ballast_ref_t){ticket->lease->member, member->generation};
+    BALLAST_COPY(ticket->route, member->live.route);
+    ticket->lbset = member->live.lbset;
+    ticket->ignores_errors = member->live.ignoreerrors;
+    ticket->down_for =
+        ballast_health_time_out(member, ticket->wish.settings, BALLAST_UNREACHABLE, now);
+    ticket->member_count = roster->count;
+    if (ticket->is_retry) {
+        roster->balancer->counters.retries++;
+        ballast_history_at(&roster->balancer->history, now)->retries++;
+    } else if (ticket->wish.exceptions.tried_count) {
+        roster->balancer->counters.failovers++;
+    }
+}
+
+ballast_answer_t ballast_acquire(ballast_ticket_t *ticket)
+{
+    ballast_roster_t *roster = ticket->roster;
+    bool newcomer = !ticket->lease;
+    if (newcomer && !(ticket->lease = claim_lease(roster))) {
+        ticket->decision = (ballast_decision_t){.ground = BALLAST_OUT_OF_LEASES};
+        return BALLAST_REFUSED;
+    }
+
+    apr_time_t now = roster->board->host.now();
+    ballast_answer_t answer = BALLAST_REFUSED;
+    ballast_roster_lock(roster, now);
+    if (roster->balancer->generation != ticket->generation) {
+        ticket->decision = (ballast_decision_t){.ground = BALLAST_NONE_USABLE};
+    } else if (newcomer && !charge(ticket, now)) {
+        ticket->decision = (ballast_decision_t){.ground = BALLAST_OVER_BUDGET};
+    } else {
+        answer = decide(ticket, now);
+    }
+    if (answer == BALLAST_GRANTED) {
+        note_grant(ticket, now);
+    } else if (answer == BALLAST_REFUSED) {
+        roster->balancer->counters.refused += !ticket->wish.resent;
+        ballast_history_at(&roster->balancer->history, now)->errors += !ticket->wish.resent;
+        give_up(roster, ticket->lease);
+        ticket->lease = NULL;
+    } else {
+        ballast_sample_t *sample = ballast_history_at(&roster->balancer->history, now);
+        apr_uint32_t waiting = roster->balancer->waiting;
+        sample->waiting = waiting > sample->waiting ? waiting : sample->waiting;
+    }
+    ballast_roster_unlock(roster);
+    return answer;
+}
+
+void ballast_await(const ballast_ticket_t *ticket, apr_interval_time_t most)
+{
+    apr_interval_time_t left = ticket->deadline - ticket->roster->board->host.now();
+    if (left > 0) {
+        ballast_word_wait(&ticket->lease->state, BALLAST_LEASE_WAITING, left < most ? left : most);
+    }
+}
+
+static void give_up_and_serve(ballast_roster_t *roster, ballast_lease_t *lease, apr_time_t now)
+{
+    give_up(roster, lease);
+    ballast_queue_serve(roster, now);
+}
+
+void ballast_dismiss(const ballast_ticket_t *ticket, ballast_lease_t *admission)
+{
+    apr_time_t now = ticket->roster->board->host.now();
+    ballast_roster_lock(ticket->roster, now);
+    give_up_and_serve(ticket->roster, admission, now);
+    ballast_roster_unlock(ticket->roster);
+}
+
+void ballast_abandon(ballast_ticket_t *ticket)
+{
+    ballast_dismiss(ticket, ticket->lease);
+    ticket->lease = NULL;
+}
+
+static bool is_at_limit(const ballast_roster_t *roster, const ballast_lease_t *own,
+                        apr_int64_t limit)
+{
+    if (roster->balancer->clients[own->client % BALLAST_CLIENT_BUCKETS] < limit) {
+        return false;
+    }
+    apr_int64_t admitted = 0;
+    for (apr_uint32_t slot = 0, slots = ballast_lease_slots(roster->board); slot < slots; slot++) {
+        const ballast_lease_t *lease = &roster->board->leases[slot];
+        admitted += lease->state == BALLAST_LEASE_ADMITTED && lease->balancer == own->balancer &&
+                    lease->client == own->client;
+    }
+    return admitted >= limit;
+}
+
+ballast_lease_t *ballast_admit(ballast_ticket_t *ticket, const char *client)
+{
+    ballast_roster_t *roster = ticket->roster;
+    ballast_balancer_t *balancer = roster->balancer;
+    ballast_lease_t *lease = claim_lease(roster);
+    if (!lease) {
+        ticket->decision.ground = BALLAST_OUT_OF_LEASES;
+        return NULL;
+    }
+    apr_uint64_t hash = ballast_hash(client);
+    ballast_balancer_lock(roster->board, balancer);
+    lease->client = hash;
+    if (is_at_limit(roster, lease, ticket->wish.settings->clientlimit)) {
+        ticket->decision.ground = BALLAST_CLIENT_LIMIT;
+        balancer->counters.requests++;
+        balancer->counters.limited++;
+        give_up(roster, lease);
+        lease = NULL;
+    } else {
+        lease->state = BALLAST_LEASE_ADMITTED;
+        balancer->clients[hash % BALLAST_CLIENT_BUCKETS]++;
+    }
+    ballast_roster_unlock(roster);
+    return lease;
+}
+
+void ballast_pass_trial(ballast_ticket_t *ticket)
+{
+    ballast_roster_t *roster = ticket->roster;
+    ballast_member_t *member = ticket->decision.member;
+    if (ticket->trial) {
+        apr_time_t now = roster->board->host.now();
+        ticket->trial = false;
+        ballast_roster_lock(roster, now);
+        ballast_health_judge(roster, member, ticket->wish.settings, BALLAST_ANSWERED, true, NULL);
+        end_trial(roster, ticket->lease, member);
+        ballast_queue_serve(roster, now);
+        ballast_roster_unlock(roster);
+    }
+}
+
+void ballast_blame(const ballast_ticket_t *ticket, ballast_ref_t member, const char *reason)
+{
+    ballast_roster_t *roster = ticket->roster;
+    ballast_member_t *record = &roster->board->members[member.slot];
+    apr_time_t now = roster->board->host.now();
+    ballast_roster_lock(roster, now);
+    if (record->generation == member.generation) {
+        ballast_health_judge(roster, record, ticket->wish.settings, BALLAST_FAILED, false, reason);
+        ballast_queue_serve(roster, now);
+    }
+    ballast_roster_unlock(roster);
+}
+
+static apr_int64_t smooth(apr_int64_t average, apr_int64_t sample)
+{
+    return average ? average + (sample - average) / 8 : sample;
+}
+
+static void measure(ballast_candidate_t *candidate, const ballast_outcome_t *outcome,
+                    apr_time_t now)
+{
+    apr_interval_time_t sample = outcome->latency > 0 ? outcome->latency : 1;
+    if (outcome->failed || outcome->status >= 500) {
+        sample = sample > FAILURE_LATENCY ? sample : FAILURE_LATENCY;
+    }
+
+    /* After a pause the old average says little, and a recovery should count in full. */
+    bool stale = now - candidate->measured > apr_time_from_sec(1);
+    candidate->latency = smooth(stale ? 0 : candidate->latency, sample);
+    candidate->measured = now;
+}
+
+static void count(ballast_member_counters_t *counters, const ballast_outcome_t *outcome)
+{
+    counters->sent += outcome->sent;
+    counters->received += outcome->received;
+    counters->failed += outcome->failed;
+    if (outcome->status >= 100 && outcome->status < 600) {
+        int bucket = 0;
+        while (bucket < BALLAST_BUCKETS && outcome->latency > ballast_bucket_bounds[bucket]) {
+            bucket++;
+        }
+        counters->responses[outcome->status / 100 - 1]++;
+        counters->buckets[bucket]++;
+        counters->latency_sum += (apr_uint64_t)outcome->latency;
+    }
+}
+
+void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
+{
+    ballast_roster_t *roster = ticket->roster;
+    ballast_balancer_t *balancer = roster->balancer;
+    ballast_member_t *member = ticket->decision.member;
+    ballast_candidate_t *candidate = &member->candidate;
+    apr_uint64_t bytes = outcome->sent + outcome->received;
+    apr_time_t now = roster->board->host.now();
+
+    ballast_roster_lock(roster, now);
+    count(&member->counters, outcome);
+    if (outcome->status || outcome->failed) {
+        measure(candidate, outcome, now);
+    }
+    ballast_history_at(&balancer->history, now)->errors +=
+        outcome->failed || outcome->status >= 500;
+    if (outcome->status) {
+        ballast_history_note_latency(&balancer->history, outcome->latency, now);
+        balancer->typical_bytes =
+            (apr_uint64_t)smooth((apr_int64_t)balancer->typical_bytes, (apr_int64_t)bytes);
+    }
+    *(ticket->lease->sticky ? &candidate->recent_sticky_bytes : &candidate->recent_bytes) += bytes;
+    ballast_health_judge(roster, member, ticket->wish.settings, outcome->verdict, ticket->trial,
+                         outcome->reason);
+    give_up_and_serve(roster, ticket->lease, now);
+    ballast_roster_unlock(roster);
+    ticket->lease = NULL;
+}
+
+void ballast_reclaim_orphans(ballast_board_t *board)
+{
+    for (apr_uint32_t slot = 0; slot < ballast_lease_slots(board); slot++) {
+        ballast_lease_t *lease = &board->leases[slot];
+        apr_uint32_t balancer = lease->balancer;
+        if (lease->owner != BALLAST_ORPHAN || !ballast_balancer_at(board, balancer)) {
+            continue;
+        }
+        ballast_roster_t *roster = &board->rosters[balancer];
+        ballast_balancer_lock(board, roster->balancer);
+        if (lease->owner == BALLAST_ORPHAN && lease->balancer == balancer) {
+            give_up_and_serve(roster, lease, board->host.now());
+        }
+        ballast_roster_unlock(roster);
+    }
+}

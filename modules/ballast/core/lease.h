@@ -1,0 +1,82 @@
+/* Leases: taking a member for one attempt, waiting for one, and giving it back with the outcome.
+ *
+ * A lease is IDLE, WAITING or HELD, and changes state only under its balancer's lock. Invariants:
+ *   - a member's `busy` is the number of HELD leases on it, and is never raised past `maxbusy`;
+ *   - a balancer's `waiting` is the number of its WAITING leases;
+ *   - after any change under the lock, no waiter could be served. So a newcomer cannot overtake.
+ *
+ * The queue is no list: it is the WAITING leases in the order of their tickets. Whoever frees a
+ * place turns the first waiter that will take it into its holder, and wakes it.
+ *
+ * The functions here take the balancer's lock themselves, except where they say otherwise.
+ */
+#ifndef BALLAST_LEASE_H
+#define BALLAST_LEASE_H
+
+#include "core/health.h"
+#include "core/select.h"
+
+/* One request's dealings with one balancer. Fill in `roster`, `generation` and `wish`. */
+typedef struct {
+    ballast_roster_t *roster;
+    apr_uint32_t generation; /* of the balancer, which a reload may have dropped */
+    ballast_wish_t wish;
+
+    bool impatient; /* refuse rather than wait */
+    bool is_retry;  /* the next lease is charged to the retry budget */
+
+    ballast_decision_t decision;
+    ballast_lease_t *lease;
+    bool trial;          /* the member had a fault when the lease began */
+    apr_time_t started;  /* when the lease was granted */
+    apr_time_t deadline; /* for waiting; one for the whole request */
+
+    /* As they were when the lease was granted. */
+    ballast_ref_t member;
+    char route[BALLAST_ROUTE_SIZE];
+    apr_int64_t lbset;
+    apr_interval_time_t down_for; /* if the connect should fail */
+    bool ignores_errors;
+    int member_count;
+} ballast_ticket_t;
+
+typedef enum { BALLAST_GRANTED, BALLAST_WAIT, BALLAST_REFUSED } ballast_answer_t;
+
+typedef struct {
+    ballast_verdict_t verdict;
+    const char *reason;          /* for a bad verdict */
+    int status;                  /* the member's own answer, or 0 if it gave none */
+    bool failed;                 /* it gave none, and not through the client's doing */
+    apr_interval_time_t latency; /* to its first byte, or to the failure */
+    apr_uint64_t sent, received;
+} ballast_outcome_t;
+
+/* Asks for a member. GRANTED must be followed by ballast_release(). After WAIT, sleep with
+ * ballast_await() and ask again, or leave with ballast_abandon(). `decision` gives the grounds. */
+ballast_answer_t ballast_acquire(ballast_ticket_t *ticket);
+
+/* Sleeps until the lease is granted or its deadline comes, for at most `most`. Takes no lock. */
+void ballast_await(const ballast_ticket_t *ticket, apr_interval_time_t most);
+
+void ballast_abandon(ballast_ticket_t *ticket);
+
+/* Ends a trial at the first byte of a good answer, which may go on for hours. */
+void ballast_pass_trial(ballast_ticket_t *ticket);
+
+void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome);
+
+/* Gives a verdict that was held back at release, until a retry had shown whose fault it was. */
+void ballast_blame(const ballast_ticket_t *ticket, ballast_ref_t member, const char *reason);
+
+/* Counts a request against `clientlimit`. Returns NULL, with the ground in `decision`, if it is
+ * refused; and otherwise a lease for ballast_dismiss(). */
+ballast_lease_t *ballast_admit(ballast_ticket_t *ticket, const char *client);
+void ballast_dismiss(const ballast_ticket_t *ticket, ballast_lease_t *admission);
+
+/* Hands places to waiters after a change. Needs the roster's lock. */
+void ballast_queue_serve(ballast_roster_t *roster, apr_time_t now);
+
+/* Returns the leases of processes that have died. */
+void ballast_reclaim_orphans(ballast_board_t *board);
+
+#endif

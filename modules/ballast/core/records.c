@@ -1,0 +1,122 @@
+#include "core/records.h"
+
+#include "core/text.h"
+
+#include <apr_hash.h>
+#include <string.h>
+
+/* Children of the last configuration may still read a request for a dropped balancer from a
+ * connection that they had accepted. */
+#define DROPPED_BALANCER_LINGERS apr_time_from_sec(300)
+
+struct ballast_member_index {
+    apr_pool_t *pool;
+    apr_hash_t *members;
+    apr_uint32_t first_free;
+};
+
+typedef struct {
+    apr_uint64_t balancer, id;
+} member_key_t;
+
+static void enter(ballast_member_index_t *index, ballast_member_t *member)
+{
+    member_key_t key = {member->balancer, member->candidate.id};
+    apr_hash_set(index->members, apr_pmemdup(index->pool, &key, sizeof key), sizeof key, member);
+}
+
+ballast_member_index_t *ballast_member_index(apr_pool_t *pool, ballast_board_t *board)
+{
+    ballast_member_index_t *index = apr_pcalloc(pool, sizeof *index);
+    index->pool = pool;
+    index->members = apr_hash_make(pool);
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+        if (board->members[slot].presence != BALLAST_FREE) {
+            enter(index, &board->members[slot]);
+        }
+    }
+    return index;
+}
+
+ballast_member_t *ballast_member_find(const ballast_member_index_t *index, apr_uint32_t balancer,
+                                      const char *url)
+{
+    member_key_t key = {balancer, ballast_hash(url)};
+    return apr_hash_get(index->members, &key, sizeof key);
+}
+
+ballast_member_t *ballast_member_prepare(ballast_board_t *board, ballast_member_index_t *index,
+                                         apr_uint32_t balancer, const char *url)
+{
+    ballast_member_t *member;
+    do {
+        member = ballast_member_at(board, index->first_free++);
+    } while (member && member->presence != BALLAST_FREE);
+    if (!member) {
+        return NULL;
+    }
+    ballast_slot_used(&board->header->members_used, ballast_member_slot(board, member));
+
+    *member = (ballast_member_t){
+        .candidate.id = ballast_hash(url),
+        .generation = member->generation + 1,
+        .balancer = balancer,
+        .position = ++board->header->next_position + BALLAST_ADDED_POSITION,
+        .health.since = board->host.calendar(),
+    };
+    BALLAST_COPY(member->url, url);
+    enter(index, member);
+    return member;
+}
+
+static bool has_lingered(const ballast_board_t *board, const ballast_balancer_t *balancer)
+{
+    return balancer->presence == BALLAST_LEAVING &&
+           board->host.now() > balancer->dropped + DROPPED_BALANCER_LINGERS;
+}
+
+static void sweep_member(ballast_board_t *board, ballast_member_t *member,
+                         ballast_balancer_t *balancer)
+{
+    bool homeless = has_lingered(board, balancer);
+    if (homeless || member->presence == BALLAST_LEAVING) {
+        ballast_balancer_lock(board, balancer);
+        if (!member->candidate.busy) {
+            member->presence = member->added || homeless ? BALLAST_FREE : BALLAST_REMOVED;
+            member->generation++;
+            balancer->members_epoch++;
+        }
+        ballast_balancer_unlock(board, balancer);
+    }
+}
+
+static bool has_members(const ballast_board_t *board, apr_uint32_t balancer)
+{
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+        const ballast_member_t *member = &board->members[slot];
+        if (member->presence != BALLAST_FREE && member->balancer == balancer) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void ballast_records_sweep(ballast_board_t *board)
+{
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+        ballast_member_t *member = &board->members[slot];
+        ballast_balancer_t *balancer = ballast_balancer_at(board, member->balancer);
+        if (member->presence != BALLAST_FREE && balancer) {
+            sweep_member(board, member, balancer);
+        }
+    }
+    for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
+        ballast_balancer_t *balancer = &board->balancers[slot];
+        if (has_lingered(board, balancer) && !has_members(board, slot)) {
+            ballast_balancer_lock(board, balancer);
+            balancer->presence = BALLAST_FREE;
+            balancer->generation++;
+            ballast_balancer_unlock(board, balancer);
+        }
+    }
+}

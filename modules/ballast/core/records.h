@@ -1,0 +1,24 @@
+/* Finding, making and freeing the scoreboard's records. Everything here needs the edit lock. */
+#ifndef BALLAST_RECORDS_H
+#define BALLAST_RECORDS_H
+
+#include "core/scoreboard.h"
+
+/* The members in use, by balancer and URL. It is good until the edit lock is released. */
+typedef struct ballast_member_index ballast_member_index_t;
+
+ballast_member_index_t *ballast_member_index(apr_pool_t *pool, ballast_board_t *board);
+
+/* Finds leaving and removed members too. NULL if there is none. */
+ballast_member_t *ballast_member_find(const ballast_member_index_t *index, apr_uint32_t balancer,
+                                      const char *url);
+
+/* Readies a free slot and enters it in the index; it stays free until given a presence.
+ * NULL if the scoreboard is full. */
+ballast_member_t *ballast_member_prepare(ballast_board_t *board, ballast_member_index_t *index,
+                                         apr_uint32_t balancer, const char *url);
+
+/* Frees leaving members whose requests have ended, and balancers that were dropped long ago. */
+void ballast_records_sweep(ballast_board_t *board);
+
+#endif

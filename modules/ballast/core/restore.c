@@ -1,0 +1,106 @@
+#include "core/restore.h"
+
+#include "core/text.h"
+#include "core/values.h"
+
+#include <apr_hash.h>
+#include <string.h>
+
+typedef struct {
+    ballast_board_t *board;
+    const ballast_plan_t *plan;
+    const ballast_balancer_plan_t *balancer;
+    ballast_edit_t *edit;
+} work_t;
+
+static void drop(const work_t *work, ballast_news_t news)
+{
+    news.balancer = work->balancer->ref.slot;
+    news.who = BALLAST_BY_CONFIGURATION;
+    ballast_event_record(work->board, news);
+}
+
+static void push_overrides(const work_t *work, const apr_array_header_t *overrides,
+                           const char *member, const void *planned)
+{
+    apr_pool_t *pool = work->edit->pool;
+    for (int i = 0; i < overrides->nelts; i++) {
+        const ballast_saved_override_t *saved =
+            &APR_ARRAY_IDX(overrides, i, ballast_saved_override_t);
+        const ballast_field_t *field = saved->field;
+        const char *configured = ballast_value_text(pool, field, planned);
+        apr_uint32_t variants =
+            member ? 0 : work->balancer->variants[field - ballast_balancer_fields.fields];
+        const ballast_problem_t *refusal =
+            work->plan->vet ? work->plan->vet(pool, NULL, field, saved->value) : NULL;
+        if (refusal || strcmp(configured, saved->configured) != 0 || variants != saved->variants) {
+            drop(work,
+                 (ballast_news_t){.member = member,
+                                  .what = field->name,
+                                  .old = saved->value,
+                                  .new = configured,
+                                  .why = refusal ? refusal->detail : BALLAST_CONFIGURATION_WINS});
+        } else {
+            ballast_edit_push(work->edit, (ballast_change_t){.action = BALLAST_SET,
+                                                             .balancer = work->balancer->ref,
+                                                             .member = member,
+                                                             .field = field,
+                                                             .value = saved->value});
+        }
+    }
+}
+
+static void push_member(const work_t *work, const ballast_saved_member_t *saved,
+                        const ballast_member_plan_t *planned)
+{
+    ballast_change_t change = {.balancer = work->balancer->ref, .member = saved->url};
+    if (!planned && !saved->added) {
+        drop(work, (ballast_news_t){
+                       .member = saved->url, .what = "removed", .why = BALLAST_NOT_CONFIGURED});
+        return;
+    }
+    if (saved->removed || !planned) {
+        change.action = saved->removed ? BALLAST_REMOVE : BALLAST_ADD;
+        ballast_edit_push(work->edit, change);
+    }
+    if (!saved->removed) {
+        push_overrides(work, saved->overrides, saved->url,
+                       planned ? &planned->settings : &work->balancer->member_defaults);
+    }
+}
+
+static void push_balancer(const work_t *work, const ballast_saved_balancer_t *saved)
+{
+    const ballast_balancer_plan_t *balancer = work->balancer;
+    apr_hash_t *planned = apr_hash_make(work->edit->pool);
+    for (int i = 0; i < balancer->member_count; i++) {
+        apr_hash_set(planned, balancer->members[i].url, APR_HASH_KEY_STRING, &balancer->members[i]);
+    }
+    BALLAST_COPY(work->board->balancers[balancer->ref.slot].nonce, saved->nonce);
+    push_overrides(work, saved->overrides, NULL, &balancer->settings);
+    for (int i = 0; i < saved->members->nelts; i++) {
+        const ballast_saved_member_t *member =
+            &APR_ARRAY_IDX(saved->members, i, ballast_saved_member_t);
+        push_member(work, member, apr_hash_get(planned, member->url, APR_HASH_KEY_STRING));
+    }
+}
+
+ballast_problem_t *ballast_restore(ballast_board_t *board, const ballast_plan_t *plan,
+                                   const apr_array_header_t *saved, ballast_keeping_t least,
+                                   const char *why)
+{
+    work_t work = {board, plan, NULL, ballast_edit_create(plan->pool, "restart", why)};
+    for (int i = 0; i < saved->nelts; i++) {
+        const ballast_saved_balancer_t *balancer =
+            &APR_ARRAY_IDX(saved, i, ballast_saved_balancer_t);
+        for (int j = 0; j < plan->count; j++) {
+            work.balancer = plan->balancers[j];
+            if (work.balancer->is_new && work.balancer->keeping >= least &&
+                strcmp(work.balancer->name, balancer->name) == 0 &&
+                strcmp(work.balancer->vhost, balancer->vhost) == 0) {
+                push_balancer(&work, balancer);
+            }
+        }
+    }
+    return ballast_edit_submit(board, work.edit);
+}

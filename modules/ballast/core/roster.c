@@ -1,0 +1,317 @@
+#include "core/roster.h"
+
+#include "core/health.h"
+#include "core/text.h"
+
+#include <apr_hash.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define RAMP_STEPS 20
+
+static apr_status_t free_rosters(void *data)
+{
+    ballast_board_t *board = data;
+    for (apr_uint32_t slot = 0; slot < board->capacity.balancers; slot++) {
+        free(board->rosters[slot].members);
+    }
+    return APR_SUCCESS;
+}
+
+ballast_roster_t *ballast_rosters_create(apr_pool_t *pool, ballast_board_t *board)
+{
+    ballast_roster_t *rosters = apr_pcalloc(pool, board->capacity.balancers * sizeof *rosters);
+    for (apr_uint32_t slot = 0; slot < board->capacity.balancers; slot++) {
+        rosters[slot].board = board;
+        rosters[slot].balancer = &board->balancers[slot];
+    }
+    apr_pool_cleanup_register(pool, board, free_rosters, apr_pool_cleanup_null);
+    return rosters;
+}
+
+static bool is_listed(const ballast_roster_t *roster, const ballast_member_t *member)
+{
+    return member->balancer == ballast_balancer_slot(roster->board, roster->balancer) &&
+           (member->presence == BALLAST_PRESENT || member->presence == BALLAST_LEAVING);
+}
+
+static apr_size_t route_hash(const char *route)
+{
+    apr_ssize_t length = APR_HASH_KEY_STRING;
+    return (apr_size_t)(apr_hashfunc_default(route, &length) * APR_UINT64_C(0x9e3779b97f4a7c15) >>
+                        32);
+}
+
+/* All four tables are one allocation, which `members` owns. */
+static bool make_room(ballast_roster_t *roster, apr_size_t count)
+{
+    apr_size_t buckets = 4;
+    while (buckets < 2 * count) {
+        buckets *= 2;
+    }
+    free(roster->members);
+    void **lists = calloc(1, 3 * count * sizeof(void *) + buckets * sizeof(int));
+    roster->members = (ballast_member_t **)lists;
+    roster->count = 0;
+    roster->candidate_count = 0;
+    roster->routes = NULL;
+    if (lists) {
+        roster->candidates = (ballast_candidate_t **)(lists + count);
+        roster->scratch = (ballast_candidate_t **)(lists + 2 * count);
+        roster->routes = (int *)(lists + 3 * count);
+        roster->route_mask = buckets - 1;
+    }
+    return lists != NULL;
+}
+
+static void index_routes(ballast_roster_t *roster)
+{
+    for (int i = 0; i < roster->count; i++) {
+        const ballast_member_t *member = roster->members[i];
+        if (*member->live.route && member->presence == BALLAST_PRESENT) {
+            apr_size_t bucket = route_hash(member->live.route);
+            while (roster->routes[bucket & roster->route_mask]) {
+                bucket++;
+            }
+            roster->routes[bucket & roster->route_mask] = i + 1;
+        }
+    }
+}
+
+static void list_members(ballast_roster_t *roster)
+{
+    ballast_board_t *board = roster->board;
+    apr_uint32_t slots = ballast_member_slots(board);
+    int count = 0;
+    for (apr_uint32_t slot = 0; slot < slots; slot++) {
+        count += is_listed(roster, &board->members[slot]);
+    }
+    if (!make_room(roster, (apr_size_t)count)) {
+        return;
+    }
+    roster->limited = false;
+    for (apr_uint32_t slot = 0; slot < slots && roster->count < count; slot++) {
+        ballast_member_t *member = &board->members[slot];
+        if (is_listed(roster, member)) {
+            roster->members[roster->count++] = member;
+            roster->limited |= member->live.maxbusy != 0;
+        }
+    }
+    ballast_members_sort(roster->members, roster->count);
+    index_routes(roster);
+    roster->members_epoch = roster->balancer->members_epoch;
+    if (board->host.on_members) {
+        board->host.on_members(roster);
+    }
+}
+
+ballast_member_t *ballast_roster_next_with_route(const ballast_roster_t *roster, const char *route,
+                                                 apr_size_t *cursor)
+{
+    apr_size_t home = route_hash(route);
+    int entry;
+    while (roster->routes && (entry = roster->routes[(home + (*cursor)++) & roster->route_mask])) {
+        if (strcmp(roster->members[entry - 1]->live.route, route) == 0) {
+            return roster->members[entry - 1];
+        }
+    }
+    return NULL;
+}
+
+bool ballast_was_tried(const ballast_roster_t *roster, const ballast_exceptions_t *exceptions,
+                       const ballast_member_t *member)
+{
+    apr_uint32_t slot = ballast_member_slot(roster->board, member);
+    for (int i = 0; exceptions && i < exceptions->tried_count; i++) {
+        if (exceptions->tried[i] == slot) {
+            return true;
+        }
+    }
+    return false;
+}
+
+typedef enum { STRICT, WITH_TRIALS, WITH_FAULTS } leniency_t;
+typedef enum { ACTIVE, SPARE, STANDBY } role_t;
+
+typedef struct {
+    const ballast_roster_t *roster;
+    const ballast_exceptions_t *exceptions;
+    apr_time_t now;
+    leniency_t leniency;
+} sieve_t;
+
+static role_t role_of(const ballast_member_t *member)
+{
+    if (member->live.spare) {
+        return SPARE;
+    }
+    return member->live.standby ? STANDBY : ACTIVE;
+}
+
+static bool passes(const sieve_t *sieve, const ballast_member_t *member)
+{
+    if (member->live.draining || ballast_was_tried(sieve->roster, sieve->exceptions, member)) {
+        return false;
+    }
+    switch (sieve->leniency) {
+    case STRICT:
+        return ballast_member_is_usable(member, sieve->now);
+    case WITH_TRIALS:
+        return ballast_member_keeps_sessions(member, sieve->now);
+    default:
+        return ballast_member_in_service(member);
+    }
+}
+
+/* Appends up to `most` passing members of one role in one set; counts those that do not pass. */
+static int gather(const sieve_t *sieve, apr_int64_t lbset, role_t role, int most,
+                  ballast_candidate_t **out, int *missing)
+{
+    int count = 0;
+    *missing = 0;
+    for (int i = 0; i < sieve->roster->count && count < most; i++) {
+        ballast_member_t *member = sieve->roster->members[i];
+        if (member->presence != BALLAST_PRESENT || member->live.lbset != lbset ||
+            role_of(member) != role) {
+            continue;
+        }
+        if (passes(sieve, member)) {
+            out[count++] = &member->candidate;
+        } else {
+            ++*missing;
+        }
+    }
+    return count;
+}
+
+static apr_int64_t next_lbset(const ballast_roster_t *roster, apr_int64_t after)
+{
+    apr_int64_t next = APR_INT64_MAX;
+    for (int i = 0; i < roster->count; i++) {
+        apr_int64_t lbset = roster->members[i]->live.lbset;
+        next = lbset > after && lbset < next ? lbset : next;
+    }
+    return next;
+}
+
+static int collect(const sieve_t *sieve, ballast_candidate_t **out)
+{
+    int all = sieve->roster->count;
+    int count = 0;
+    for (apr_int64_t lbset = next_lbset(sieve->roster, -1); !count && lbset != APR_INT64_MAX;
+         lbset = next_lbset(sieve->roster, lbset)) {
+        int missing;
+        count = gather(sieve, lbset, ACTIVE, all, out, &missing);
+        count += gather(sieve, lbset, SPARE, missing, out + count, &missing);
+        if (!count) {
+            count = gather(sieve, lbset, STANDBY, all, out, &missing);
+        }
+    }
+    return count;
+}
+
+int ballast_roster_collect(const ballast_roster_t *roster, const ballast_exceptions_t *exceptions,
+                           apr_time_t now, ballast_candidate_t **out)
+{
+    return collect(&(sieve_t){roster, exceptions, now, STRICT}, out);
+}
+
+int ballast_roster_collect_faulty(const ballast_roster_t *roster,
+                                  const ballast_exceptions_t *exceptions, apr_time_t now,
+                                  bool force, ballast_candidate_t **out)
+{
+    int count = collect(&(sieve_t){roster, exceptions, now, WITH_TRIALS}, out);
+    return count || !force ? count : collect(&(sieve_t){roster, exceptions, now, WITH_FAULTS}, out);
+}
+
+static void expire_at(ballast_roster_t *roster, apr_time_t when)
+{
+    roster->valid_until = when < roster->valid_until ? when : roster->valid_until;
+}
+
+/* Recent bytes follow the weight, or a member whose share has just grown would seem far behind. */
+static void weigh(ballast_roster_t *roster, ballast_member_t *member, apr_time_t now)
+{
+    apr_int64_t weight = member->live.loadfactor;
+    if (ballast_member_state(member, now) == BALLAST_WARMING) {
+        apr_interval_time_t step = member->live.slowstart / RAMP_STEPS + 1;
+        apr_int64_t steps = (now - member->health.joined) / step + 1;
+        weight = weight * steps / RAMP_STEPS;
+        expire_at(roster, member->health.joined + steps * step);
+    }
+    weight = weight > 1 ? weight : 1;
+
+    ballast_candidate_t *candidate = &member->candidate;
+    if (candidate->weight && candidate->weight != weight) {
+        double growth = (double)weight / candidate->weight;
+        candidate->recent_bytes = (apr_uint64_t)((double)candidate->recent_bytes * growth);
+    }
+    candidate->weight = (apr_uint32_t)weight;
+}
+
+/* A member that has been away has no recent bytes, and would get every request to catch up. */
+static void level_newcomers(ballast_roster_t *roster)
+{
+    double bytes = 0;
+    double sticky_bytes = 0;
+    double weight = 0;
+    for (int i = 0; i < roster->candidate_count; i++) {
+        ballast_candidate_t *candidate = roster->candidates[i];
+        if (ballast_member_of(candidate)->in_rotation) {
+            bytes += (double)candidate->recent_bytes;
+            sticky_bytes += (double)candidate->recent_sticky_bytes;
+            weight += candidate->weight;
+        }
+    }
+    for (int i = 0; i < roster->candidate_count; i++) {
+        ballast_candidate_t *candidate = roster->candidates[i];
+        if (!ballast_member_of(candidate)->in_rotation) {
+            double share = weight > 0 ? candidate->weight / weight : 0;
+            candidate->recent_bytes = (apr_uint64_t)(bytes * share);
+            candidate->recent_sticky_bytes = (apr_uint64_t)(sticky_bytes * share);
+        }
+    }
+    for (int i = 0; i < roster->count; i++) {
+        roster->members[i]->in_rotation = false;
+    }
+    for (int i = 0; i < roster->candidate_count; i++) {
+        ballast_member_of(roster->candidates[i])->in_rotation = true;
+    }
+}
+
+static void list_candidates(ballast_roster_t *roster, apr_time_t now)
+{
+    roster->states_epoch = roster->balancer->states_epoch;
+    roster->valid_until = APR_INT64_MAX;
+    for (int i = 0; i < roster->count; i++) {
+        ballast_member_t *member = roster->members[i];
+        weigh(roster, member, now);
+        if (member->health.fault && member->health.until > now) {
+            expire_at(roster, member->health.until);
+        }
+    }
+    roster->candidate_count = ballast_roster_collect(roster, NULL, now, roster->candidates);
+    level_newcomers(roster);
+}
+
+void ballast_roster_refresh(ballast_roster_t *roster, apr_time_t now)
+{
+    const ballast_balancer_t *balancer = roster->balancer;
+    if (!roster->members || roster->members_epoch != balancer->members_epoch) {
+        list_members(roster);
+        list_candidates(roster, now);
+    } else if (roster->states_epoch != balancer->states_epoch || now >= roster->valid_until) {
+        list_candidates(roster, now);
+    }
+}
+
+void ballast_roster_lock(ballast_roster_t *roster, apr_time_t now)
+{
+    ballast_balancer_lock(roster->board, roster->balancer);
+    ballast_roster_refresh(roster, now);
+}
+
+void ballast_roster_unlock(ballast_roster_t *roster)
+{
+    ballast_balancer_unlock(roster->board, roster->balancer);
+}

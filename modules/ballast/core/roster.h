@@ -1,0 +1,70 @@
+/* One process's index of one balancer: its members in order, by route, and those that may be given
+ * a new session. It is rebuilt only when the scoreboard's epochs move, so a request scans nothing.
+ * The balancer's lock guards it, against this process's own threads too. */
+#ifndef BALLAST_ROSTER_H
+#define BALLAST_ROSTER_H
+
+#include "core/scoreboard.h"
+
+struct ballast_roster {
+    ballast_board_t *board;
+    ballast_balancer_t *balancer;
+    void *attachment; /* the host's own */
+
+    ballast_member_t **members; /* present and leaving, by position */
+    int count;
+    ballast_candidate_t **candidates; /* what ballast_roster_collect() gives with no exceptions */
+    int candidate_count;
+    ballast_candidate_t **scratch; /* room for another such list */
+    bool limited;                  /* some member has a maxbusy */
+
+    int *routes; /* an open hash table of indexes into `members`, plus 1 */
+    apr_size_t route_mask;
+    apr_uint32_t members_epoch, states_epoch;
+    apr_time_t valid_until;
+};
+
+/* Members that one request must pass over. */
+typedef struct {
+    const apr_uint32_t *tried; /* slots */
+    int tried_count;
+} ballast_exceptions_t;
+
+ballast_roster_t *ballast_rosters_create(apr_pool_t *pool, ballast_board_t *board);
+
+/* Takes the balancer's lock and brings the roster up to date. */
+void ballast_roster_lock(ballast_roster_t *roster, apr_time_t now);
+void ballast_roster_unlock(ballast_roster_t *roster);
+
+/* Brings the roster up to date after a change made under the lock. */
+void ballast_roster_refresh(ballast_roster_t *roster, apr_time_t now);
+
+/* Fills `out`, which has room for all members, with those that share new sessions: the usable ones
+ * of the lowest lbset that has any, a spare for each that is not, or else that set's standbys. */
+int ballast_roster_collect(const ballast_roster_t *roster, const ballast_exceptions_t *exceptions,
+                           apr_time_t now, ballast_candidate_t **out);
+
+/* The last resort: the same among members that are ejected or on trial, and failing that, with
+ * `force`, among those that are down through a fault. */
+int ballast_roster_collect_faulty(const ballast_roster_t *roster,
+                                  const ballast_exceptions_t *exceptions, apr_time_t now,
+                                  bool force, ballast_candidate_t **out);
+
+/* Steps through the present members that have a route. `*cursor` starts at 0; NULL ends it. */
+ballast_member_t *ballast_roster_next_with_route(const ballast_roster_t *roster, const char *route,
+                                                 apr_size_t *cursor);
+
+bool ballast_was_tried(const ballast_roster_t *roster, const ballast_exceptions_t *exceptions,
+                       const ballast_member_t *member);
+
+static inline ballast_member_t *ballast_member_of(ballast_candidate_t *candidate)
+{
+    return (ballast_member_t *)candidate;
+}
+
+static inline bool ballast_member_has_room(const ballast_member_t *member)
+{
+    return !member->live.maxbusy || member->candidate.busy < member->live.maxbusy;
+}
+
+#endif

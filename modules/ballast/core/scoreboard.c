@@ -1,0 +1,211 @@
+#include "core/scoreboard.h"
+
+#include "core/roster.h"
+#include "core/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MAGIC (APR_UINT64_C(0x62616c6c61737400) + BALLAST_LAYOUT)
+#define ALIGNMENT 64
+#define PARENT_PATIENCE apr_time_from_sec(10)
+
+typedef struct {
+    apr_size_t leases, balancers, members, annexes, end;
+} offsets_t;
+
+static apr_size_t after(apr_size_t start, apr_size_t count, apr_size_t size)
+{
+    return APR_ALIGN(start + count * size, ALIGNMENT);
+}
+
+static offsets_t offsets_for(const ballast_capacity_t *capacity)
+{
+    offsets_t at;
+    at.leases = after(0, 1, sizeof(ballast_header_t));
+    at.balancers = after(at.leases, capacity->leases, sizeof(ballast_lease_t));
+    at.members = after(at.balancers, capacity->balancers, sizeof(ballast_balancer_t));
+    at.annexes = after(at.members, capacity->members, sizeof(ballast_member_t));
+    at.end = after(at.annexes, capacity->members, capacity->annex_size);
+    return at;
+}
+
+apr_size_t ballast_board_size(const ballast_capacity_t *capacity)
+{
+    return offsets_for(capacity).end + ALIGNMENT;
+}
+
+ballast_board_t *ballast_board_open(apr_pool_t *pool, void *memory,
+                                    const ballast_capacity_t *capacity, const ballast_host_t *host)
+{
+    offsets_t at = offsets_for(capacity);
+    char *base = (char *)memory + (ALIGNMENT - (apr_uintptr_t)memory % ALIGNMENT) % ALIGNMENT;
+
+    ballast_board_t *board = apr_pcalloc(pool, sizeof *board);
+    board->host = *host;
+    board->pid = getpid();
+    board->capacity = *capacity;
+    board->header = (ballast_header_t *)base;
+    board->leases = (ballast_lease_t *)(base + at.leases);
+    board->balancers = (ballast_balancer_t *)(base + at.balancers);
+    board->members = (ballast_member_t *)(base + at.members);
+    board->annexes = base + at.annexes;
+    board->rosters = ballast_rosters_create(pool, board);
+    return board;
+}
+
+void ballast_board_format(ballast_board_t *board)
+{
+    board->header->magic = MAGIC;
+
+    /* Revisions serve as entity tags, which must not repeat after a stop and a start. */
+    board->header->revision = (apr_uint64_t)board->host.calendar();
+}
+
+static bool member_is_sound(const ballast_board_t *board, const ballast_member_t *member)
+{
+    char url[BALLAST_URL_SIZE] = "";
+    memcpy(url, member->url, sizeof url - 1);
+    return member->presence == BALLAST_FREE ||
+           (member->presence <= BALLAST_REMOVED && ballast_balancer_at(board, member->balancer) &&
+            member->candidate.id == ballast_hash(url));
+}
+
+bool ballast_board_is_sound(const ballast_board_t *board)
+{
+    const ballast_header_t *header = board->header;
+    bool sound = header->magic == MAGIC && header->balancers_used <= board->capacity.balancers &&
+                 header->members_used <= board->capacity.members &&
+                 header->leases_used <= board->capacity.leases;
+    for (apr_uint32_t slot = 0; sound && slot < ballast_balancer_slots(board); slot++) {
+        sound = board->balancers[slot].presence <= BALLAST_LEAVING;
+    }
+    for (apr_uint32_t slot = 0; sound && slot < ballast_member_slots(board); slot++) {
+        sound = member_is_sound(board, &board->members[slot]);
+    }
+    return sound;
+}
+
+static apr_uint32_t at_most(apr_uint32_t value, apr_uint32_t limit)
+{
+    return value < limit ? value : limit;
+}
+
+apr_uint32_t ballast_balancer_slots(const ballast_board_t *board)
+{
+    return at_most(board->header->balancers_used, board->capacity.balancers);
+}
+
+apr_uint32_t ballast_member_slots(const ballast_board_t *board)
+{
+    return at_most(board->header->members_used, board->capacity.members);
+}
+
+apr_uint32_t ballast_lease_slots(const ballast_board_t *board)
+{
+    return at_most(board->header->leases_used, board->capacity.leases);
+}
+
+void ballast_slot_used(ballast_word_t *used, apr_uint32_t slot)
+{
+    apr_uint32_t seen = *used;
+    while (seen <= slot && !atomic_compare_exchange_weak(used, &seen, slot + 1)) {
+    }
+}
+
+ballast_balancer_t *ballast_balancer_at(const ballast_board_t *board, apr_uint32_t slot)
+{
+    return slot < board->capacity.balancers ? &board->balancers[slot] : NULL;
+}
+
+ballast_member_t *ballast_member_at(const ballast_board_t *board, apr_uint32_t slot)
+{
+    return slot < board->capacity.members ? &board->members[slot] : NULL;
+}
+
+apr_uint32_t ballast_balancer_slot(const ballast_board_t *board, const ballast_balancer_t *balancer)
+{
+    return (apr_uint32_t)(balancer - board->balancers);
+}
+
+apr_uint32_t ballast_member_slot(const ballast_board_t *board, const ballast_member_t *member)
+{
+    return (apr_uint32_t)(member - board->members);
+}
+
+void *ballast_member_annex(const ballast_board_t *board, apr_uint32_t slot)
+{
+    return board->annexes + (apr_size_t)slot * board->capacity.annex_size;
+}
+
+static int by_position(const void *one, const void *other)
+{
+    apr_uint64_t a = (*(ballast_member_t *const *)one)->position;
+    apr_uint64_t b = (*(ballast_member_t *const *)other)->position;
+    return (a > b) - (a < b);
+}
+
+void ballast_members_sort(ballast_member_t **members, int count)
+{
+    qsort(members, (size_t)count, sizeof(void *), by_position);
+}
+
+void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balancer)
+{
+    apr_uint32_t own = ballast_balancer_slot(board, balancer);
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+        ballast_member_t *member = &board->members[slot];
+        if (member->balancer == own) {
+            member->candidate.busy = 0;
+            member->health.trials = 0;
+        }
+    }
+    balancer->waiting = 0;
+    memset(balancer->clients, 0, sizeof balancer->clients);
+    for (apr_uint32_t slot = 0; slot < ballast_lease_slots(board); slot++) {
+        ballast_lease_t *lease = &board->leases[slot];
+        apr_uint32_t state = lease->state;
+        if (state == BALLAST_LEASE_IDLE || lease->balancer != own) {
+            continue;
+        }
+        ballast_member_t *member = ballast_member_at(board, lease->member);
+        balancer->waiting += state == BALLAST_LEASE_WAITING;
+        balancer->clients[lease->client % BALLAST_CLIENT_BUCKETS] +=
+            state == BALLAST_LEASE_ADMITTED;
+        if (state == BALLAST_LEASE_HELD && member) {
+            member->candidate.busy++;
+            member->health.trials += lease->trial;
+        }
+    }
+    balancer->members_epoch++;
+}
+
+bool ballast_board_lock(const ballast_board_t *board, ballast_lock_t *lock)
+{
+    return ballast_lock(lock, board->pid, board->is_parent ? PARENT_PATIENCE : 0);
+}
+
+void ballast_balancer_lock(ballast_board_t *board, ballast_balancer_t *balancer)
+{
+    if (!ballast_board_lock(board, &balancer->lock)) {
+        ballast_balancer_recount(board, balancer);
+    }
+}
+
+void ballast_balancer_unlock(ballast_board_t *board, ballast_balancer_t *balancer)
+{
+    ballast_unlock(&balancer->lock, board->pid);
+}
+
+void ballast_board_forget(ballast_board_t *board, pid_t dead)
+{
+    ballast_lock_forget(&board->header->edit_lock, dead);
+    for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
+        ballast_lock_forget(&board->balancers[slot].lock, dead);
+    }
+    for (apr_uint32_t slot = 0; slot < ballast_lease_slots(board); slot++) {
+        apr_uint32_t owner = (apr_uint32_t)dead;
+        atomic_compare_exchange_strong(&board->leases[slot].owner, &owner, BALLAST_ORPHAN);
+    }
+}

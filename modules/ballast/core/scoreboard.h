@@ -1,0 +1,245 @@
+/* The scoreboard: one block of shared memory with every balancer, member, lease and recent event.
+ * It outlives reloads and holds no pointers. A record is named by its slot plus a generation.
+ *
+ * Who owns what
+ *   The edit lock      which slots are in use, names, `configured` settings, and all drafts.
+ *   A balancer's lock  health, counters and candidates of its members, the contents of its leases,
+ *                      and each process's roster of it.
+ *   Both together      `live` settings and `presence`: holding either is enough to read them.
+ *   Atomic             a lease's `owner` and `state`, the event ring, and the header's words.
+ *
+ * Lock order
+ *   The edit lock, then one balancer's lock. Never two balancers' at once. Requests take only a
+ *   balancer's lock, so an edit that waits for the disk holds none of them up.
+ *
+ * When a holder dies
+ *   A balancer's lock: the next taker recounts busy members and waiters from the leases.
+ *   The edit lock: the next taker finishes the edit if `committing` is set, and else discards it.
+ *   A lease: the parent marks it an orphan, and any child's upkeep returns it.
+ *
+ * The parent runs as root and children can write all of this. So sizes come from the process's own
+ * ballast_board_t, slots pass through the accessors below, and text is read with a bound.
+ */
+#ifndef BALLAST_SCOREBOARD_H
+#define BALLAST_SCOREBOARD_H
+
+#include "ballast_lbmethod.h"
+#include "core/events.h"
+#include "core/fields.h"
+#include "core/history.h"
+#include "core/lock.h"
+
+/* Raise this with any change to a structure in the scoreboard, the settings and events included. */
+#ifndef BALLAST_LAYOUT
+#define BALLAST_LAYOUT 1
+#endif
+
+#define BALLAST_NO_SLOT APR_UINT32_MAX
+#define BALLAST_MAX_ADDED 4096 /* members added at run time, over all balancers */
+#define BALLAST_ADDED_POSITION (APR_UINT64_C(1) << 32) /* they come after the configured ones */
+#define BALLAST_NAME_SIZE 96
+#define BALLAST_VHOST_SIZE 320
+#define BALLAST_URL_SIZE 488
+#define BALLAST_NONCE_SIZE 37
+#define BALLAST_REASON_SIZE 96
+
+typedef struct {
+    apr_uint32_t slot, generation;
+} ballast_ref_t;
+
+typedef enum {
+    BALLAST_FREE,
+    BALLAST_PRESENT,
+    BALLAST_LEAVING, /* removed, with requests still in flight */
+    BALLAST_REMOVED, /* a configured member, kept so that a reload does not bring it back */
+} ballast_presence_t;
+
+typedef enum { BALLAST_NO_FAULT, BALLAST_FAULT_EJECTED, BALLAST_FAULT_DOWN } ballast_fault_t;
+
+/* Judged attempts and the bad ones among them, both halved every ten seconds. */
+typedef struct {
+    apr_uint32_t attempts, errors;
+} ballast_tally_t;
+
+typedef struct {
+    apr_uint32_t fault;        /* a ballast_fault_t: what its own traffic has shown */
+    apr_uint32_t check_failed; /* mod_proxy_hcheck's verdict */
+    apr_uint32_t backoffs;     /* times out without a lasting recovery in between */
+    apr_uint32_t trials;       /* leases in flight that would end the fault */
+    apr_uint32_t failures;     /* in a row */
+    ballast_tally_t tally;
+    apr_time_t until;  /* when the time out ends, or last ended */
+    apr_time_t joined; /* when it last began to take requests */
+    apr_time_t since;  /* calendar time of the last change of state */
+    char reason[BALLAST_REASON_SIZE];
+} ballast_health_t;
+
+typedef struct {
+    ballast_candidate_t candidate; /* first, so that a candidate leads back to its member */
+    apr_uint32_t generation;
+    apr_uint32_t balancer;
+    apr_uint32_t presence;    /* a ballast_presence_t */
+    apr_uint32_t added;       /* at run time, rather than by the configuration */
+    apr_uint32_t in_rotation; /* was a candidate when a roster last looked */
+    apr_uint32_t overridden;  /* the fields in which `live` does not follow `configured` */
+    apr_uint64_t position;    /* orders the members of a balancer */
+    apr_uint64_t revision;    /* of the last edit */
+    ballast_health_t health;
+    ballast_member_counters_t counters;
+    ballast_member_settings_t live, configured;
+    char url[BALLAST_URL_SIZE];
+
+    struct {
+        apr_uint32_t open, presence, overridden;
+        apr_uint32_t clear_fault;
+        enum { BALLAST_CHECK_KEEP, BALLAST_CHECK_PASS, BALLAST_CHECK_FAIL } check;
+        ballast_member_settings_t live;
+    } draft;
+} ballast_member_t;
+
+#define BALLAST_CLIENT_BUCKETS 256
+
+typedef struct {
+    ballast_lock_t lock;
+    apr_uint32_t generation;
+    apr_uint32_t presence;        /* LEAVING while older children may still send it requests */
+    apr_uint32_t persistent;      /* its edits go to the state file */
+    ballast_word_t members_epoch; /* moves when a roster must list its members again */
+    apr_uint32_t states_epoch;    /* moves when a roster must work out its candidates again */
+    apr_uint32_t method_reset;    /* an edit calls for a foreign method's reset() */
+    ballast_word_t waiting;       /* leases in the queue */
+    ballast_word_t overridden;
+    apr_uint64_t next_ticket;
+    apr_uint64_t typical_bytes;
+    apr_uint64_t revision; /* of the last edit of it or of a member */
+    apr_time_t decayed;    /* when recent figures were last halved */
+    apr_time_t dropped;    /* when it left the configuration */
+    ballast_balancer_counters_t counters;
+
+    /* For clientlimit: admitted requests by a hash of the address. The leases have the exact count.
+     */
+    apr_uint32_t clients[BALLAST_CLIENT_BUCKETS];
+
+    ballast_balancer_settings_t live, configured;
+    ballast_member_settings_t member_defaults; /* what an added member is configured with */
+
+    /* Per field, a digest of the other values that virtual hosts give it, or 0 if they agree. */
+    apr_uint32_t variants[BALLAST_MAX_FIELDS];
+
+    char vhost[BALLAST_VHOST_SIZE], name[BALLAST_NAME_SIZE], nonce[BALLAST_NONCE_SIZE];
+
+    struct {
+        apr_uint32_t open, overridden;
+        ballast_balancer_settings_t live;
+    } draft;
+
+    ballast_history_t history;
+} ballast_balancer_t;
+
+typedef enum {
+    BALLAST_LEASE_IDLE,
+    BALLAST_LEASE_WAITING,
+    BALLAST_LEASE_HELD,
+    BALLAST_LEASE_ADMITTED, /* holds no member: counts one request against its client's limit */
+} ballast_lease_state_t;
+
+#define BALLAST_ORPHAN APR_UINT32_MAX
+
+typedef struct {
+    _Alignas(64) ballast_word_t owner; /* a process id, BALLAST_ORPHAN, or 0 while free */
+    ballast_word_t state;              /* a ballast_lease_state_t; a waiter sleeps on it */
+    ballast_word_t balancer;
+    apr_uint32_t member; /* the one held, or the only one that a waiter will take */
+    apr_uint32_t sticky, trial;
+    apr_uint64_t ticket;
+    apr_uint64_t client; /* a hash of its address */
+    apr_time_t started;
+} ballast_lease_t;
+
+typedef struct {
+    apr_uint64_t magic;
+    ballast_lock_t edit_lock;
+    ballast_word_t committing;
+    ballast_word_t superseded; /* newer children use a larger scoreboard */
+    ballast_word_t balancers_used, members_used, leases_used; /* slots from here on are untouched */
+    _Atomic apr_time_t next_upkeep;
+    apr_uint64_t next_position, revision;
+    ballast_event_ring_t events;
+} ballast_header_t;
+
+typedef struct {
+    apr_uint32_t balancers, members, leases;
+    apr_uint32_t annex_size; /* bytes per member that core keeps for its host and never reads */
+} ballast_capacity_t;
+
+typedef struct ballast_roster ballast_roster_t;
+
+/* What core takes from the program around it. */
+typedef struct {
+    apr_time_t (*now)(void);      /* monotonic, and the same in every process */
+    apr_time_t (*calendar)(void); /* for display only */
+    void (*on_event)(const ballast_event_t *event);
+
+    /* The roster's members have changed. Called with the balancer's lock held; may be NULL. */
+    void (*on_members)(ballast_roster_t *roster);
+} ballast_host_t;
+
+/* One process's handle on the scoreboard. A child inherits it and sets `pid` and `is_parent`. */
+typedef struct ballast_board {
+    ballast_host_t host;
+    pid_t pid;
+    bool is_parent;       /* builds no rosters, and never waits long for a lock */
+    apr_uint32_t threads; /* MaxRequestWorkers, which bounds the queues */
+    ballast_capacity_t capacity;
+    ballast_header_t *header;
+    ballast_balancer_t *balancers;
+    ballast_member_t *members;
+    ballast_lease_t *leases;
+    char *annexes;
+    ballast_roster_t *rosters; /* one for each balancer slot */
+} ballast_board_t;
+
+apr_size_t ballast_board_size(const ballast_capacity_t *capacity);
+
+/* Makes a handle on `memory`, which has ballast_board_size() bytes. New memory must be zeroed and
+ * needs ballast_board_format() once; pages that are never used stay untouched. */
+ballast_board_t *ballast_board_open(apr_pool_t *pool, void *memory,
+                                    const ballast_capacity_t *capacity, const ballast_host_t *host);
+void ballast_board_format(ballast_board_t *board);
+
+/* Whether the memory still looks like a scoreboard. */
+bool ballast_board_is_sound(const ballast_board_t *board);
+
+/* How many slots of each kind can be in use: the bound for a loop over them. */
+apr_uint32_t ballast_balancer_slots(const ballast_board_t *board);
+apr_uint32_t ballast_member_slots(const ballast_board_t *board);
+apr_uint32_t ballast_lease_slots(const ballast_board_t *board);
+
+/* Moves one of the header's `used` words past `slot`. */
+void ballast_slot_used(ballast_word_t *used, apr_uint32_t slot);
+
+/* NULL if the slot is out of range. */
+ballast_balancer_t *ballast_balancer_at(const ballast_board_t *board, apr_uint32_t slot);
+ballast_member_t *ballast_member_at(const ballast_board_t *board, apr_uint32_t slot);
+
+apr_uint32_t ballast_balancer_slot(const ballast_board_t *board,
+                                   const ballast_balancer_t *balancer);
+apr_uint32_t ballast_member_slot(const ballast_board_t *board, const ballast_member_t *member);
+void *ballast_member_annex(const ballast_board_t *board, apr_uint32_t slot);
+
+/* Puts members in the order of the configuration, with added ones last. */
+void ballast_members_sort(ballast_member_t **members, int count);
+
+/* ballast_lock() for this process. */
+bool ballast_board_lock(const ballast_board_t *board, ballast_lock_t *lock);
+
+void ballast_balancer_lock(ballast_board_t *board, ballast_balancer_t *balancer);
+void ballast_balancer_unlock(ballast_board_t *board, ballast_balancer_t *balancer);
+
+/* Derives a balancer's busy counts and waiters from the leases again. Needs its lock. */
+void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balancer);
+
+/* The parent's report that a child has exited. Takes no lock and follows nothing that it reads. */
+void ballast_board_forget(ballast_board_t *board, pid_t dead);
+
+#endif

@@ -1,0 +1,197 @@
+#include "core/select.h"
+
+#include "core/health.h"
+#include "core/text.h"
+
+#include <math.h>
+
+const char *const ballast_ground_names[BALLAST_GROUNDS] = {
+    "method",        "sticky",      "redirect",       "session-id",     "queue",
+    "all-busy",      "none-usable", "route-unusable", "method-refused", "queue-full",
+    "queue-timeout", "client-left", "retry-budget",   "client-limit",   "out-of-leases",
+};
+
+typedef struct {
+    ballast_roster_t *roster;
+    const ballast_wish_t *wish;
+    apr_time_t now;
+    bool forced; /* nothing is usable, so forcerecovery sets faults aside */
+} search_t;
+
+static bool takes_session(const search_t *search, const ballast_member_t *member)
+{
+    const ballast_wish_t *wish = search->wish;
+    bool barred = wish->resent && (member->live.standby || member->live.lbset != wish->lbset);
+    return !barred && !ballast_was_tried(search->roster, &wish->exceptions, member) &&
+           (search->forced ? ballast_member_in_service(member)
+                           : ballast_member_keeps_sessions(member, search->now));
+}
+
+/* Several members may share a route; a standby among them comes last. Sets `*redirect` to the
+ * first that an unusable one names. */
+static ballast_member_t *holder_of(const search_t *search, const char *route, const char **redirect)
+{
+    ballast_member_t *standby = NULL;
+    ballast_member_t *member;
+    apr_size_t cursor = 0;
+    *redirect = NULL;
+    while ((member = ballast_roster_next_with_route(search->roster, route, &cursor))) {
+        if (!takes_session(search, member)) {
+            *redirect = *redirect || !*member->live.redirect ? *redirect : member->live.redirect;
+        } else if (!member->live.standby) {
+            return member;
+        } else if (!standby) {
+            standby = member;
+        }
+    }
+    return standby;
+}
+
+static ballast_decision_t follow_route(const search_t *search, const ballast_claim_t *claim)
+{
+    const char *route = claim->route;
+    for (int hops = 0; route && hops < search->roster->count; hops++) {
+        ballast_member_t *member = holder_of(search, route, &route);
+        if (member) {
+            return (ballast_decision_t){hops ? BALLAST_BY_REDIRECT : BALLAST_BY_ROUTE, member,
+                                        claim, true};
+        }
+    }
+    return (ballast_decision_t){.ground = BALLAST_ROUTE_UNUSABLE, .claim = claim};
+}
+
+/* The ground is NONE_USABLE when no claim names a member at all. */
+static ballast_decision_t follow_session(const search_t *search)
+{
+    const ballast_session_t *session = &search->wish->session;
+    ballast_decision_t best = {.ground = BALLAST_NONE_USABLE};
+    for (int i = 0; i < session->count; i++) {
+        const ballast_claim_t *claim = &session->claims[i];
+        apr_size_t cursor = 0;
+        if (!ballast_roster_next_with_route(search->roster, claim->route, &cursor)) {
+            best.claim = best.claim || !claim->stated ? best.claim : claim;
+            continue;
+        }
+        ballast_decision_t decision = follow_route(search, claim);
+        if (decision.member || search->wish->settings->nofailover) {
+            return decision;
+        }
+        best = best.ground == BALLAST_ROUTE_UNUSABLE ? best : decision;
+    }
+    return best;
+}
+
+/* Weighted rendezvous hashing: every process and server settles on the same member, and a change
+ * among the other members moves no session. */
+static ballast_member_t *settle(ballast_candidate_t *const *candidates, int count, const char *id)
+{
+    apr_uint64_t session = ballast_hash(id);
+    ballast_member_t *best = NULL;
+    double lowest = 0;
+    for (int i = 0; i < count; i++) {
+        ballast_member_t *member = ballast_member_of(candidates[i]);
+        double draw = ((double)(ballast_mix(session ^ member->candidate.id) >> 11) + 1) / 0x1p53;
+        double distance = -log(draw) / (double)member->live.loadfactor;
+        if (!best || distance < lowest) {
+            best = member;
+            lowest = distance;
+        }
+    }
+    return best;
+}
+
+static ballast_decision_t rank(const search_t *search, ballast_candidate_t *const *candidates,
+                               int count)
+{
+    ballast_roster_t *roster = search->roster;
+    if (roster->limited) {
+        /* The queue hands a waiter any member. One that must avoid some waits for a certain one. */
+        ballast_member_t *awaited =
+            search->wish->exceptions.tried_count
+                ? ballast_member_of(candidates[roster->balancer->next_ticket % (apr_uint64_t)count])
+                : NULL;
+        int open = 0;
+        for (int i = 0; i < count; i++) {
+            if (ballast_member_has_room(ballast_member_of(candidates[i]))) {
+                roster->scratch[open++] = candidates[i];
+            }
+        }
+        if (!open) {
+            return (ballast_decision_t){.ground = BALLAST_ALL_BUSY, .member = awaited};
+        }
+        candidates = roster->scratch;
+        count = open;
+    }
+    ballast_choice_t choice = {candidates, count, search->now, roster->balancer->typical_bytes,
+                               search->wish->request};
+    int index = search->wish->method->choose(&choice);
+    if (index < 0 || index >= count) {
+        return (ballast_decision_t){.ground = BALLAST_METHOD_REFUSED};
+    }
+    return (ballast_decision_t){.ground = BALLAST_BY_METHOD,
+                                .member = ballast_member_of(candidates[index])};
+}
+
+static int collect_for_retry(const search_t *search, ballast_candidate_t **out)
+{
+    const ballast_roster_t *roster = search->roster;
+    int count = 0;
+    for (int i = 0; i < roster->candidate_count; i++) {
+        ballast_member_t *member = ballast_member_of(roster->candidates[i]);
+        if (member->live.lbset == search->wish->lbset && !member->live.standby &&
+            !member->health.fault &&
+            !ballast_was_tried(roster, &search->wish->exceptions, member)) {
+            out[count++] = &member->candidate;
+        }
+    }
+    return count;
+}
+
+static int list_candidates(const search_t *search, ballast_candidate_t ***list)
+{
+    ballast_roster_t *roster = search->roster;
+    const ballast_exceptions_t *exceptions = &search->wish->exceptions;
+    if (!exceptions->tried_count && roster->candidate_count) {
+        *list = roster->candidates;
+        return roster->candidate_count;
+    }
+    *list = roster->scratch;
+    if (search->wish->resent) {
+        return collect_for_retry(search, *list);
+    }
+    int count = ballast_roster_collect(roster, exceptions, search->now, *list);
+    return count ? count
+                 : ballast_roster_collect_faulty(roster, exceptions, search->now, search->forced,
+                                                 *list);
+}
+
+static ballast_decision_t place_anew(const search_t *search, const ballast_claim_t *claim)
+{
+    ballast_candidate_t **candidates;
+    int count = list_candidates(search, &candidates);
+    ballast_decision_t decision = {.ground = BALLAST_NONE_USABLE};
+    if (count && claim && *claim->id && *claim->route) {
+        decision.ground = BALLAST_BY_SESSION_ID;
+        decision.member = settle(candidates, count, claim->id);
+    } else if (count) {
+        decision = rank(search, candidates, count);
+    }
+    decision.claim = claim;
+    return decision;
+}
+
+ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_wish_t *wish,
+                                  apr_time_t now)
+{
+    search_t search = {roster, wish, now,
+                       wish->settings->forcerecovery && !roster->candidate_count};
+    ballast_decision_t decision = follow_session(&search);
+    bool bound = decision.ground == BALLAST_ROUTE_UNUSABLE && wish->settings->nofailover;
+    if (!decision.member && !bound) {
+        decision = place_anew(&search, decision.claim);
+    }
+    if (decision.member && !ballast_member_has_room(decision.member)) {
+        decision.ground = BALLAST_ALL_BUSY;
+    }
+    return decision;
+}

@@ -1,0 +1,62 @@
+/* Deciding which member a request should have. Changes nothing but a method's credit. */
+#ifndef BALLAST_SELECT_H
+#define BALLAST_SELECT_H
+
+#include "core/roster.h"
+#include "core/sticky.h"
+
+/* What a request brings to the decision. */
+typedef struct {
+    const ballast_balancer_settings_t *settings;
+    const ballast_lbmethod_t *method;
+    void *request; /* passed on to the method */
+    ballast_session_t session;
+    ballast_exceptions_t exceptions;
+
+    /* The request has been sent before, and goes only to a sound, active member of this lbset. */
+    bool resent;
+    apr_int64_t lbset;
+} ballast_wish_t;
+
+typedef enum {
+    /* `member` has room for the request. */
+    BALLAST_BY_METHOD,
+    BALLAST_BY_ROUTE,
+    BALLAST_BY_REDIRECT,   /* its own member is unusable and names this one */
+    BALLAST_BY_SESSION_ID, /* its own member is gone */
+    BALLAST_BY_QUEUE,      /* the first to have room */
+
+    /* It cannot go now. */
+    BALLAST_ALL_BUSY, /* `member` is the only one that it will take, or NULL for any */
+    BALLAST_NONE_USABLE,
+    BALLAST_ROUTE_UNUSABLE, /* under nofailover */
+    BALLAST_METHOD_REFUSED,
+    BALLAST_QUEUE_FULL,
+    BALLAST_QUEUE_TIMEOUT,
+    BALLAST_CLIENT_LEFT,
+    BALLAST_OVER_BUDGET,
+    BALLAST_CLIENT_LIMIT,
+    BALLAST_OUT_OF_LEASES,
+    BALLAST_GROUNDS,
+} ballast_ground_t;
+
+/* One word for each ground, for logs. */
+extern const char *const ballast_ground_names[BALLAST_GROUNDS];
+
+typedef struct {
+    ballast_ground_t ground;
+    ballast_member_t *member;
+    const ballast_claim_t *claim; /* the route that the request has, usable or not; may be NULL */
+    bool sticky;                  /* `member` follows from a route, directly or by a redirect */
+} ballast_decision_t;
+
+/* Needs the roster's lock. */
+ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_wish_t *wish,
+                                  apr_time_t now);
+
+static inline bool ballast_ground_is_refusal(ballast_ground_t ground)
+{
+    return ground >= BALLAST_ALL_BUSY;
+}
+
+#endif

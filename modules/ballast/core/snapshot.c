@@ -1,0 +1,151 @@
+#include "core/snapshot.h"
+
+#include "core/draft.h"
+#include "core/text.h"
+
+#include <apr_tables.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MEMBERS_PER_LOCK 32
+
+typedef bool wanted_fn(const ballast_member_t *member);
+
+static bool is_present(const ballast_member_t *member)
+{
+    return member->presence == BALLAST_PRESENT;
+}
+
+static bool is_edited(const ballast_member_t *member)
+{
+    ballast_presence_t presence = ballast_draft_presence(member);
+    if (presence != BALLAST_PRESENT) {
+        return presence != BALLAST_FREE && !member->added;
+    }
+    return member->added || (member->draft.open ? member->draft.overridden : member->overridden);
+}
+
+static void copy_member(ballast_member_shot_t *shot, const ballast_board_t *board,
+                        const ballast_member_t *member, apr_time_t now)
+{
+    bool drafted = member->draft.open;
+    shot->ref = (ballast_ref_t){ballast_member_slot(board, member), member->generation};
+    shot->added = member->added != 0;
+    shot->removed = ballast_draft_presence(member) != BALLAST_PRESENT;
+    shot->state = ballast_member_state(member, now);
+    shot->share = member->in_rotation ? member->candidate.weight : 0;
+    shot->health = member->health;
+    shot->candidate = member->candidate;
+    shot->counters = member->counters;
+    shot->live = drafted ? member->draft.live : member->live;
+    shot->configured = member->configured;
+    shot->overridden = drafted ? member->draft.overridden : member->overridden;
+    shot->position = member->position;
+    shot->revision = member->revision;
+}
+
+static void copy_members(apr_pool_t *pool, ballast_board_t *board, ballast_balancer_shot_t *shot,
+                         const apr_array_header_t *list)
+{
+    ballast_balancer_t *balancer = &board->balancers[shot->ref.slot];
+    ballast_member_t **members = (ballast_member_t **)list->elts;
+    ballast_members_sort(members, list->nelts);
+    shot->count = list->nelts;
+    shot->members = apr_pcalloc(pool, (apr_size_t)shot->count * sizeof *shot->members);
+
+    apr_time_t now = board->host.now();
+    for (int first = 0; first < shot->count; first += MEMBERS_PER_LOCK) {
+        ballast_balancer_lock(board, balancer);
+        for (int i = first; i < shot->count && i < first + MEMBERS_PER_LOCK; i++) {
+            copy_member(&shot->members[i], board, members[i], now);
+        }
+        ballast_balancer_unlock(board, balancer);
+    }
+    double shares = 0;
+    for (int i = 0; i < shot->count; i++) {
+        shares += shot->members[i].share;
+    }
+    for (int i = 0; i < shot->count; i++) {
+        ballast_member_shot_t *member = &shot->members[i];
+        member->share = shares > 0 ? member->share / shares : 0;
+        member->url = BALLAST_DUP(pool, members[i]->url);
+        member->id = apr_psprintf(pool, "%016" APR_UINT64_T_HEX_FMT, member->candidate.id);
+    }
+}
+
+static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t slot,
+                          ballast_balancer_shot_t *shot)
+{
+    ballast_balancer_t *balancer = &board->balancers[slot];
+    bool drafted = balancer->draft.open;
+    shot->ref = (ballast_ref_t){slot, balancer->generation};
+    shot->vhost = BALLAST_DUP(pool, balancer->vhost);
+    shot->name = BALLAST_DUP(pool, balancer->name);
+    shot->nonce = BALLAST_DUP(pool, balancer->nonce);
+    shot->live = drafted ? balancer->draft.live : balancer->live;
+    shot->configured = balancer->configured;
+    shot->overridden = drafted ? balancer->draft.overridden : balancer->overridden;
+    shot->revision = balancer->revision;
+    memcpy(shot->variants, balancer->variants, sizeof shot->variants);
+
+    ballast_balancer_lock(board, balancer);
+    shot->waiting = balancer->waiting;
+    shot->counters = balancer->counters;
+    ballast_balancer_unlock(board, balancer);
+}
+
+/* One pass over the members serves all balancers, however many there are. */
+static ballast_snapshot_t take(apr_pool_t *pool, ballast_board_t *board, const apr_uint32_t *slots,
+                               int count, wanted_fn *wanted)
+{
+    apr_array_header_t **lists = apr_pcalloc(pool, board->capacity.balancers * sizeof(void *));
+    for (int i = 0; i < count; i++) {
+        lists[slots[i]] = apr_array_make(pool, 8, sizeof(void *));
+    }
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+        ballast_member_t *member = &board->members[slot];
+        apr_uint32_t balancer = member->balancer;
+        if (ballast_balancer_at(board, balancer) && lists[balancer] && wanted(member)) {
+            APR_ARRAY_PUSH(lists[balancer], ballast_member_t *) = member;
+        }
+    }
+    ballast_snapshot_t snapshot = {
+        apr_pcalloc(pool, (apr_size_t)count * sizeof *snapshot.balancers), count};
+    for (int i = 0; i < count; i++) {
+        copy_balancer(pool, board, slots[i], &snapshot.balancers[i]);
+        copy_members(pool, board, &snapshot.balancers[i], lists[slots[i]]);
+    }
+    return snapshot;
+}
+
+ballast_snapshot_t ballast_snapshot(apr_pool_t *pool, ballast_board_t *board,
+                                    const ballast_ref_t *balancers, int count)
+{
+    apr_uint32_t *slots = apr_palloc(pool, (apr_size_t)count * sizeof *slots);
+    int found = 0;
+    ballast_edit_lock(board);
+    for (int i = 0; i < count; i++) {
+        const ballast_balancer_t *balancer = ballast_balancer_at(board, balancers[i].slot);
+        if (balancer && balancer->generation == balancers[i].generation) {
+            slots[found++] = balancers[i].slot;
+        }
+    }
+    ballast_snapshot_t snapshot = take(pool, board, slots, found, is_present);
+    ballast_edit_unlock(board);
+    return snapshot;
+}
+
+ballast_snapshot_t ballast_snapshot_edits(apr_pool_t *pool, ballast_board_t *board,
+                                          bool persistent_only)
+{
+    apr_uint32_t used = ballast_balancer_slots(board);
+    apr_uint32_t *slots = apr_palloc(pool, used * sizeof *slots);
+    int found = 0;
+    for (apr_uint32_t slot = 0; slot < used; slot++) {
+        const ballast_balancer_t *balancer = &board->balancers[slot];
+        if (balancer->presence == BALLAST_PRESENT && (balancer->persistent || !persistent_only)) {
+            slots[found++] = slot;
+        }
+    }
+    return take(pool, board, slots, found, is_edited);
+}

@@ -1,0 +1,63 @@
+/* Private copies of the scoreboard's records, for formats to write out at leisure. */
+#ifndef BALLAST_SNAPSHOT_H
+#define BALLAST_SNAPSHOT_H
+
+#include "core/health.h"
+
+/* What mod_proxy knows of a member and core does not. Only the classic formats show it; the httpd
+ * layer fills it in. An option that the configuration does not set is BALLAST_AUTO. */
+typedef struct {
+    const char *name; /* the URL without a unix: prefix */
+    const char *scheme, *hostname, *flushpackets;
+    apr_int64_t port, min, smax, max, ttl, timeout, acquire, recv_buffer_size, io_buffer_size;
+    apr_int64_t keepalive, flushwait, ping, disablereuse, connectiontimeout;
+    int passed_checks, failed_checks; /* mod_proxy_hcheck's counts towards its next verdict */
+} ballast_transport_t;
+
+typedef struct {
+    ballast_ref_t ref;
+    const char *id, *url;
+    bool added, removed;
+    ballast_state_t state;
+    double share; /* of the new sessions that its load factor entitles it to; 0 out of rotation */
+    ballast_health_t health;
+    ballast_candidate_t candidate;
+    ballast_member_counters_t counters;
+    ballast_member_settings_t live, configured;
+    apr_uint32_t overridden;
+    apr_uint64_t position, revision;
+    ballast_transport_t transport;
+} ballast_member_shot_t;
+
+typedef struct {
+    ballast_ref_t ref;
+    const char *vhost, *name, *nonce;
+    ballast_balancer_settings_t live, configured;
+    apr_uint32_t overridden, variants[BALLAST_MAX_FIELDS];
+    apr_uint32_t waiting;
+    apr_uint64_t revision;
+    ballast_balancer_counters_t counters;
+    ballast_member_shot_t *members; /* by position */
+    int count;
+
+    /* The httpd layer fills these in for the classic formats. */
+    const char *short_name, *path;
+    int most_members;
+} ballast_balancer_shot_t;
+
+typedef struct {
+    ballast_balancer_shot_t *balancers;
+    int count;
+} ballast_snapshot_t;
+
+/* Copies the listed balancers with their present members; those that are gone are left out. Takes
+ * the edit lock, and each balancer's for a few members at a time, so requests are not held up. */
+ballast_snapshot_t ballast_snapshot(apr_pool_t *pool, ballast_board_t *board,
+                                    const ballast_ref_t *balancers, int count);
+
+/* Copies what must be remembered: balancers as their drafts will leave them, with the members that
+ * are edited, added or removed. Needs the edit lock. Safe in the parent. */
+ballast_snapshot_t ballast_snapshot_edits(apr_pool_t *pool, ballast_board_t *board,
+                                          bool persistent_only);
+
+#endif

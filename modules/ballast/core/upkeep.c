@@ -1,0 +1,48 @@
+#include "core/upkeep.h"
+
+#include "core/draft.h"
+#include "core/lease.h"
+#include "core/records.h"
+
+#define HALF_LIFE apr_time_from_sec(10)
+
+static void halve_recent_figures(ballast_roster_t *roster)
+{
+    for (int i = 0; i < roster->count; i++) {
+        ballast_candidate_t *candidate = &roster->members[i]->candidate;
+        candidate->recent_bytes /= 2;
+        candidate->recent_sticky_bytes /= 2;
+        roster->members[i]->health.tally.attempts /= 2;
+        roster->members[i]->health.tally.errors /= 2;
+    }
+}
+
+static void keep_balancer(ballast_roster_t *roster, apr_time_t now)
+{
+    ballast_balancer_t *balancer = roster->balancer;
+    ballast_roster_lock(roster, now);
+    if (now - balancer->decayed >= HALF_LIFE) {
+        balancer->decayed = now;
+        halve_recent_figures(roster);
+    }
+    ballast_queue_serve(roster, now);
+    ballast_roster_unlock(roster);
+}
+
+bool ballast_upkeep(ballast_board_t *board)
+{
+    apr_time_t now = board->host.now();
+    apr_time_t due = board->header->next_upkeep;
+    if (now < due || !atomic_compare_exchange_strong(&board->header->next_upkeep, &due,
+                                                     now + BALLAST_UPKEEP_EVERY * 9 / 10)) {
+        return false;
+    }
+    ballast_reclaim_orphans(board);
+    for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
+        keep_balancer(&board->rosters[slot], now);
+    }
+    ballast_edit_lock(board);
+    ballast_records_sweep(board);
+    ballast_edit_unlock(board);
+    return true;
+}
