@@ -1,0 +1,221 @@
+#include "formats/json.h"
+
+#include "core/text.h"
+#include "core/values.h"
+
+#include <stddef.h>
+
+json_t *ballast_json_text(apr_pool_t *pool, const char *text)
+{
+    return json_string_nocheck(ballast_text_printable(pool, text));
+}
+
+static void put(json_t *object, const char *key, json_t *value)
+{
+    json_object_set_new_nocheck(object, key, value);
+}
+
+static json_t *fraction(apr_int64_t value, apr_int64_t scale)
+{
+    return value % scale ? json_real((double)value / (double)scale) : json_integer(value / scale);
+}
+
+static json_t *number_of(const ballast_field_t *field, apr_int64_t value)
+{
+    switch (field->type) {
+    case BALLAST_FLAG:
+        return json_boolean(value);
+    case BALLAST_FACTOR:
+        return fraction(value, 100);
+    case BALLAST_DURATION:
+        return fraction(value, APR_USEC_PER_SEC);
+    default:
+        return json_integer(value);
+    }
+}
+
+static json_t *value_of(apr_pool_t *pool, const ballast_field_t *field, const void *settings)
+{
+    if (field->type == BALLAST_TEXT || ballast_value_number(field, settings) == BALLAST_AUTO) {
+        return json_string_nocheck(ballast_value_text(pool, field, settings));
+    }
+    return number_of(field, ballast_value_number(field, settings));
+}
+
+static void put_settings(apr_pool_t *pool, json_t *object, const ballast_fields_t *table,
+                         const void *live, const void *configured, apr_uint32_t overridden)
+{
+    json_t *settings = json_object();
+    json_t *overrides = json_object();
+    for (int i = 0; i < table->count; i++) {
+        const ballast_field_t *field = &table->fields[i];
+        put(settings, field->name, value_of(pool, field, live));
+        if (overridden & 1U << i) {
+            put(overrides, field->name,
+                json_pack("{so}", "configured", value_of(pool, field, configured)));
+        }
+    }
+    put(object, "settings", settings);
+    put(object, "overrides", overrides);
+}
+
+static json_t *counters_of(const char *gauge, apr_uint32_t level, const ballast_counter_t *counter,
+                           const void *values)
+{
+    json_t *counters = json_object();
+    put(counters, gauge, json_integer(level));
+    for (; counter->name; counter++) {
+        put(counters, counter->name,
+            json_integer((json_int_t)ballast_counter_value(counter, values)));
+    }
+    return counters;
+}
+
+static json_t *revision_of(apr_pool_t *pool, apr_uint64_t revision)
+{
+    return json_string_nocheck(apr_psprintf(pool, "%" APR_UINT64_T_FMT, revision));
+}
+
+json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_shot_t *member)
+{
+    static const char *const classes[] = {"1xx", "2xx", "3xx", "4xx", "5xx"};
+    json_t *object = json_object();
+    put(object, "id", json_string_nocheck(member->id));
+    put(object, "url", ballast_json_text(pool, member->url));
+    put(object, "state", json_string_nocheck(ballast_state_names[member->state]));
+    put(object, "reason", ballast_json_text(pool, member->health.reason));
+    put(object, "since", json_string_nocheck(ballast_timestamp(pool, member->health.since)));
+    put(object, "added", json_boolean(member->added));
+    put(object, "revision", revision_of(pool, member->revision));
+    put(object, "share", json_real(member->share));
+    put(object, "latency", fraction(member->candidate.latency, APR_USEC_PER_SEC));
+    put_settings(pool, object, &ballast_member_fields, &member->live, &member->configured,
+                 member->overridden);
+
+    json_t *counters =
+        counters_of("busy", member->candidate.busy, ballast_member_counters, &member->counters);
+    for (int i = 0; i < BALLAST_COUNT_OF(classes); i++) {
+        put(counters, classes[i], json_integer((json_int_t)member->counters.responses[i]));
+    }
+    put(object, "counters", counters);
+    return object;
+}
+
+json_t *ballast_json_members(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+{
+    json_t *members = json_array();
+    for (int i = 0; i < balancer->count; i++) {
+        json_array_append_new(members, ballast_json_member(pool, &balancer->members[i]));
+    }
+    return members;
+}
+
+json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+{
+    json_t *object = json_object();
+    put(object, "name", ballast_json_text(pool, balancer->name));
+    put(object, "vhost", ballast_json_text(pool, balancer->vhost));
+    put(object, "revision", revision_of(pool, balancer->revision));
+    put_settings(pool, object, &ballast_balancer_fields, &balancer->live, &balancer->configured,
+                 balancer->overridden);
+    put(object, "counters",
+        counters_of("waiting", balancer->waiting, ballast_balancer_counters, &balancer->counters));
+    put(object, "members", ballast_json_members(pool, balancer));
+    return object;
+}
+
+json_t *ballast_json_event(apr_pool_t *pool, const ballast_event_t *event, const char *vhost,
+                           const char *balancer)
+{
+    const char *const texts[][2] = {
+        {"when", ballast_timestamp(pool, event->when)},
+        {"who", event->who},
+        {"vhost", vhost},
+        {"balancer", balancer},
+        {"member", event->member},
+        {"what", event->what},
+        {"old", event->old},
+        {"new", event->new},
+        {"why", event->why},
+    };
+    json_t *object = json_object();
+    put(object, "id", json_integer((json_int_t)event->id));
+    for (int i = 0; i < BALLAST_COUNT_OF(texts); i++) {
+        put(object, texts[i][0], ballast_json_text(pool, texts[i][1]));
+    }
+    return object;
+}
+
+json_t *ballast_json_history(const ballast_sample_t *samples, int count, apr_time_t last)
+{
+    static const struct {
+        const char *name;
+        size_t offset;
+        bool is_latency;
+    } series[] = {
+        {"requests", offsetof(ballast_sample_t, requests), false},
+        {"errors", offsetof(ballast_sample_t, errors), false},
+        {"retries", offsetof(ballast_sample_t, retries), false},
+        {"waiting", offsetof(ballast_sample_t, waiting), false},
+        {"p50", offsetof(ballast_sample_t, p50), true},
+        {"p95", offsetof(ballast_sample_t, p95), true},
+        {"p99", offsetof(ballast_sample_t, p99), true},
+    };
+    json_t *object = json_pack("{sI}", "start", (json_int_t)(apr_time_sec(last) - count + 1));
+    for (int i = 0; i < BALLAST_COUNT_OF(series); i++) {
+        json_t *values = json_array();
+        for (int j = 0; j < count; j++) {
+            apr_uint32_t value =
+                *(const apr_uint32_t *)((const char *)&samples[j] + series[i].offset);
+            json_t *latency =
+                value && series[i].is_latency ? fraction(value, APR_USEC_PER_SEC) : json_null();
+            json_array_append_new(values, series[i].is_latency ? latency : json_integer(value));
+        }
+        put(object, series[i].name, values);
+    }
+    return object;
+}
+
+json_t *ballast_json_fields(apr_pool_t *pool, const ballast_fields_t *table)
+{
+    static const char *const types[] = {
+        [BALLAST_FLAG] = "flag",         [BALLAST_COUNT] = "count", [BALLAST_FACTOR] = "factor",
+        [BALLAST_DURATION] = "duration", [BALLAST_SIZE] = "size",   [BALLAST_PERCENT] = "percent",
+        [BALLAST_TEXT] = "text",
+    };
+    json_t *fields = json_array();
+    for (int i = 0; i < table->count; i++) {
+        const ballast_field_t *field = &table->fields[i];
+        json_array_append_new(fields,
+                              json_pack("{ss ss ss ss ss sb ss?}", "name", field->name, "type",
+                                        types[field->type], "default", field->initial, "allowed",
+                                        ballast_value_allowed(pool, field), "help", field->help,
+                                        "ballastset", field->ours, "form", field->form.name));
+    }
+    return fields;
+}
+
+json_t *ballast_json_problem(apr_pool_t *pool, const ballast_problem_t *problem, const char *title)
+{
+    json_t *object =
+        json_pack("{ss ss si}", "type", "about:blank", "title", title, "status", problem->kind);
+    put(object, "detail", ballast_json_text(pool, problem->detail));
+    if (problem->field) {
+        put(object, "field", ballast_json_text(pool, problem->field));
+    }
+    return object;
+}
+
+static int pass_on(const char *bytes, size_t length, void *context)
+{
+    const ballast_sink_t *sink = context;
+    sink->write(sink->context, bytes, length);
+    return 0;
+}
+
+void ballast_json_write(const ballast_sink_t *sink, json_t *document)
+{
+    json_dump_callback(document, pass_on, (void *)sink, JSON_COMPACT | JSON_REAL_PRECISION(12));
+    json_decref(document);
+    ballast_put(sink, "\n");
+}

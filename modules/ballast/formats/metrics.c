@@ -1,0 +1,183 @@
+#include "formats/metrics.h"
+
+#include "core/text.h"
+#include "core/values.h"
+
+#include <apr_tables.h>
+#include <string.h>
+
+#define UINT64 "%" APR_UINT64_T_FMT
+
+/* A balancer or a member, with its labels written once for all its series. */
+typedef struct {
+    const char *labels;
+    const ballast_balancer_shot_t *balancer;
+    const ballast_member_shot_t *member;
+} subject_t;
+
+typedef struct {
+    const ballast_sink_t *sink;
+    const char *name;
+    const void *detail;
+} family_t;
+
+typedef void series_fn(const family_t *family, const subject_t *subject);
+
+static const char *escape(apr_pool_t *pool, const char *raw)
+{
+    raw = ballast_text_printable(pool, raw);
+    char *result = apr_palloc(pool, 2 * strlen(raw) + 1);
+    char *out = result;
+    for (; *raw; raw++) {
+        if (*raw == '"' || *raw == '\\') {
+            *out++ = '\\';
+        }
+        *out++ = *raw;
+    }
+    *out = '\0';
+    return result;
+}
+
+static void write_family(family_t family, const char *type, const char *help,
+                         const apr_array_header_t *subjects, series_fn *write)
+{
+    ballast_putf(family.sink, "# HELP %s %s\n# TYPE %s %s\n", family.name, help, family.name, type);
+    for (int i = 0; i < subjects->nelts; i++) {
+        write(&family, &APR_ARRAY_IDX(subjects, i, subject_t));
+    }
+}
+
+static void write_value(const family_t *family, const subject_t *subject, apr_uint64_t value)
+{
+    ballast_putf(family->sink, "%s{%s} " UINT64 "\n", family->name, subject->labels, value);
+}
+
+static void write_counter(const family_t *family, const subject_t *subject)
+{
+    const void *counters =
+        subject->member ? (const void *)&subject->member->counters : &subject->balancer->counters;
+    write_value(family, subject, ballast_counter_value(family->detail, counters));
+}
+
+static void write_waiting(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, subject->balancer->waiting);
+}
+
+static void write_busy(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, subject->member->candidate.busy);
+}
+
+static void write_setting(const family_t *family, const subject_t *subject)
+{
+    const ballast_field_t *field = family->detail;
+    apr_int64_t value = ballast_value_number(field, &subject->member->live);
+    if (field->type == BALLAST_FACTOR) {
+        ballast_putf(family->sink, "%s{%s} %d.%02d\n", family->name, subject->labels,
+                     (int)(value / 100), (int)(value % 100));
+    } else {
+        write_value(family, subject, (apr_uint64_t)value);
+    }
+}
+
+static void write_state(const family_t *family, const subject_t *subject)
+{
+    for (ballast_state_t state = 0; state < BALLAST_STATES; state++) {
+        ballast_putf(family->sink, "%s{%s,state=\"%s\"} %d\n", family->name, subject->labels,
+                     ballast_state_names[state], subject->member->state == state);
+    }
+}
+
+static void write_responses(const family_t *family, const subject_t *subject)
+{
+    const ballast_member_counters_t *counters = &subject->member->counters;
+    for (int i = 0; i < BALLAST_COUNT_OF(counters->responses); i++) {
+        ballast_putf(family->sink, "%s{%s,code=\"%dxx\"} " UINT64 "\n", family->name,
+                     subject->labels, i + 1, counters->responses[i]);
+    }
+}
+
+static void write_histogram(const family_t *family, const subject_t *subject)
+{
+    const ballast_member_counters_t *counters = &subject->member->counters;
+    const char *const *bounds = family->detail;
+    apr_uint64_t total = 0;
+    for (int i = 0; i <= BALLAST_BUCKETS; i++) {
+        total += counters->buckets[i];
+        ballast_putf(family->sink, "%s_bucket{%s,le=\"%s\"} " UINT64 "\n", family->name,
+                     subject->labels, bounds[i], total);
+    }
+    ballast_putf(family->sink, "%s_sum{%s} " UINT64 ".%06d\n%s_count{%s} " UINT64 "\n",
+                 family->name, subject->labels, counters->latency_sum / APR_USEC_PER_SEC,
+                 (int)(counters->latency_sum % APR_USEC_PER_SEC), family->name, subject->labels,
+                 total);
+}
+
+static void write_counters(const ballast_sink_t *sink, const ballast_counter_t *counter,
+                           const apr_array_header_t *subjects)
+{
+    for (; counter->name; counter++) {
+        write_family((family_t){sink, counter->metric, counter}, "counter", counter->help, subjects,
+                     write_counter);
+    }
+}
+
+static const char *seconds(apr_pool_t *pool, apr_interval_time_t span)
+{
+    char *text = apr_psprintf(pool, "%d.%06d", (int)apr_time_sec(span), (int)apr_time_usec(span));
+    char *last = text + strlen(text) - 1;
+    while (*last == '0') {
+        *last-- = '\0';
+    }
+    *last = (char)(*last == '.' ? '\0' : *last);
+    return text;
+}
+
+static void write_members(const ballast_sink_t *sink, const apr_array_header_t *members)
+{
+    write_counters(sink, ballast_member_counters, members);
+    write_family((family_t){sink, "ballast_member_requests_total", NULL}, "counter",
+                 "Requests that the member answered, by status class.", members, write_responses);
+    write_family((family_t){sink, "ballast_member_in_flight", NULL}, "gauge",
+                 "Requests in flight on the member.", members, write_busy);
+    write_family((family_t){sink, "ballast_member_state", NULL}, "gauge",
+                 "1 for the state that the member is in.", members, write_state);
+    for (int i = 0; i < ballast_member_fields.count; i++) {
+        const ballast_field_t *field = &ballast_member_fields.fields[i];
+        if (field->metric) {
+            write_family((family_t){sink, field->metric, field}, "gauge", field->help, members,
+                         write_setting);
+        }
+    }
+    const char *bounds[BALLAST_BUCKETS + 1] = {[BALLAST_BUCKETS] = "+Inf"};
+    for (int i = 0; i < BALLAST_BUCKETS; i++) {
+        bounds[i] = seconds(sink->pool, ballast_bucket_bounds[i]);
+    }
+    write_family((family_t){sink, "ballast_member_response_seconds", bounds}, "histogram",
+                 "Time to the first byte of the member's answer.", members, write_histogram);
+}
+
+void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t *snapshot)
+{
+    apr_pool_t *pool = sink->pool;
+    apr_array_header_t *balancers = apr_array_make(pool, snapshot->count, sizeof(subject_t));
+    apr_array_header_t *members = apr_array_make(pool, 16, sizeof(subject_t));
+    for (int i = 0; i < snapshot->count; i++) {
+        const ballast_balancer_shot_t *balancer = &snapshot->balancers[i];
+        const char *labels =
+            apr_psprintf(pool, "vhost=\"%s\",balancer=\"%s\"", escape(pool, balancer->vhost),
+                         escape(pool, balancer->name));
+        APR_ARRAY_PUSH(balancers, subject_t) = (subject_t){labels, balancer, NULL};
+        for (int j = 0; j < balancer->count; j++) {
+            const ballast_member_shot_t *member = &balancer->members[j];
+            APR_ARRAY_PUSH(members, subject_t) = (subject_t){
+                apr_psprintf(pool, "%s,member=\"%s\"", labels, escape(pool, member->url)), balancer,
+                member};
+        }
+    }
+    write_counters(sink, ballast_balancer_counters, balancers);
+    write_family((family_t){sink, "ballast_waiting", NULL}, "gauge",
+                 "Requests that are waiting for a member.", balancers, write_waiting);
+    write_members(sink, members);
+}

@@ -1,0 +1,154 @@
+#include "formats/patch.h"
+
+#include "core/text.h"
+#include "core/values.h"
+
+#include <apr_cstr.h>
+#include <string.h>
+
+static apr_status_t release(void *document)
+{
+    json_decref(document);
+    return APR_SUCCESS;
+}
+
+ballast_problem_t *ballast_patch_parse(apr_pool_t *pool, const char *bytes, apr_size_t length,
+                                       json_t **document)
+{
+    /* Windows tools save JSON with a byte-order mark. */
+    apr_size_t mark = length >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    json_error_t error;
+    *document = json_loadb(bytes + mark, length - mark, JSON_REJECT_DUPLICATES, &error);
+    if (!*document) {
+        bool wide = memchr(bytes, '\0', length) != NULL;
+        return ballast_problem(
+            pool, BALLAST_MALFORMED, NULL, "The body is not valid JSON: line %d, column %d: %s.%s",
+            error.line, error.column, error.text, wide ? " It must be UTF-8, not UTF-16." : "");
+    }
+    apr_pool_cleanup_register(pool, *document, release, apr_pool_cleanup_null);
+    return NULL;
+}
+
+static const char *names_in(apr_pool_t *pool, const ballast_fields_t *table)
+{
+    const char *names = table->fields[0].name;
+    for (int i = 1; i < table->count; i++) {
+        names = apr_pstrcat(pool, names, ", ", table->fields[i].name, NULL);
+    }
+    return names;
+}
+
+/* A number may also come as text with its unit, such as "500ms". NULL if the type does not fit. */
+static const char *text_of(apr_pool_t *pool, const ballast_field_t *field, const json_t *value)
+{
+    if (json_is_boolean(value) != (field->type == BALLAST_FLAG) && !json_is_string(value)) {
+        return NULL;
+    }
+    if (json_is_boolean(value)) {
+        return json_is_true(value) ? "On" : "Off";
+    }
+    if (!json_is_number(value) || field->type == BALLAST_TEXT) {
+        return json_string_value(value);
+    }
+    double number = json_number_value(value);
+    if (json_is_integer(value) || number > 1e15 || number < -1e15) {
+        return json_is_integer(value)
+                   ? apr_psprintf(pool, "%" APR_INT64_T_FMT, (apr_int64_t)json_integer_value(value))
+                   : "out of range";
+    }
+    char *text = apr_psprintf(pool, "%.8f", number);
+    for (char *last = text + strlen(text) - 1; *last == '0' && last[-1] != '.'; last--) {
+        *last = '\0';
+    }
+    return text;
+}
+
+ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
+                                         ballast_change_t target, ballast_edit_t *edit)
+{
+    apr_pool_t *pool = edit->pool;
+    const ballast_fields_t *table =
+        target.member ? &ballast_member_fields : &ballast_balancer_fields;
+    if (!json_is_object(settings)) {
+        return ballast_problem(pool, BALLAST_INVALID, "settings",
+                               "Settings must be a JSON object, such as {\"draining\": true}.");
+    }
+    const char *key;
+    json_t *value;
+    target.action = BALLAST_SET;
+    json_object_foreach (settings, key, value) {
+        if (skip && strcmp(key, skip) == 0) {
+            continue;
+        }
+        if (!(target.field = ballast_field_named(table, key))) {
+            return ballast_problem(pool, BALLAST_INVALID, key,
+                                   "\"%.100s\" is no setting of a %s. These are: %s.", key,
+                                   target.member ? "member" : "balancer", names_in(pool, table));
+        }
+        target.value = text_of(pool, target.field, value);
+        if (!target.value && !json_is_null(value)) {
+            bool flag = target.field->type == BALLAST_FLAG;
+            return ballast_problem(
+                pool, BALLAST_INVALID, key, "%s must be %s%s, or null to drop the override.", key,
+                target.field->type == BALLAST_TEXT ? "a string: " : "",
+                flag ? "true or false" : ballast_value_allowed(pool, target.field));
+        }
+        ballast_edit_push(edit, target);
+    }
+    return NULL;
+}
+
+/* mod_proxy leaves a scheme's usual port out of a member's URL. */
+static const char *usual_port(const char *url)
+{
+    static const char *const ports[][2] = {
+        {"http:", ":80"},   {"https:", ":443"}, {"ws:", ":80"},    {"wss:", ":443"},
+        {"h2c:", ":80"},    {"h2:", ":443"},    {"ajp:", ":8009"}, {"fcgi:", ":8000"},
+        {"scgi:", ":4000"}, {"ftp:", ":21"},
+    };
+    for (int i = 0; i < BALLAST_COUNT_OF(ports); i++) {
+        if (strncmp(url, ports[i][0], strlen(ports[i][0])) == 0) {
+            return ports[i][1];
+        }
+    }
+    return "";
+}
+
+static bool has_address(const ballast_member_shot_t *member, const char *name)
+{
+    const char *host = strstr(member->url, "://");
+    if (!host) {
+        return false;
+    }
+    host += strlen("://");
+    apr_size_t length = strcspn(host, "/");
+    return apr_cstr_casecmpn(host, name, length) == 0 &&
+           (!name[length] || strcmp(name + length, usual_port(member->url)) == 0);
+}
+
+ballast_problem_t *ballast_patch_member(apr_pool_t *pool, const ballast_balancer_shot_t *balancer,
+                                        const char *name, const ballast_member_shot_t **member)
+{
+    int matches = 0;
+    for (int i = 0; i < balancer->count; i++) {
+        const ballast_member_shot_t *each = &balancer->members[i];
+        if (strcmp(each->id, name) == 0 || strcmp(each->url, name) == 0) {
+            *member = each;
+            return NULL;
+        }
+        if ((*name && strcmp(each->live.route, name) == 0) || has_address(each, name)) {
+            *member = each;
+            matches++;
+        }
+    }
+    if (matches > 1) {
+        return ballast_problem(pool, BALLAST_CONFLICT, "member",
+                               "\"%.200s\" names %d members of balancer://%s. Use the id of one.",
+                               name, matches, balancer->name);
+    }
+    return matches ? NULL
+                   : ballast_problem(
+                         pool, BALLAST_NOT_FOUND, "member",
+                         "balancer://%s has no member with the id, route or host:port \"%.200s\".",
+                         balancer->name, name);
+}

@@ -1,0 +1,23 @@
+/* The API's request bodies: from JSON to a list of changes. */
+#ifndef BALLAST_PATCH_H
+#define BALLAST_PATCH_H
+
+#include "core/edit.h"
+#include "core/snapshot.h"
+
+#include <jansson.h>
+
+/* Parses an object or an array, which then lives as long as the pool. */
+ballast_problem_t *ballast_patch_parse(apr_pool_t *pool, const char *bytes, apr_size_t length,
+                                       json_t **document);
+
+/* Pushes one change for each key of a flat object of settings, except the key `skip`, which may be
+ * NULL. `target` names the balancer, and the member if these are a member's settings. */
+ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
+                                         ballast_change_t target, ballast_edit_t *edit);
+
+/* Finds a member by its id or URL, or by a route or host:port that names just one. */
+ballast_problem_t *ballast_patch_member(apr_pool_t *pool, const ballast_balancer_shot_t *balancer,
+                                        const char *name, const ballast_member_shot_t **member);
+
+#endif

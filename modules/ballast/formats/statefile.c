@@ -1,0 +1,222 @@
+#include "formats/statefile.h"
+
+#include "core/text.h"
+#include "core/values.h"
+#include "formats/xmlout.h"
+
+#include <apr_cstr.h>
+#include <libxml/parser.h>
+#include <string.h>
+
+#define ROOT "ballast-state"
+
+static void write_overrides(ballast_xml_t *xml, const ballast_fields_t *table,
+                            apr_uint32_t overridden, const void *live, const void *configured,
+                            const apr_uint32_t *variants)
+{
+    for (int i = 0; i < table->count; i++) {
+        const ballast_field_t *field = &table->fields[i];
+        if (overridden & 1U << i) {
+            ballast_xml_open(xml, "override");
+            ballast_xml_attribute(xml, "name", field->name);
+            ballast_xml_attribute(xml, "value", ballast_value_text(xml->pool, field, live));
+            ballast_xml_attribute(xml, "configured",
+                                  ballast_value_text(xml->pool, field, configured));
+            if (variants && variants[i]) {
+                ballast_xml_attribute(xml, "variants", apr_psprintf(xml->pool, "%u", variants[i]));
+            }
+            ballast_xml_close(xml);
+        }
+    }
+}
+
+static void write_member(ballast_xml_t *xml, const ballast_member_shot_t *member)
+{
+    ballast_xml_open(xml, "member");
+    ballast_xml_attribute(xml, "url", member->url);
+    if (member->removed || member->added) {
+        ballast_xml_attribute(xml, "edit", member->removed ? "removed" : "added");
+    }
+    if (!member->removed) {
+        write_overrides(xml, &ballast_member_fields, member->overridden, &member->live,
+                        &member->configured, NULL);
+    }
+    ballast_xml_close(xml);
+}
+
+bool ballast_state_write(const ballast_sink_t *sink, const ballast_snapshot_t *snapshot)
+{
+    ballast_xml_t xml = ballast_xml_begin(sink, ROOT);
+    ballast_xml_attribute(&xml, "version", APR_STRINGIFY(BALLAST_STATE_VERSION));
+    for (int i = 0; i < snapshot->count; i++) {
+        const ballast_balancer_shot_t *balancer = &snapshot->balancers[i];
+        ballast_xml_open(&xml, "balancer");
+        ballast_xml_attribute(&xml, "vhost", balancer->vhost);
+        ballast_xml_attribute(&xml, "name", balancer->name);
+        ballast_xml_attribute(&xml, "nonce", balancer->nonce);
+        write_overrides(&xml, &ballast_balancer_fields, balancer->overridden, &balancer->live,
+                        &balancer->configured, balancer->variants);
+        for (int j = 0; j < balancer->count; j++) {
+            write_member(&xml, &balancer->members[j]);
+        }
+        ballast_xml_close(&xml);
+    }
+    return ballast_xml_finish(&xml);
+}
+
+/* After the first error the reader goes on with empty values, and only that error is reported. */
+typedef struct {
+    apr_pool_t *pool;
+    const char *error;
+} reader_t;
+
+static void complain(reader_t *reader, const xmlNode *node, const char *what)
+{
+    if (!reader->error) {
+        reader->error = apr_psprintf(reader->pool, "line %ld: <%.40s>: %s", xmlGetLineNo(node),
+                                     (const char *)node->name, what);
+    }
+}
+
+static bool is_named(const xmlNode *node, const char *name)
+{
+    return xmlStrEqual(node->name, BAD_CAST name);
+}
+
+static const char *optional(const reader_t *reader, const xmlNode *node, const char *name)
+{
+    xmlChar *value = xmlGetNoNsProp(node, BAD_CAST name);
+    const char *copy = apr_pstrdup(reader->pool, (const char *)value);
+    xmlFree(value);
+    return copy;
+}
+
+static const char *required(reader_t *reader, const xmlNode *node, const char *name,
+                            apr_size_t size)
+{
+    const char *value = optional(reader, node, name);
+    if (!value || strlen(value) >= size || !ballast_text_is_printable(value)) {
+        complain(reader, node, apr_psprintf(reader->pool, "%s is missing or invalid", name));
+        return "";
+    }
+    return value;
+}
+
+static void read_override(reader_t *reader, const xmlNode *node, const ballast_fields_t *table,
+                          apr_array_header_t *overrides)
+{
+    if (!is_named(node, "override")) {
+        complain(reader, node, "this element does not belong here");
+        return;
+    }
+    ballast_saved_override_t saved = {
+        .field = ballast_field_named(table, required(reader, node, "name", 64)),
+        .value = required(reader, node, "value", 1024),
+        .configured = required(reader, node, "configured", 2048),
+    };
+    const char *variants = optional(reader, node, "variants");
+    if (!saved.field || (variants && apr_cstr_atoui(&saved.variants, variants) != APR_SUCCESS)) {
+        complain(reader, node, "there is no such setting");
+        return;
+    }
+    void *scratch = apr_palloc(reader->pool, table->size);
+    ballast_values_default(reader->pool, table, scratch);
+    const ballast_problem_t *problem =
+        ballast_value_parse(reader->pool, saved.field, saved.value, scratch);
+    if (problem) {
+        complain(reader, node, problem->detail);
+    }
+    APR_ARRAY_PUSH(overrides, ballast_saved_override_t) = saved;
+}
+
+static ballast_saved_member_t read_member(reader_t *reader, xmlNode *node)
+{
+    const char *edit = optional(reader, node, "edit");
+    ballast_saved_member_t member = {
+        .url = required(reader, node, "url", BALLAST_URL_SIZE),
+        .added = edit && strcmp(edit, "added") == 0,
+        .removed = edit && strcmp(edit, "removed") == 0,
+        .overrides = apr_array_make(reader->pool, 2, sizeof(ballast_saved_override_t)),
+    };
+    if ((edit && !member.added && !member.removed) || !strstr(member.url, "://")) {
+        complain(reader, node, "url or edit is invalid");
+    }
+    for (xmlNode *child = xmlFirstElementChild(node); child; child = xmlNextElementSibling(child)) {
+        read_override(reader, child, &ballast_member_fields, member.overrides);
+    }
+    return member;
+}
+
+static ballast_saved_balancer_t read_balancer(reader_t *reader, xmlNode *node)
+{
+    if (!is_named(node, "balancer")) {
+        complain(reader, node, "this element does not belong here");
+    }
+    ballast_saved_balancer_t balancer = {
+        .vhost = required(reader, node, "vhost", BALLAST_VHOST_SIZE),
+        .name = required(reader, node, "name", BALLAST_NAME_SIZE),
+        .nonce = required(reader, node, "nonce", BALLAST_NONCE_SIZE),
+        .overrides = apr_array_make(reader->pool, 2, sizeof(ballast_saved_override_t)),
+        .members = apr_array_make(reader->pool, 2, sizeof(ballast_saved_member_t)),
+    };
+    if (strlen(balancer.nonce) != BALLAST_NONCE_SIZE - 1) {
+        complain(reader, node, "nonce is no UUID");
+    }
+    for (xmlNode *child = xmlFirstElementChild(node); child; child = xmlNextElementSibling(child)) {
+        if (is_named(child, "member")) {
+            APR_ARRAY_PUSH(balancer.members, ballast_saved_member_t) = read_member(reader, child);
+        } else {
+            read_override(reader, child, &ballast_balancer_fields, balancer.overrides);
+        }
+    }
+    return balancer;
+}
+
+static const char *read_document(apr_pool_t *pool, xmlDoc *document, apr_array_header_t *saved)
+{
+    reader_t reader = {pool, NULL};
+    xmlNode *root = xmlDocGetRootElement(document);
+    int version = 0;
+    if (!root || !is_named(root, ROOT) ||
+        apr_cstr_atoi(&version, required(&reader, root, "version", 10)) != APR_SUCCESS ||
+        version < 1) {
+        return "it is not a state file";
+    }
+    if (version > BALLAST_STATE_VERSION) {
+        return apr_psprintf(pool, "a newer release wrote it, in format version %d", version);
+    }
+    for (xmlNode *child = xmlFirstElementChild(root); child && !reader.error;
+         child = xmlNextElementSibling(child)) {
+        APR_ARRAY_PUSH(saved, ballast_saved_balancer_t) = read_balancer(&reader, child);
+    }
+    return reader.error;
+}
+
+/* Without a DTD there are no entities, and so nothing to expand or to fetch. */
+static void refuse_dtd(void *parser, const xmlChar *name, const xmlChar *external,
+                       const xmlChar *system)
+{
+    (void)name;
+    (void)external;
+    (void)system;
+    ((xmlParserCtxtPtr)parser)->wellFormed = 0;
+    xmlStopParser(parser);
+}
+
+const char *ballast_state_read(apr_pool_t *pool, const char *bytes, apr_size_t length,
+                               apr_array_header_t **saved)
+{
+    xmlParserCtxtPtr parser = length <= APR_INT32_MAX ? xmlNewParserCtxt() : NULL;
+    if (!parser) {
+        return "it is too large";
+    }
+    parser->sax->internalSubset = refuse_dtd;
+    xmlDoc *document = xmlCtxtReadMemory(parser, bytes, (int)length, NULL, "UTF-8",
+                                         XML_PARSE_NONET | XML_PARSE_NOERROR | XML_PARSE_NOWARNING);
+    *saved = apr_array_make(pool, 4, sizeof(ballast_saved_balancer_t));
+    const char *error = document ? read_document(pool, document, *saved)
+                                 : "it is not well-formed XML without a DTD";
+    xmlFreeDoc(document);
+    xmlFreeParserCtxt(parser);
+    return error;
+}
