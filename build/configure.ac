@@ -1,0 +1,41 @@
+AC_INIT([mod_ballast], [1.0.0])
+AC_CONFIG_SRCDIR([include/ballast_lbmethod.h])
+AC_PROG_CC
+
+AC_ARG_WITH([apxs],
+    [AS_HELP_STRING([--with-apxs=PATH], [the apxs of the httpd to build for])],
+    [APXS=$withval])
+AS_CASE([$APXS], [yes | no], [APXS=])
+AS_IF([test -z "$APXS"],
+    [AC_PATH_PROGS([APXS], [apxs apxs2], [], [$PATH:/usr/sbin:/usr/local/apache2/bin])])
+AS_IF([! "$APXS" -q INCLUDEDIR >/dev/null 2>&1],
+    [AC_MSG_ERROR([no working apxs. Install apache2-dev, or pass --with-apxs=PATH.])])
+
+AC_SUBST([HTTPD_INCLUDEDIR], [$("$APXS" -q INCLUDEDIR)])
+AC_SUBST([HTTPD_MODULEDIR], [$("$APXS" -q LIBEXECDIR)])
+AC_SUBST([HTTPD], [$("$APXS" -q SBINDIR)/$("$APXS" -q TARGET)])
+apr_config=$("$APXS" -q APR_CONFIG)
+apu_config=$("$APXS" -q APU_CONFIG)
+AC_SUBST([APR_CPPFLAGS], ["$("$apr_config" --cppflags --includes) $("$apu_config" --includes)"])
+AC_SUBST([APR_LIBS], ["$("$apu_config" --link-ld) $("$apr_config" --link-ld)"])
+
+AC_MSG_CHECKING([for httpd 2.4.62 or later])
+given_cppflags=$CPPFLAGS
+CPPFLAGS="$CPPFLAGS $APR_CPPFLAGS -I$HTTPD_INCLUDEDIR"
+AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[
+#include <ap_release.h>
+#if AP_SERVER_MAJORVERSION_NUMBER != 2 || AP_SERVER_MINORVERSION_NUMBER != 4 \
+    || AP_SERVER_PATCHLEVEL_NUMBER < 62
+#error
+#endif
+]])],
+    [AC_MSG_RESULT([yes])],
+    [AC_MSG_ERROR([mod_ballast needs httpd 2.4.62 or a later 2.4. Upgrade it, or pass --with-apxs=PATH.])])
+CPPFLAGS=$given_cppflags
+
+PKG_CHECK_MODULES([XML], [libxml-2.0])
+PKG_CHECK_MODULES([JSON], [jansson >= 2.11])
+PKG_CHECK_MODULES([CURL], [libcurl >= 7.62])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,320 @@
+#include "httpd/directives.h"
+
+#include "core/values.h"
+
+static struct {
+    apr_array_header_t *lines, *no_lines;
+    apr_hash_t *lines_by_scope;
+    apr_hash_t *member_keys;
+    const char *state_dir;
+    APR_OPTIONAL_FN_TYPE(set_worker_hc_param) * hcheck_parser;
+} parsed;
+
+static const char *scope_key(char *buffer, apr_size_t size, const server_rec *server,
+                             const char *balancer)
+{
+    apr_snprintf(buffer, size, "%pp/%s", (const void *)server, balancer ? balancer : "");
+    return buffer;
+}
+
+const apr_array_header_t *ballast_lines(void)
+{
+    return parsed.lines;
+}
+
+const apr_array_header_t *ballast_lines_of(const server_rec *server, const char *balancer)
+{
+    char key[256];
+    const apr_array_header_t *lines = apr_hash_get(
+        parsed.lines_by_scope, scope_key(key, sizeof key, server, balancer), APR_HASH_KEY_STRING);
+    return lines ? lines : parsed.no_lines;
+}
+
+const apr_table_t *ballast_member_keys(const proxy_worker *worker)
+{
+    return apr_hash_get(parsed.member_keys, &worker, sizeof(void *));
+}
+
+const char *ballast_state_dir(void)
+{
+    if (!parsed.state_dir) {
+        parsed.state_dir = ap_runtime_dir_relative(ballast.pool, "ballast");
+    }
+    return parsed.state_dir;
+}
+
+static void record(const cmd_parms *cmd, ballast_line_t line)
+{
+    line.server = cmd->server;
+    line.where = apr_psprintf(cmd->pool, "line %d of %s", cmd->directive->line_num,
+                              cmd->directive->filename);
+    APR_ARRAY_PUSH(parsed.lines, ballast_line_t) = line;
+
+    char key[256];
+    scope_key(key, sizeof key, line.server, line.balancer);
+    apr_array_header_t *scoped = apr_hash_get(parsed.lines_by_scope, key, APR_HASH_KEY_STRING);
+    if (!scoped) {
+        scoped = apr_array_make(cmd->pool, 2, sizeof line);
+        apr_hash_set(parsed.lines_by_scope, apr_pstrdup(cmd->pool, key), APR_HASH_KEY_STRING,
+                     scoped);
+    }
+    APR_ARRAY_PUSH(scoped, ballast_line_t) = line;
+}
+
+/* "app" for "balancer://App/path"; NULL for any other URL. */
+static const char *balancer_in(apr_pool_t *pool, const char *url)
+{
+    if (!url || ap_cstr_casecmpn(url, BALANCER_PREFIX, strlen(BALANCER_PREFIX)) != 0) {
+        return NULL;
+    }
+    url += strlen(BALANCER_PREFIX);
+    char *name = apr_pstrndup(pool, url, strcspn(url, "/"));
+    ap_str_tolower(name);
+    return name;
+}
+
+static const char *our_keys(apr_pool_t *pool, const ballast_fields_t *table)
+{
+    apr_array_header_t *names = apr_array_make(pool, table->count, sizeof(char *));
+    for (int i = 0; i < table->count; i++) {
+        if (table->fields[i].ours) {
+            APR_ARRAY_PUSH(names, const char *) =
+                apr_pstrcat(pool, names->nelts ? " " : "", table->fields[i].name, NULL);
+        }
+    }
+    return apr_array_pstrcat(pool, names, ',');
+}
+
+static const char *check_value(apr_pool_t *pool, const ballast_fields_t *table,
+                               const ballast_field_t *field, const char *value)
+{
+    void *scratch = apr_palloc(pool, table->size);
+    ballast_values_default(pool, table, scratch);
+    const ballast_problem_t *problem = ballast_value_parse(pool, field, value, scratch);
+    return problem ? problem->detail : NULL;
+}
+
+/* Reads one key=value. Quotes may stand around the whole, or around the value. */
+static bool next_pair(apr_pool_t *pool, const char **arguments, char **key, const char **value)
+{
+    const char *start = *arguments;
+    apr_size_t length = strcspn(start, "= \t\"'");
+    if (start[length] == '=' && (start[length + 1] == '"' || start[length + 1] == '\'')) {
+        *key = apr_pstrmemdup(pool, start, length);
+        *arguments += length + 1;
+        *value = ap_getword_conf(pool, arguments);
+        return true;
+    }
+    *key = ap_getword_conf(pool, arguments);
+    char *equals = strchr(*key, '=');
+    if (equals) {
+        *equals = '\0';
+        *value = equals + 1;
+    }
+    return equals != NULL;
+}
+
+typedef const char *pair_fn(cmd_parms *cmd, void *context, const char *key, const char *value);
+
+static const char *each_pair(cmd_parms *cmd, const char *arguments, pair_fn *take, void *context)
+{
+    const char *error = *arguments ? NULL : "at least one key=value is needed.";
+    while (!error && *arguments) {
+        char *key;
+        const char *value;
+        error = next_pair(cmd->pool, &arguments, &key, &value)
+                    ? take(cmd, context, key, value)
+                    : apr_psprintf(cmd->temp_pool,
+                                   "\"%s\" is not of the form key=value, without spaces.", key);
+    }
+    return error ? apr_pstrcat(cmd->pool, cmd->cmd->name, ": ", error, NULL) : NULL;
+}
+
+static const char *take_setting(cmd_parms *cmd, void *balancer, const char *key, const char *value)
+{
+    apr_pool_t *pool = cmd->temp_pool;
+    ballast_line_t line = {.kind = BALLAST_LINE_SET, .balancer = balancer, .value = value};
+    line.table = ballast_field_named(&ballast_member_fields, key) ? &ballast_member_fields
+                                                                  : &ballast_balancer_fields;
+    line.field = ballast_field_named(line.table, key);
+    if (!line.field) {
+        return apr_psprintf(pool, "unknown key \"%s\". The keys are %s, %s.", key,
+                            our_keys(pool, &ballast_balancer_fields),
+                            our_keys(pool, &ballast_member_fields));
+    }
+    if (!line.field->ours) {
+        return apr_psprintf(pool, "%s belongs to mod_proxy. Set it with %s.", key,
+                            line.table == &ballast_member_fields ? "BalancerMember" : "ProxySet");
+    }
+    record(cmd, line);
+    return check_value(pool, line.table, line.field, value);
+}
+
+static const char *ballast_set(cmd_parms *cmd, void *config, const char *arguments)
+{
+    (void)config;
+    const char *balancer = balancer_in(cmd->pool, cmd->path);
+    if (cmd->path && !balancer) {
+        return "BallastSet belongs inside <Proxy \"balancer://name\">, or outside any section as "
+               "the default for all balancers.";
+    }
+    return each_pair(cmd, arguments, take_setting, (void *)balancer);
+}
+
+/* mod_proxy hands every worker key that it does not know to this optional function. */
+static const char *set_worker_hc_param(apr_pool_t *pool, server_rec *server, proxy_worker *worker,
+                                       const char *key, const char *value, void *template)
+{
+    const ballast_field_t *field = ballast_field_named(&ballast_member_fields, key);
+    if (!field || !field->ours) {
+        bool hchecks = ap_cstr_casecmpn(key, "hc", 2) == 0;
+        const char *error = parsed.hcheck_parser
+                                ? parsed.hcheck_parser(pool, server, worker, key, value, template)
+                                : "it needs mod_proxy_hcheck, which is not loaded";
+        if (error && !hchecks) {
+            error = apr_psprintf(pool, "unknown Worker parameter. Beside mod_proxy's there are %s",
+                                 our_keys(pool, &ballast_member_fields));
+        }
+        return error ? apr_psprintf(pool, "%s=%s: %s", key, value, error) : NULL;
+    }
+    if (!worker || !worker->balancer) {
+        return apr_psprintf(pool, "%s works only on a BalancerMember line or with BallastSet.",
+                            key);
+    }
+    apr_table_t *keys = (apr_table_t *)ballast_member_keys(worker);
+    if (!keys) {
+        keys = apr_table_make(ballast.pool, 2);
+        apr_hash_set(parsed.member_keys, apr_pmemdup(ballast.pool, &worker, sizeof(void *)),
+                     sizeof(void *), keys);
+    }
+    apr_table_set(keys, field->name, value);
+    return check_value(pool, &ballast_member_fields, field, value);
+}
+
+void ballast_directives_begin(apr_pool_t *pool)
+{
+    parsed.lines = apr_array_make(pool, 16, sizeof(ballast_line_t));
+    parsed.no_lines = apr_array_make(pool, 0, sizeof(ballast_line_t));
+    parsed.lines_by_scope = apr_hash_make(pool);
+    parsed.member_keys = apr_hash_make(pool);
+    parsed.state_dir = NULL;
+    parsed.hcheck_parser = APR_RETRIEVE_OPTIONAL_FN(set_worker_hc_param);
+    ballast.has_hcheck = parsed.hcheck_parser != NULL;
+    APR_REGISTER_OPTIONAL_FN(set_worker_hc_param);
+}
+
+/* httpd gives a directive to every module that lists it, so mod_proxy still gets these. */
+static const char *observe(cmd_parms *cmd, void *config, const char *arguments)
+{
+    (void)config;
+    const char *balancer = balancer_in(cmd->pool, cmd->path);
+    const char *url = NULL;
+    bool names_method = false;
+    while (*arguments) {
+        const char *word = ap_getword_conf(cmd->temp_pool, &arguments);
+        names_method |= ap_cstr_casecmpn(word, "lbmethod=", strlen("lbmethod=")) == 0;
+        if (!balancer) {
+            balancer = balancer_in(cmd->pool, word);
+        } else if (!url && !strchr(word, '=')) {
+            url = apr_pstrdup(cmd->pool, word);
+        }
+    }
+    if (balancer && url && cmd->info) {
+        record(cmd,
+               (ballast_line_t){.kind = BALLAST_LINE_MEMBER, .balancer = balancer, .value = url});
+    } else if (balancer && names_method) {
+        record(cmd, (ballast_line_t){.kind = BALLAST_LINE_METHOD, .balancer = balancer});
+    }
+    return NULL;
+}
+
+static const char *observe_persist(cmd_parms *cmd, void *config, int on)
+{
+    (void)config;
+    record(cmd, (ballast_line_t){.kind = BALLAST_LINE_PERSIST, .value = on ? "On" : "Off"});
+    return NULL;
+}
+
+static const char *set_state_dir(cmd_parms *cmd, void *config, const char *path)
+{
+    (void)config;
+    const char *error = ap_check_cmd_context(cmd, GLOBAL_ONLY);
+    if (!error && !(parsed.state_dir = ap_server_root_relative(cmd->pool, path))) {
+        error = apr_psprintf(cmd->pool, "BallastStateDir: \"%s\" is not a valid path.", path);
+    }
+    return error;
+}
+
+void *ballast_manager_conf_create(apr_pool_t *pool, char *directory)
+{
+    (void)directory;
+    return apr_pmemdup(pool, &(ballast_manager_conf_t){BALLAST_AUTO, BALLAST_AUTO, NULL},
+                       sizeof(ballast_manager_conf_t));
+}
+
+void *ballast_manager_conf_merge(apr_pool_t *pool, void *base, void *add)
+{
+    const ballast_manager_conf_t *outer = base;
+    ballast_manager_conf_t *merged = apr_pmemdup(pool, add, sizeof *merged);
+    merged->all_vhosts =
+        merged->all_vhosts == BALLAST_AUTO ? outer->all_vhosts : merged->all_vhosts;
+    merged->read_only = merged->read_only == BALLAST_AUTO ? outer->read_only : merged->read_only;
+    merged->origin = merged->origin ? merged->origin : outer->origin;
+    return merged;
+}
+
+static const char *choose(apr_pool_t *pool, const char *key, const char *value, const char *no,
+                          const char *yes, int *choice)
+{
+    *choice = ap_cstr_casecmp(value, yes) == 0;
+    return *choice || ap_cstr_casecmp(value, no) == 0
+               ? NULL
+               : apr_psprintf(pool, "%s must be %s or %s, not \"%s\".", key, no, yes, value);
+}
+
+static const char *take_manager_setting(cmd_parms *cmd, void *config, const char *key,
+                                        const char *value)
+{
+    ballast_manager_conf_t *conf = config;
+    apr_pool_t *pool = cmd->temp_pool;
+    if (ap_cstr_casecmp(key, "scope") == 0) {
+        return choose(pool, key, value, "vhost", "all", &conf->all_vhosts);
+    }
+    if (ap_cstr_casecmp(key, "readonly") == 0) {
+        return choose(pool, key, value, "Off", "On", &conf->read_only);
+    }
+    if (ap_cstr_casecmp(key, "origin") != 0) {
+        return apr_psprintf(pool, "unknown key \"%s\". The keys are scope, readonly, origin.", key);
+    }
+    apr_uri_t uri;
+    conf->origin = value;
+    if (apr_uri_parse(pool, value, &uri) != APR_SUCCESS || !uri.scheme || !uri.hostname ||
+        !*uri.hostname || ap_cstr_casecmpn(uri.scheme, "http", 4) != 0) {
+        return apr_psprintf(pool, "origin must be a URL such as https://ops.example, not \"%s\".",
+                            value);
+    }
+    return NULL;
+}
+
+static const char *set_manager(cmd_parms *cmd, void *config, const char *arguments)
+{
+    return each_pair(cmd, arguments, take_manager_setting, config);
+}
+
+#define ANY_SECTION (RSRC_CONF | ACCESS_CONF)
+#define OBSERVED "see mod_proxy"
+
+const command_rec ballast_directives[] = {
+    AP_INIT_RAW_ARGS("BallastSet", ballast_set, NULL, ANY_SECTION,
+                     "key=value settings of a balancer, or the defaults for all"),
+    AP_INIT_RAW_ARGS("BallastManager", set_manager, NULL, ANY_SECTION,
+                     "scope=vhost|all, readonly=On|Off and origin=URL"),
+    AP_INIT_TAKE1("BallastStateDir", set_state_dir, NULL, RSRC_CONF,
+                  "the directory of the file that keeps edits under BalancerPersist On"),
+    AP_INIT_RAW_ARGS("BalancerMember", observe, "member", ANY_SECTION, OBSERVED),
+    AP_INIT_RAW_ARGS("ProxySet", observe, NULL, ANY_SECTION, OBSERVED),
+    AP_INIT_RAW_ARGS("ProxyPass", observe, NULL, ANY_SECTION, OBSERVED),
+    AP_INIT_RAW_ARGS("ProxyPassMatch", observe, NULL, ANY_SECTION, OBSERVED),
+    AP_INIT_FLAG("BalancerPersist", observe_persist, NULL, RSRC_CONF, OBSERVED),
+    {0},
+};

@@ -1,0 +1,51 @@
+/* Our directives, and what we note of mod_proxy's as they are read. Balancers move in memory while
+ * the configuration is parsed, so lines are only recorded here; plan.c resolves them. */
+#ifndef BALLAST_DIRECTIVES_H
+#define BALLAST_DIRECTIVES_H
+
+#include "httpd/runtime.h"
+
+typedef enum {
+    BALLAST_LINE_SET,     /* one key of a BallastSet */
+    BALLAST_LINE_MEMBER,  /* BalancerMember; `value` is the URL as written */
+    BALLAST_LINE_METHOD,  /* any line with lbmethod= */
+    BALLAST_LINE_PERSIST, /* `value` is "On" or "Off" */
+} ballast_line_kind_t;
+
+typedef struct {
+    ballast_line_kind_t kind;
+    server_rec *server;
+    const char *balancer; /* its name; NULL at server level */
+    const char *where;    /* "line 12 of /etc/..." */
+    const ballast_fields_t *table;
+    const ballast_field_t *field;
+    const char *value;
+} ballast_line_t;
+
+/* BallastManager. A setting is BALLAST_AUTO or NULL where it is not given. */
+typedef struct {
+    int all_vhosts, read_only;
+    const char *origin;
+} ballast_manager_conf_t;
+
+extern const command_rec ballast_directives[];
+
+void *ballast_manager_conf_create(apr_pool_t *pool, char *directory);
+void *ballast_manager_conf_merge(apr_pool_t *pool, void *base, void *add);
+
+/* Starts a new configuration. Must run before mod_proxy's pre_config. */
+void ballast_directives_begin(apr_pool_t *pool);
+
+/* All lines, in the order in which they were read. */
+const apr_array_header_t *ballast_lines(void);
+
+/* The lines of one server that name a balancer, or with a NULL name those that name none. */
+const apr_array_header_t *ballast_lines_of(const server_rec *server, const char *balancer);
+
+/* Our keys on the worker's BalancerMember line; they are valid. May be NULL. */
+const apr_table_t *ballast_member_keys(const proxy_worker *worker);
+
+/* BallastStateDir, or its default. */
+const char *ballast_state_dir(void);
+
+#endif

@@ -1,0 +1,48 @@
+/* Lanes: a process's connections to one member.
+ *
+ * A lane is a private mod_proxy worker with one reusable connection. Each attempt borrows one, so
+ * error marks and byte counts belong to that attempt alone, and a member's connections can be
+ * closed when it goes. That makes `max`, `smax`, `ttl` and `acquire` ours to honour.
+ */
+#ifndef BALLAST_LANES_H
+#define BALLAST_LANES_H
+
+#include "httpd/compat.h"
+
+#include <pthread.h>
+
+typedef struct ballast_lane {
+    proxy_worker worker;
+    proxy_worker_shared shared;
+    apr_pool_t *pool;
+    apr_time_t idle_since;
+    struct ballast_lane *next;
+} ballast_lane_t;
+
+typedef struct {
+    const proxy_worker_shared *pattern; /* with mod_proxy's defaults filled in */
+    ap_conf_vector_t *section;
+    int most; /* borrowed at once; 0 for any number */
+
+    pthread_mutex_t mutex;
+    pthread_cond_t returned;
+    ballast_lane_t *idle; /* the most recently used first */
+    int idle_count, borrowed;
+} ballast_lanes_t;
+
+void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *pattern,
+                        ap_conf_vector_t *section, int most);
+
+/* Waits while `most` are out. NULL after `acquire` has passed, or if no lane can be made. */
+ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server);
+void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane);
+
+/* These two only set lanes aside, since closing can block and they run under a balancer's lock.
+ * The first takes those that are past their `ttl`; the second all, when none is borrowed. */
+void ballast_lanes_expire(ballast_lanes_t *lanes, apr_time_t now);
+void ballast_lanes_destroy(ballast_lanes_t *lanes);
+
+/* Closes the lanes that were set aside. Hold no lock. */
+void ballast_lanes_close_discarded(void);
+
+#endif

@@ -1,0 +1,42 @@
+/* A peer is one member as this process holds it: its lanes, and its public worker.
+ *
+ * The public worker carries no traffic. It stands in mod_proxy's list for ProxyPassReverse,
+ * mod_status and mod_proxy_hcheck, and its shared part lies in the member's annex in the
+ * scoreboard. mod_proxy writes that part without atomics, so it is only ever a mirror of our own
+ * record; all that is read back from it is mod_proxy_hcheck's verdict.
+ */
+#ifndef BALLAST_PEERS_H
+#define BALLAST_PEERS_H
+
+#include "httpd/lanes.h"
+#include "httpd/runtime.h"
+
+apr_uint32_t ballast_annex_size(void);
+
+/* In the parent, once the plan is in the scoreboard: readies the configured members' mirrors.
+ * Each child makes its own peers from them. */
+void ballast_peers_prepare(apr_pool_t *scratch);
+
+/* Core's on_members: makes peers for new members and lets go of those that have left. */
+void ballast_peers_follow(ballast_roster_t *roster);
+
+/* Hold a lease on the member. NULL if it has no peer. */
+ballast_lanes_t *ballast_peer_lanes(const ballast_member_t *member);
+
+/* A stand-in worker for a foreign method to rank, and the saving of what the method wrote in it.
+ * Hold the roster's lock from one to the other. */
+proxy_worker *ballast_peer_lend(const ballast_member_t *member);
+void ballast_peer_take_back(ballast_member_t *member);
+
+/* Reads mod_proxy_hcheck's verdicts and brings the mirrors' states up to date; with `counters`,
+ * their counters too. Takes the roster's lock. */
+void ballast_peers_exchange(ballast_local_t *local, bool counters);
+
+/* Follows the roster, reads verdicts if there are checks, and sets aside the lanes that are past
+ * their ttl. Takes the roster's lock. */
+void ballast_peers_refresh(ballast_local_t *local);
+
+/* Fills in `transport`. Call ballast_peers_refresh() after taking the snapshot and before this. */
+void ballast_peer_describe(apr_pool_t *pool, ballast_member_shot_t *member);
+
+#endif

@@ -1,0 +1,17 @@
+/* From what mod_proxy and our directives parsed to ballast.locals and ballast.views. */
+#ifndef BALLAST_PLAN_H
+#define BALLAST_PLAN_H
+
+#include "httpd/runtime.h"
+
+/* Touches no shared memory, so that `httpd -t` can run it. Returns an error message or NULL, and
+ * adds to ballast.warnings. */
+const char *ballast_plan_build(apr_pool_t *scratch);
+
+/* Warns of what mod_proxy silently makes of some lines. Run after ballast_plan_build(). */
+void ballast_plan_lint(apr_pool_t *scratch);
+
+/* The server's view of the balancer with this name, or NULL. */
+ballast_view_t *ballast_view_named(apr_pool_t *pool, const server_rec *server, const char *name);
+
+#endif

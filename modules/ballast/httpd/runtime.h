@@ -1,0 +1,90 @@
+/* What a process knows of the configuration that it runs. The parent builds it and children
+ * inherit it; it lives until the next reload. */
+#ifndef BALLAST_RUNTIME_H
+#define BALLAST_RUNTIME_H
+
+#include "core/configure.h"
+#include "core/roster.h"
+#include "httpd/compat.h"
+
+#include <apr_hash.h>
+
+typedef struct ballast_peer ballast_peer_t;
+typedef struct ballast_view ballast_view_t;
+
+/* A member as mod_proxy parsed it. */
+typedef struct {
+    proxy_worker *worker;
+    int connection_limit; /* max=, if it was given and means something in this MPM */
+} ballast_parsed_t;
+
+/* One balancer, as this process holds it. */
+typedef struct {
+    /* First, so that a plan leads back here. Its `members` last only until start-up is over. */
+    ballast_balancer_plan_t plan;
+
+    server_rec *server;       /* the one that defines it */
+    ballast_view_t *own_view; /* that server's */
+    ballast_roster_t *roster;
+
+    /* mod_proxy's list of workers, which every virtual host's copy of the balancer shares, and the
+     * peer behind each entry. The roster's lock guards changes; other modules read without it. */
+    apr_array_header_t *workers;
+    ballast_peer_t **peers;
+    apr_hash_t *configured; /* URL to ballast_parsed_t */
+
+    ballast_word_t followed;         /* the members_epoch that the peers match */
+    atomic_bool has_checks, has_ttl; /* of any member */
+    _Atomic apr_time_t next_check_reading, next_refusal_log;
+} ballast_local_t;
+
+/* One balancer as one virtual host configures it. Overrides apply on top of every view. */
+struct ballast_view {
+    ballast_local_t *local;
+    proxy_balancer *balancer;
+    ballast_balancer_settings_t configured;
+    const ballast_lbmethod_t *method; /* the configured one */
+};
+
+typedef struct {
+    apr_pool_t *pool;
+    server_rec *main_server;
+    ballast_board_t *board;
+    apr_array_header_t *locals;   /* of ballast_local_t * */
+    apr_hash_t *views;            /* by proxy_balancer address */
+    apr_array_header_t *warnings; /* about the configuration, for `httpd -t` and the log */
+    bool has_hcheck;
+} ballast_runtime_t;
+
+extern ballast_runtime_t ballast;
+
+/* A filter type that sorts before every one of httpd's. */
+#define BALLAST_FTYPE_FIRST ((ap_filter_type)1)
+
+apr_time_t ballast_now(void);
+
+/* A pool with no parent, which any thread may create or destroy at any time. */
+apr_pool_t *ballast_pool_create(void);
+
+/* NULL for a balancer that some other module made after start-up. */
+ballast_view_t *ballast_view_of(const proxy_balancer *balancer);
+
+/* The view's settings with the overrides of this moment. Hold no lock. */
+const ballast_balancer_settings_t *ballast_view_settings(apr_pool_t *pool,
+                                                         const ballast_view_t *view);
+
+/* The balancer in a scoreboard slot, or NULL if this configuration does not have it. */
+ballast_local_t *ballast_local_at(ballast_ref_t ref);
+
+/* "balancer://app", with its virtual host if that is not the main server. For messages. */
+const char *ballast_label(char *buffer, apr_size_t size, const char *vhost, const char *name);
+
+#define BALLAST_MAIN_VHOST "main"
+#define BALLAST_LABEL(plan) ballast_label((char[512]){0}, 512, (plan)->vhost, (plan)->name)
+
+void ballast_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Writes an event to the error log of its balancer's server. */
+void ballast_log_event(const ballast_event_t *event);
+
+#endif

@@ -1,0 +1,194 @@
+#include "httpd/store.h"
+
+#include "core/draft.h"
+#include "formats/statefile.h"
+#include "httpd/directives.h"
+
+#include <apr_fnmatch.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <unixd.h>
+
+#define FILE_NAME "state.xml"
+#define NEXT_NAME "state.xml.new"
+#define LARGEST_FILE (64 << 20)
+
+/* A file that could be neither read nor set aside must not be overwritten. */
+static bool file_is_in_the_way;
+
+static int open_directory(void)
+{
+    return open(ballast_state_dir(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+static apr_status_t write_next(int directory, const ballast_buffer_t *text)
+{
+    unlinkat(directory, NEXT_NAME, 0);
+    int file = openat(directory, NEXT_NAME, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0) {
+        return errno;
+    }
+    apr_file_t *wrapped = NULL;
+    apr_os_file_put(&wrapped, &file, APR_FOPEN_WRITE, text->pool);
+    apr_status_t status = apr_file_write_full(wrapped, text->text, text->length, NULL);
+    if (status == APR_SUCCESS && fsync(file) < 0) {
+        status = errno;
+    }
+    return close(file) < 0 && status == APR_SUCCESS ? errno : status;
+}
+
+static apr_status_t replace_file(const ballast_buffer_t *text)
+{
+    int directory = open_directory();
+    if (directory < 0) {
+        return errno;
+    }
+    apr_status_t status = write_next(directory, text);
+    if (status == APR_SUCCESS &&
+        (renameat(directory, NEXT_NAME, directory, FILE_NAME) < 0 || fsync(directory) < 0)) {
+        status = errno;
+    }
+    if (status != APR_SUCCESS) {
+        unlinkat(directory, NEXT_NAME, 0);
+    }
+    close(directory);
+    return status;
+}
+
+ballast_problem_t *ballast_store_write(apr_pool_t *pool, ballast_board_t *board)
+{
+    ballast_buffer_t text;
+    ballast_sink_t sink = ballast_sink_to_buffer(pool, &text);
+    ballast_snapshot_t edits = ballast_snapshot_edits(pool, board, true);
+    apr_status_t status = ballast_state_write(&sink, &edits) ? APR_SUCCESS : APR_ENOMEM;
+    if (status == APR_SUCCESS) {
+        status = file_is_in_the_way ? APR_EEXIST : replace_file(&text);
+    }
+    if (status == APR_SUCCESS) {
+        return NULL;
+    }
+    ballast_problem_t *problem = ballast_problem(
+        pool, BALLAST_NOT_STORED, NULL,
+        "%s/" FILE_NAME " cannot be written (%pm), so edits are refused under BalancerPersist On. "
+        "Make the directory writable by httpd's User, or name another with BallastStateDir.",
+        ballast_state_dir(), &status);
+    ap_log_error(APLOG_MARK, APLOG_ERR, 0, ballast.main_server, "%s", problem->detail);
+    return problem;
+}
+
+static void make_directory(apr_pool_t *pool)
+{
+    const char *path = ballast_state_dir();
+    apr_dir_make_recursive(ap_make_dirstr_parent(pool, path), APR_FPROT_OS_DEFAULT, pool);
+    bool made = mkdir(path, 0700) == 0;
+    int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC | (made ? O_NOFOLLOW : 0));
+    struct stat info;
+    if (directory < 0) {
+        return;
+    }
+
+    /* A directory that was there already is the operator's, and may hold other things. */
+    if (geteuid() == 0 &&
+        (made ? fchown(directory, ap_unixd_config.user_id, ap_unixd_config.group_id) < 0
+              : fstat(directory, &info) == 0 && info.st_uid != ap_unixd_config.user_id &&
+                    !(info.st_mode & (S_IWGRP | S_IWOTH)))) {
+        ap_log_error(APLOG_MARK, APLOG_WARNING, 0, ballast.main_server,
+                     "%s does not belong to httpd's User %s, so edits will be refused. Change its "
+                     "owner, or remove it to have it made.",
+                     path, ap_unixd_config.user_name);
+    }
+    close(directory);
+}
+
+static const char *read_file(apr_pool_t *pool, int file, apr_array_header_t **saved)
+{
+    struct stat info;
+    if (fstat(file, &info) < 0 || !S_ISREG(info.st_mode) || info.st_size > LARGEST_FILE) {
+        return "it is not a regular file of at most 64 MB";
+    }
+    apr_file_t *wrapped = NULL;
+    apr_size_t length = (apr_size_t)info.st_size;
+    char *bytes = apr_palloc(pool, length + 1);
+    apr_os_file_put(&wrapped, &file, APR_FOPEN_READ, pool);
+    apr_status_t status = length ? apr_file_read_full(wrapped, bytes, length, NULL) : APR_SUCCESS;
+    return status == APR_SUCCESS ? ballast_state_read(pool, bytes, length, saved)
+                                 : apr_psprintf(pool, "%pm", &status);
+}
+
+static void set_aside(apr_pool_t *pool, int directory, const char *cause)
+{
+    const char *name = NULL;
+    struct stat info;
+    for (int number = 1; !name || fstatat(directory, name, &info, AT_SYMLINK_NOFOLLOW) == 0;
+         number++) {
+        name = apr_psprintf(pool, FILE_NAME ".rejected.%d", number);
+    }
+    file_is_in_the_way = renameat(directory, FILE_NAME, directory, name) < 0;
+    ap_log_error(APLOG_MARK, APLOG_ERR, file_is_in_the_way ? errno : 0, ballast.main_server,
+                 "The edits in %s/" FILE_NAME
+                 " are not restored: %s. The file %s set aside as %s, and "
+                 "the balancers start from the configuration.",
+                 ballast_state_dir(), cause, file_is_in_the_way ? "could not be" : "is", name);
+}
+
+static void restore(const ballast_plan_t *plan, int directory)
+{
+    int file = openat(directory, FILE_NAME, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    apr_status_t status = errno;
+    if (file < 0) {
+        if (status != ENOENT) {
+            set_aside(plan->pool, directory, apr_psprintf(plan->pool, "%pm", &status));
+        }
+        return;
+    }
+    apr_array_header_t *saved = NULL;
+    const char *error = read_file(plan->pool, file, &saved);
+    close(file);
+    const ballast_problem_t *problem =
+        error ? NULL
+              : ballast_restore(ballast.board, plan, saved, BALLAST_KEEP_ON_DISK,
+                                "kept in the state file");
+    if (error || problem) {
+        set_aside(plan->pool, directory, error ? error : problem->detail);
+    }
+}
+
+static void warn_of_stock_files(apr_pool_t *pool)
+{
+    apr_array_header_t *found;
+    const char *pattern = ap_runtime_dir_relative(pool, "slotmem-shm-p*.persist");
+    if (pattern && apr_match_glob(pattern, &found, pool) == APR_SUCCESS && found->nelts) {
+        ap_log_error(
+            APLOG_MARK, APLOG_WARNING, 0, ballast.main_server,
+            "%d files that mod_proxy_balancer persisted match %s. Their edits are not read: "
+            "make them again in the manager, then delete the files.",
+            found->nelts, pattern);
+    }
+}
+
+void ballast_store_open(const ballast_plan_t *plan)
+{
+    bool persistent = false;
+    for (int i = 0; i < plan->count; i++) {
+        persistent |= plan->balancers[i]->keeping == BALLAST_KEEP_ON_DISK;
+    }
+    file_is_in_the_way = false;
+    warn_of_stock_files(plan->pool);
+    if (!persistent) {
+        return;
+    }
+    make_directory(plan->pool);
+    int directory = open_directory();
+    if (directory >= 0) {
+        restore(plan, directory);
+        close(directory);
+    }
+
+    /* Overrides that the configuration has just beaten must not come back from the old file. */
+    ballast_edit_lock(ballast.board);
+    ballast_store_write(plan->pool, ballast.board);
+    ballast_edit_unlock(ballast.board);
+}

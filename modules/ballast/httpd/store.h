@@ -1,0 +1,16 @@
+/* The state file on disk. Its directory is writable by the children, so the parent follows no link
+ * in it and reads only a regular file of bounded size. */
+#ifndef BALLAST_STORE_H
+#define BALLAST_STORE_H
+
+#include "httpd/runtime.h"
+
+/* In the parent, after ballast_configure(): makes the directory, restores the edits of persistent
+ * balancers that are new to the scoreboard, and writes the file afresh. Trouble is logged, and the
+ * server starts from its configuration. */
+void ballast_store_open(const ballast_plan_t *plan);
+
+/* Replaces the file atomically and syncs it. Needs the edit lock; this is an edit's `store`. */
+ballast_problem_t *ballast_store_write(apr_pool_t *pool, ballast_board_t *board);
+
+#endif
