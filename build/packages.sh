@@ -1,0 +1,69 @@
+# shellcheck shell=sh
+# Functions that get Debian packages for build/test, build/demo and the benchmarks.
+# Source this from the top of the checkout.
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        echo "This needs root, and there is no sudo: $*" >&2
+        return 1
+    fi
+}
+
+update_lists() {
+    [ -n "${lists_are_fresh-}" ] || as_root apt-get -qq update
+    lists_are_fresh=yes
+}
+
+# Installs those of the packages that are missing. None of them may start a service.
+install_packages() {
+    missing=
+    for package; do
+        dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q ' installed$' ||
+            missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    echo "Installing$missing"
+    update_lists
+    # shellcheck disable=SC2086 # one word for each package
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq -o DPkg::Lock::Timeout=300 install -y --no-install-recommends $missing >/dev/null
+}
+
+dependencies_of() {
+    apt-cache depends --important "$1" | sed -n 's/^ *|\{0,1\}Depends: \([^<].*\)/\1/p'
+}
+
+# unpack_server PROGRAM PACKAGE: installing a server would start it, so it is unpacked into
+# out/tools instead, unless the machine has it already. A package that only depends on the real one
+# is followed there.
+unpack_server() {
+    for found in /usr/bin/"$1"* /usr/sbin/"$1"* out/tools/usr/*bin/"$1"*; do
+        [ ! -x "$found" ] || return 0
+    done
+    echo "Unpacking $2"
+    update_lists
+    real=$(dependencies_of "$2" | grep -x "php.*-fpm" || echo "$2")
+    # shellcheck disable=SC2046 # one word for each package
+    install_packages $(dependencies_of "$real" | grep -E '^(lib|zlib|tzdata)')
+    mkdir -p out/tools/download
+    (cd out/tools/download && apt-get -qq -o APT::Sandbox::User=root download "$real")
+    dpkg -x out/tools/download/*.deb out/tools
+    rm -r out/tools/download
+}
+
+# Builds the module and ballastctl into out/. Arguments go to make.
+build_module() {
+    install_packages apache2-bin apache2-dev autoconf automake gcc make pkg-config python3 \
+        libxml2-dev libjansson-dev libcurl4-openssl-dev
+    if [ -z "$(find configure -newer build/configure.ac 2>/dev/null)" ]; then
+        build/buildconf
+    fi
+    if [ -z "$(find Makefile -newer configure -newer Makefile.in 2>/dev/null)" ]; then
+        ./configure --quiet
+    fi
+    make -s -j"$(nproc)" "$@"
+}

@@ -1,0 +1,60 @@
+"""Fixtures for every test that drives a real httpd."""
+import itertools
+import pathlib
+import shutil
+import tempfile
+
+import pytest
+
+from rig.backend import Backend
+from rig.httpd import MPMS, Httpd
+
+
+@pytest.fixture
+def directory():
+    """Short, for unix sockets, and open to httpd's User, which pytest's own directories are not."""
+    path = pathlib.Path(tempfile.mkdtemp(prefix="ballast-"))
+    path.chmod(0o755)
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def keep(directory):
+    """keep(x) returns x, and stops it when the test ends."""
+    kept = []
+    yield lambda thing: kept.append(thing) or thing
+    for thing in reversed(kept):
+        thing.stop()
+
+
+@pytest.fixture
+def backends(keep):
+    """backends("abc") starts three, named a, b and c."""
+    return lambda names, *args, **options: [keep(Backend(name, *args, **options)) for name in names]
+
+
+@pytest.fixture
+def configured(directory, keep):
+    """configured(conf, ...) makes an Httpd that has not started."""
+    servers = []
+    numbers = itertools.count(1)
+
+    def make(*args, **options):
+        servers.append(keep(Httpd(directory / f"httpd{next(numbers)}", *args, **options)))
+        return servers[-1]
+
+    yield make
+    surprises = [line for server in servers for line in server.surprises()]
+    assert not surprises, "unexpected lines in the error log:\n" + "\n".join(surprises[:10])
+
+
+@pytest.fixture
+def httpd(configured):
+    """httpd(conf, ...) makes one and starts it."""
+    return lambda *args, **options: configured(*args, **options).start()
+
+
+@pytest.fixture(params=MPMS)
+def mpm(request):
+    return request.param

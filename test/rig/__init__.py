@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: a private httpd, programmable backends and small clients."""
