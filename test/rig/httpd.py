@@ -19,6 +19,10 @@ MANAGER = "/balancer-manager"
 STOCK = ["slotmem_shm", "proxy_balancer", "lbmethod_byrequests", "lbmethod_bytraffic", "lbmethod_bybusyness"]
 MPMS = ["event", "worker", "prefork"]
 
+# httpd's own remarks: OpenSSL's version, no TLS session cache, TCP_NODELAY on a unix socket, and
+# mod_http2 under prefork.
+HARMLESS = ["AH01882", "AH01873", "AH00542", "AH10034"]
+
 # Several children, so that whatever is not really shared between processes shows.
 THREADED = """
 ServerLimit 12
@@ -96,7 +100,7 @@ class Httpd:
         self.loading = loading or load("proxy") + (load(*STOCK) if stock else load_ballast())
         self.sizing = sizing or (PREFORK if mpm == "prefork" else THREADED)
         self.process = None
-        self.expected = []
+        self.expected = list(HARMLESS)
         self.configure(conf)
 
     def configure(self, conf):

@@ -33,13 +33,14 @@ class Reply:
     status: int = 200
     body: bytes = b""
     headers: dict = dataclasses.field(default_factory=dict)
-    cut_short: bool = False  # promise more than the body, send it, and drop the connection
+    cut_short: object = None  # promise more than the body, send it, call this, and drop the connection
 
     def head(self):
-        return {"Content-Length": str(len(self.body) + 1000 * self.cut_short), **self.headers}
+        return {"Content-Length": str(len(self.body) + 1000 * bool(self.cut_short)), **self.headers}
 
     def finish(self):
         if self.cut_short:
+            self.cut_short()
             raise Reset
 
 

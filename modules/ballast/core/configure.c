@@ -350,6 +350,8 @@ bool ballast_configure(ballast_board_t *board, const ballast_plan_t *plan)
     bool fits = draft_plan(&work);
     if (fits) {
         ballast_drafts_commit(board, BALLAST_BY_CONFIGURATION);
+        board->configuration = ++board->header->configuration;
+        board->header->prober = 0;
         for (int i = 0; i < plan->count; i++) {
             skip_slow_start(board, plan->balancers[i]);
         }

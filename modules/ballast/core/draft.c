@@ -4,6 +4,8 @@
 #include "core/lease.h"
 #include "core/values.h"
 
+#include <string.h>
+
 void ballast_edit_lock(ballast_board_t *board)
 {
     if (ballast_board_lock(board, &board->header->edit_lock)) {
@@ -75,6 +77,12 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
         member->presence != member->draft.presence || member->live.loadfactor != next->loadfactor;
     bool took_sessions = takes_new_sessions(member);
     bool same_check = ballast_same_check(&member->live, next);
+    if (strncmp(member->live.probe, next->probe, sizeof next->probe) != 0 ||
+        member->presence != member->draft.presence) {
+        ballast_health_forget_probes(board, member, who);
+    } else if (member->live.probeinterval != next->probeinterval) {
+        member->health.next_probe = 0;
+    }
     if (reshared || member->overridden != member->draft.overridden ||
         !ballast_values_equal(&ballast_member_fields, &member->live, next)) {
         member->revision = board->header->revision;

@@ -25,6 +25,18 @@ static bool tidy_uri(char *text)
     return !strchr(text, ' ');
 }
 
+static bool tidy_probe(char *text)
+{
+    if (apr_cstr_casecmp(text, "none") == 0 || apr_cstr_casecmp(text, "off") == 0) {
+        *text = '\0';
+    } else if (apr_cstr_casecmp(text, "tcp") == 0) {
+        memcpy(text, "tcp", sizeof "tcp");
+    } else if (*text && *text != '/') {
+        return false;
+    }
+    return tidy_uri(text);
+}
+
 static bool tidy_separator(char *text)
 {
     if (apr_cstr_casecmp(text, "Off") == 0) {
@@ -132,6 +144,17 @@ static const ballast_field_t member_fields[] = {
      .help = "Most requests in flight on the member, over all processes; 0 for no limit."},
     {MEMBER(slowstart, DURATION, "0"), .max = DAY, .ours = true,
      .help = "Time over which a new or returning member's share ramps up."},
+    {MEMBER(probe, TEXT, ""), .ours = true, .tidy = tidy_probe,
+     .syntax = "none, tcp, or a path that starts with / and has at most 127 bytes and no spaces",
+     .help = "What to ask the member, in its own protocol, to see whether it is well."},
+    {MEMBER(probeinterval, DURATION, "2s"), .min = MILLISECONDS(50), .max = DAY, .ours = true,
+     .help = "Time from the start of one probe to the next."},
+    {MEMBER(probetimeout, DURATION, "1s"), .min = MILLISECONDS(10), .max = SECONDS(300),
+     .ours = true, .help = "Time that a whole probe may take."},
+    {MEMBER(probepasses, COUNT, "1"), .min = 1, .max = 1000, .ours = true,
+     .help = "Passed probes in a row that bring the member back."},
+    {MEMBER(probefails, COUNT, "2"), .min = 1, .max = 1000, .ours = true,
+     .help = "Failed probes in a row that take the member down."},
     {MEMBER(hcmethod, TEXT, "NONE"), .tidy = tidy_upper, .form = {.name = "w_hm"},
      .help = "How mod_proxy_hcheck checks the member."},
     {MEMBER(hcinterval, DURATION, "30s"), .min = MILLISECONDS(100), .max = DAY,
@@ -233,6 +256,8 @@ const ballast_counter_t ballast_member_counters[] = {
     {OF_MEMBER(ejections), "ballast_member_ejections_total", "Times that the member was ejected."},
     {OF_MEMBER(sent), "ballast_member_sent_bytes_total", "Bytes sent to the member."},
     {OF_MEMBER(received), "ballast_member_received_bytes_total", "Bytes received from the member."},
+    {OF_MEMBER(probespassed), "ballast_member_probes_passed_total", "Probes that it passed."},
+    {OF_MEMBER(probesfailed), "ballast_member_probes_failed_total", "Probes that it failed."},
     {0},
 };
 

@@ -22,8 +22,10 @@
 typedef struct {
     apr_int64_t loadfactor, lbset, retry, maxbusy, slowstart;
     apr_int64_t draining, disabled, stopped, standby, spare, ignoreerrors;
+    apr_int64_t probeinterval, probetimeout, probepasses, probefails;
     apr_int64_t hcinterval, hcpasses, hcfails;
     char route[BALLAST_ROUTE_SIZE], redirect[BALLAST_ROUTE_SIZE];
+    char probe[128];
     char hcmethod[16], hcuri[64], hcexpr[16];
 } ballast_member_settings_t;
 
@@ -88,7 +90,7 @@ apr_uint32_t ballast_field_bit(const ballast_fields_t *table, const ballast_fiel
 extern const apr_interval_time_t ballast_bucket_bounds[BALLAST_BUCKETS];
 
 typedef struct {
-    apr_uint64_t elected, sticky, failed, ejections, sent, received;
+    apr_uint64_t elected, sticky, failed, ejections, sent, received, probespassed, probesfailed;
     apr_uint64_t responses[5]; /* by status class, 1xx first */
     apr_uint64_t buckets[BALLAST_BUCKETS + 1];
     apr_uint64_t latency_sum; /* microseconds */

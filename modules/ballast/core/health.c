@@ -22,7 +22,7 @@ const char *const ballast_state_names[BALLAST_STATES] = {"up", "warming", "eject
 ballast_state_t ballast_member_state(const ballast_member_t *member, apr_time_t now)
 {
     const ballast_health_t *health = &member->health;
-    if (health->check_failed || health->fault == BALLAST_FAULT_DOWN) {
+    if (ballast_failed_its_check(health) || health->fault == BALLAST_FAULT_DOWN) {
         return BALLAST_DOWN;
     }
     if (health->fault) {
@@ -35,7 +35,7 @@ ballast_state_t ballast_member_state(const ballast_member_t *member, apr_time_t 
 bool ballast_member_in_service(const ballast_member_t *member)
 {
     return member->presence == BALLAST_PRESENT && !member->live.disabled && !member->live.stopped &&
-           !member->health.check_failed;
+           !ballast_failed_its_check(&member->health);
 }
 
 bool ballast_member_keeps_sessions(const ballast_member_t *member, apr_time_t now)
@@ -68,7 +68,7 @@ static void become(ballast_board_t *board, ballast_member_t *member, ballast_hea
 {
     apr_time_t now = board->host.now();
     ballast_state_t before = ballast_member_state(member, now);
-    if (before > BALLAST_WARMING && !next.fault && !next.check_failed) {
+    if (before > BALLAST_WARMING && !next.fault && !ballast_failed_its_check(&next)) {
         next.joined = now;
     }
     member->health = next;
@@ -237,16 +237,20 @@ void ballast_health_judge(ballast_roster_t *roster, ballast_member_t *member,
     }
 }
 
+static ballast_health_t without_fault(const ballast_board_t *board, ballast_health_t health)
+{
+    health.fault = BALLAST_NO_FAULT;
+    health.until = board->host.now();
+    health.failures = 0;
+    health.tally = (ballast_tally_t){0};
+    return health;
+}
+
 void ballast_health_clear_fault(ballast_board_t *board, ballast_member_t *member, const char *who,
                                 const char *reason)
 {
-    ballast_health_t next = member->health;
-    if (next.fault) {
-        next.fault = BALLAST_NO_FAULT;
-        next.until = board->host.now();
-        next.failures = 0;
-        next.tally = (ballast_tally_t){0};
-        become(board, member, next, who, reason);
+    if (member->health.fault) {
+        become(board, member, without_fault(board, member->health), who, reason);
     }
 }
 
@@ -258,4 +262,38 @@ void ballast_health_set_check(ballast_board_t *board, ballast_member_t *member, 
         next.check_failed = failed;
         become(board, member, next, who, reason);
     }
+}
+
+void ballast_health_note_probe(ballast_board_t *board, ballast_member_t *member,
+                               const char *failure)
+{
+    ballast_health_t *health = &member->health;
+    bool failed = failure != NULL;
+    member->counters.probesfailed += failed;
+    member->counters.probespassed += !failed;
+    health->probe_dissent = failed == (health->probe_failed != 0) ? 0 : health->probe_dissent + 1;
+    if (health->probe_dissent < (failed ? member->live.probefails : member->live.probepasses)) {
+        return;
+    }
+
+    /* The outage that the probes saw explains the member's fault too, so both end together. */
+    ballast_health_t next = failed ? *health : without_fault(board, *health);
+    char reason[BALLAST_REASON_SIZE];
+    apr_snprintf(reason, sizeof reason, "its probe %s%s", failed ? "failed: " : "passed",
+                 failed ? failure : "");
+    next.probe_failed = failed;
+    next.probe_dissent = 0;
+    if (failed) {
+        BALLAST_COPY(next.reason, reason);
+    }
+    become(board, member, next, NULL, reason);
+}
+
+void ballast_health_forget_probes(ballast_board_t *board, ballast_member_t *member, const char *who)
+{
+    ballast_health_t next = member->health;
+    next.probe_failed = false;
+    next.probe_dissent = 0;
+    next.next_probe = 0;
+    become(board, member, next, who, "its probe changed");
 }

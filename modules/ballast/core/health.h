@@ -7,7 +7,8 @@
  *   on trial          a good answer                               no fault, through slow start
  *   on trial          anything else that is the member's doing    out again, for twice as long
  *
- * A check's verdict is separate: while it is bad the member is down, whatever its fault.
+ * The verdicts of probes and of mod_proxy_hcheck are separate: while either is bad the member is
+ * down, whatever its fault.
  */
 #ifndef BALLAST_HEALTH_H
 #define BALLAST_HEALTH_H
@@ -65,5 +66,18 @@ void ballast_health_clear_fault(ballast_board_t *board, ballast_member_t *member
                                 const char *reason);
 void ballast_health_set_check(ballast_board_t *board, ballast_member_t *member, bool failed,
                               const char *who, const char *reason);
+
+/* Counts one probe. `failure` says why it failed, or is NULL if it passed. */
+void ballast_health_note_probe(ballast_board_t *board, ballast_member_t *member,
+                               const char *failure);
+
+/* Drops what probes have shown, because they now ask something else or nothing. */
+void ballast_health_forget_probes(ballast_board_t *board, ballast_member_t *member,
+                                  const char *who);
+
+static inline bool ballast_failed_its_check(const ballast_health_t *health)
+{
+    return health->check_failed || health->probe_failed;
+}
 
 #endif

@@ -200,6 +200,8 @@ void ballast_balancer_unlock(ballast_board_t *board, ballast_balancer_t *balance
 
 void ballast_board_forget(ballast_board_t *board, pid_t dead)
 {
+    apr_uint32_t prober = (apr_uint32_t)dead;
+    atomic_compare_exchange_strong(&board->header->prober, &prober, 0);
     ballast_lock_forget(&board->header->edit_lock, dead);
     for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
         ballast_lock_forget(&board->balancers[slot].lock, dead);

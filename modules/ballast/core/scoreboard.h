@@ -62,15 +62,18 @@ typedef struct {
 } ballast_tally_t;
 
 typedef struct {
-    apr_uint32_t fault;        /* a ballast_fault_t: what its own traffic has shown */
-    apr_uint32_t check_failed; /* mod_proxy_hcheck's verdict */
-    apr_uint32_t backoffs;     /* times out without a lasting recovery in between */
-    apr_uint32_t trials;       /* leases in flight that would end the fault */
-    apr_uint32_t failures;     /* in a row */
+    apr_uint32_t fault;         /* a ballast_fault_t: what its own traffic has shown */
+    apr_uint32_t check_failed;  /* mod_proxy_hcheck's verdict */
+    apr_uint32_t probe_failed;  /* our probes' verdict */
+    apr_uint32_t probe_dissent; /* probes in a row that went against it */
+    apr_uint32_t backoffs;      /* times out without a lasting recovery in between */
+    apr_uint32_t trials;        /* leases in flight that would end the fault */
+    apr_uint32_t failures;      /* in a row */
     ballast_tally_t tally;
-    apr_time_t until;  /* when the time out ends, or last ended */
-    apr_time_t joined; /* when it last began to take requests */
-    apr_time_t since;  /* calendar time of the last change of state */
+    apr_time_t until;      /* when the time out ends, or last ended */
+    apr_time_t next_probe; /* 0 until the first is planned */
+    apr_time_t joined;     /* when it last began to take requests */
+    apr_time_t since;      /* calendar time of the last change of state */
     char reason[BALLAST_REASON_SIZE];
 } ballast_health_t;
 
@@ -162,7 +165,9 @@ typedef struct {
     ballast_word_t committing;
     ballast_word_t superseded; /* newer children use a larger scoreboard */
     ballast_word_t balancers_used, members_used, leases_used; /* slots from here on are untouched */
-    _Atomic apr_time_t next_upkeep;
+    ballast_word_t configuration;                             /* counts start-ups and reloads */
+    ballast_word_t prober; /* the process that runs the probes, or 0 */
+    _Atomic apr_time_t prober_seen, next_upkeep;
     apr_uint64_t next_position, revision;
     ballast_event_ring_t events;
 } ballast_header_t;
@@ -188,8 +193,9 @@ typedef struct {
 typedef struct ballast_board {
     ballast_host_t host;
     pid_t pid;
-    bool is_parent;       /* builds no rosters, and never waits long for a lock */
-    apr_uint32_t threads; /* MaxRequestWorkers, which bounds the queues */
+    bool is_parent;             /* builds no rosters, and never waits long for a lock */
+    apr_uint32_t configuration; /* the one that this process runs */
+    apr_uint32_t threads;       /* MaxRequestWorkers, which bounds the queues */
     ballast_capacity_t capacity;
     ballast_header_t *header;
     ballast_balancer_t *balancers;

@@ -5,7 +5,7 @@
 const char *ballast_status_words(apr_pool_t *pool, const ballast_member_shot_t *member)
 {
     const ballast_member_settings_t *live = &member->live;
-    bool check_failed = member->health.check_failed;
+    bool check_failed = ballast_failed_its_check(&member->health);
     bool error = member->health.fault != BALLAST_NO_FAULT;
     bool ok = !live->disabled && !live->stopped && !error && !check_failed;
     return apr_pstrcat(pool, "Init ", live->ignoreerrors ? "Ign " : "",

@@ -3,7 +3,7 @@
 #include "core/text.h"
 #include "core/values.h"
 
-#include <apr_atomic.h>
+#include <apr_fnmatch.h>
 
 bool ballast_proxy_is_loaded(void)
 {
@@ -175,7 +175,7 @@ unsigned ballast_status_bits(const ballast_member_t *member)
            (live->standby ? PROXY_WORKER_HOT_STANDBY : 0) |
            (live->spare ? PROXY_WORKER_HOT_SPARE : 0) |
            (member->health.fault ? PROXY_WORKER_IN_ERROR : 0) |
-           (member->health.check_failed ? PROXY_WORKER_HC_FAIL : 0);
+           (ballast_failed_its_check(&member->health) ? PROXY_WORKER_HC_FAIL : 0);
 }
 
 static apr_int64_t if_set(bool set, apr_int64_t value)
@@ -210,6 +210,33 @@ void ballast_describe_transport(apr_pool_t *pool, const proxy_worker_shared *fro
         .passed_checks = from->pcount,
         .failed_checks = from->fcount,
     };
+}
+
+ap_conf_vector_t *ballast_section_config(apr_pool_t *pool, const server_rec *server,
+                                         const char *name)
+{
+    const char *url = apr_pstrcat(pool, BALANCER_PREFIX, name, "/", NULL);
+    const apr_array_header_t *sections = ballast_proxy_conf(server)->sec_proxy;
+    ap_conf_vector_t *merged = server->lookup_defaults;
+    for (int i = 0; i < sections->nelts; i++) {
+        ap_conf_vector_t *section = APR_ARRAY_IDX(sections, i, ap_conf_vector_t *);
+        const proxy_dir_conf *scope = ap_get_module_config(section, &proxy_module);
+        if (scope->r
+                ? ap_regexec(scope->r, url, 0, NULL, 0) == 0
+                : apr_fnmatch(apr_pstrcat(pool, scope->p, scope->p_is_fnmatch ? "" : "*", NULL),
+                              url, 0) == APR_SUCCESS) {
+            merged = ap_merge_per_dir_configs(pool, merged, section);
+        }
+    }
+    return merged;
+}
+
+void ballast_name_tls_peer(conn_rec *c, const proxy_worker_shared *member)
+{
+    apr_table_set(c->notes, "proxy-request-hostname", member->hostname_ex);
+    if (strcmp(member->scheme, "h2") == 0) {
+        apr_table_setn(c->notes, "proxy-request-alpn-protos", "h2");
+    }
 }
 
 apr_status_t ballast_lane_worker_init(proxy_worker *worker, proxy_worker_shared *shared,

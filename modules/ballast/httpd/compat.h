@@ -65,6 +65,16 @@ unsigned ballast_status_bits(const ballast_member_t *member);
 void ballast_describe_transport(apr_pool_t *pool, const proxy_worker_shared *from,
                                 ballast_transport_t *to);
 
+/* ---- Probes ---- */
+
+/* The server's configuration merged with the <Proxy> sections that a request to the named balancer
+ * would pass through. */
+ap_conf_vector_t *ballast_section_config(apr_pool_t *pool, const server_rec *server,
+                                         const char *name);
+
+/* Tells mod_ssl the name to send and to check, and the protocol to ask for. */
+void ballast_name_tls_peer(conn_rec *c, const proxy_worker_shared *member);
+
 /* ---- One attempt ---- */
 
 /* Makes a worker with one reusable connection and a private `shared`, which lasts as long as the

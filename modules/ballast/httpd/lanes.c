@@ -52,13 +52,11 @@ void ballast_lanes_close_discarded(void)
 }
 
 /* The list is in the order of last use, so whatever follows an expired lane has expired too. */
-static void discard_expired(ballast_lanes_t *lanes, apr_time_t now)
+static void discard_expired(ballast_lanes_t *lanes, int spared, apr_time_t now)
 {
     ballast_lane_t **link = &lanes->idle;
-    lanes->idle_count = 0;
-    while (*link && now - (*link)->idle_since < lanes->pattern->ttl) {
+    while (*link && (spared-- > 0 || now - (*link)->idle_since < lanes->pattern->ttl)) {
         link = &(*link)->next;
-        lanes->idle_count++;
     }
     discard(*link);
     *link = NULL;
@@ -85,12 +83,11 @@ ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server)
         return NULL;
     }
     if (lanes->pattern->ttl) {
-        discard_expired(lanes, ballast_now());
+        discard_expired(lanes, 0, ballast_now());
     }
     ballast_lane_t *lane = lanes->idle;
     if (lane) {
         lanes->idle = lane->next;
-        lanes->idle_count--;
     }
     lanes->borrowed++;
     pthread_mutex_unlock(&lanes->mutex);
@@ -101,40 +98,26 @@ ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server)
     return lane;
 }
 
-/* With a ttl, lanes beyond smax are kept until it has passed. A server without threads has no
- * pools in mod_proxy, and so no smax. */
-static bool is_surplus(const ballast_lanes_t *lanes)
-{
-    const proxy_worker_shared *pattern = lanes->pattern;
-    return pattern->hmax && !pattern->ttl && lanes->idle_count >= pattern->smax;
-}
-
 void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane)
 {
     pthread_mutex_lock(&lanes->mutex);
-    if (lane && !is_surplus(lanes)) {
+    if (lane) {
         lane->idle_since = lanes->pattern->ttl ? ballast_now() : 0;
         lane->next = lanes->idle;
         lanes->idle = lane;
-        lanes->idle_count++;
-        lane = NULL;
     }
     lanes->borrowed--;
     if (lanes->most) {
         pthread_cond_signal(&lanes->returned);
     }
     pthread_mutex_unlock(&lanes->mutex);
-
-    if (lane) {
-        apr_pool_destroy(lane->pool);
-    }
 }
 
 void ballast_lanes_expire(ballast_lanes_t *lanes, apr_time_t now)
 {
     if (lanes->pattern->ttl) {
         pthread_mutex_lock(&lanes->mutex);
-        discard_expired(lanes, now);
+        discard_expired(lanes, lanes->pattern->smax, now);
         pthread_mutex_unlock(&lanes->mutex);
     }
 }

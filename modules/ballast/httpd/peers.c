@@ -306,6 +306,7 @@ void ballast_peers_follow(ballast_roster_t *roster)
     adopt_new(local, roster);
 
     bool has_checks = false;
+    bool has_probes = false;
     bool has_ttl = false;
     for (int i = 0; i < roster->count; i++) {
         ballast_member_t *member = roster->members[i];
@@ -320,10 +321,12 @@ void ballast_peers_follow(ballast_roster_t *roster)
             exchange_status(member, annex);
         }
         has_checks |= annex->shared.method != NONE;
+        has_probes |= *member->live.probe != '\0';
         has_ttl |= peer->lanes.pattern->ttl != 0;
     }
     local->followed = roster->members_epoch;
     local->has_checks = has_checks;
+    local->has_probes = has_probes;
     local->has_ttl = has_ttl;
 }
 

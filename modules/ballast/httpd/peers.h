@@ -20,7 +20,7 @@ void ballast_peers_prepare(apr_pool_t *scratch);
 /* Core's on_members: makes peers for new members and lets go of those that have left. */
 void ballast_peers_follow(ballast_roster_t *roster);
 
-/* Hold a lease on the member. NULL if it has no peer. */
+/* Hold a lease on the member, or its roster's lock. NULL if it has no peer. */
 ballast_lanes_t *ballast_peer_lanes(const ballast_member_t *member);
 
 /* A stand-in worker for a foreign method to rank, and the saving of what the method wrote in it.

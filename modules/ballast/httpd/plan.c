@@ -138,6 +138,7 @@ static ballast_local_t *make_local(const builder_t *builder, server_rec *server,
     ballast_local_t *local = apr_pcalloc(ballast.pool, sizeof *local);
     ballast_balancer_plan_t *plan = &local->plan;
     local->server = server;
+    local->servers = apr_array_make(ballast.pool, 1, sizeof(void *));
     local->workers = balancer->workers;
     local->configured = apr_hash_make(ballast.pool);
     plan->vhost = get(builder->vhosts, server);
@@ -247,6 +248,9 @@ const char *ballast_plan_build(apr_pool_t *scratch)
         for (int i = 0; !error && i < balancers->nelts; i++) {
             proxy_balancer *balancer = &APR_ARRAY_IDX(balancers, i, proxy_balancer);
             error = ballast_view_of(balancer) ? NULL : make_view(&builder, server, balancer);
+            if (!error) {
+                APR_ARRAY_PUSH(ballast_view_of(balancer)->local->servers, server_rec *) = server;
+            }
         }
     }
     const apr_array_header_t *lines = ballast_lines();

@@ -23,8 +23,9 @@ typedef struct {
     /* First, so that a plan leads back here. Its `members` last only until start-up is over. */
     ballast_balancer_plan_t plan;
 
-    server_rec *server;       /* the one that defines it */
-    ballast_view_t *own_view; /* that server's */
+    server_rec *server;          /* the one that defines it */
+    apr_array_header_t *servers; /* all that have a view of it, that one first */
+    ballast_view_t *own_view;    /* that server's */
     ballast_roster_t *roster;
 
     /* mod_proxy's list of workers, which every virtual host's copy of the balancer shares, and the
@@ -33,8 +34,8 @@ typedef struct {
     ballast_peer_t **peers;
     apr_hash_t *configured; /* URL to ballast_parsed_t */
 
-    ballast_word_t followed;         /* the members_epoch that the peers match */
-    atomic_bool has_checks, has_ttl; /* of any member */
+    ballast_word_t followed;                     /* the members_epoch that the peers match */
+    atomic_bool has_checks, has_probes, has_ttl; /* of any member */
     _Atomic apr_time_t next_check_reading, next_refusal_log;
 } ballast_local_t;
 
