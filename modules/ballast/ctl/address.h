@@ -1,0 +1,17 @@
+/* The parts of a member's URL. */
+#ifndef BALLAST_CTL_ADDRESS_H
+#define BALLAST_CTL_ADDRESS_H
+
+#include <stdbool.h>
+
+/* A part that the URL lacks is empty, but `port` is then the scheme's usual one. */
+typedef struct {
+    char socket[512], scheme[32], host[512], port[16], path[512];
+} address_t;
+
+address_t address_of(const char *url);
+
+/* Whether both name one member, however they spell case, the usual port and a last slash. */
+bool address_same(const char *one_url, const char *other_url);
+
+#endif

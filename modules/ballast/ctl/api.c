@@ -1,0 +1,138 @@
+#include "api.h"
+
+#include "http.h"
+#include "output.h"
+#include "pace.h"
+#include "text.h"
+
+#include <string.h>
+
+#define LONGEST_OUTAGE 30
+#define RETRY_EVERY 0.2
+
+static void add_parameter(char **query, const char *name, const char *value)
+{
+    if (value) {
+        char *escaped = http_escape(value);
+        text_append(query, "&", "%s=%s", name, escaped);
+        free(escaped);
+    }
+}
+
+static char *path_of(const options_t *options, const char *method, const char *route)
+{
+    char *query = NULL;
+    add_parameter(&query, "vhost", options->vhost);
+    if (strcmp(method, "GET") != 0) {
+        add_parameter(&query, "force", options->given & OPTION_FORCE ? "1" : NULL);
+        add_parameter(&query, "reason", options->reason);
+    }
+    char *path = text_format("/api/v1/%s%s%s", route, query ? "?" : "", query ? query : "");
+    free(query);
+    return path;
+}
+
+static outcome_t explain_problem(long status, const json_t *problem)
+{
+    const char *field = text_at(problem, "field");
+    const char *hint = strcmp(field, "force") == 0   ? " The option is --force."
+                       : strcmp(field, "vhost") == 0 ? " The option is --vhost."
+                                                     : "";
+    return fail(status == 403 ? CTL_DENIED : CTL_REFUSED, "%s%s", text_at(problem, "detail"), hint);
+}
+
+static outcome_t explain_stranger(const response_t *response)
+{
+    const char *address = http_address();
+    if (response->status == 403) {
+        return fail(CTL_DENIED, "%s answered 403. Let this client in with the manager's Require.",
+                    address);
+    }
+    if (*response->location) {
+        return fail(CTL_NO_MANAGER,
+                    "%s redirects to %s. Give the manager's final address with --url.", address,
+                    response->location);
+    }
+    if (strstr(response->body, "Load Balancer Manager")) {
+        return fail(CTL_NO_MANAGER,
+                    "%s is mod_proxy_balancer's manager, which has no API. Load mod_ballast in "
+                    "its place.",
+                    address);
+    }
+    return fail(CTL_NO_MANAGER,
+                "%s answered %ld (%s), which is not mod_ballast's API. --url or BALLAST_URL must "
+                "name a <Location> with SetHandler balancer-manager that no ProxyPass covers.",
+                address, response->status, *response->type ? response->type : "no type");
+}
+
+static outcome_t interpret(api_t *api, const response_t *response, const char *expected,
+                           json_t **reply)
+{
+    json_auto_t *document = json_loads(response->body, 0, NULL);
+    if (response->status == 401) {
+        return fail(CTL_DENIED,
+                    "%s answered 401: the credentials are missing or wrong. Put them in ~/.netrc, "
+                    "or in BALLAST_USER and BALLAST_PASSWORD.",
+                    http_address());
+    }
+    if (response->status >= 400 && *text_at(document, "detail") &&
+        text_starts_with(response->type, "application/problem+json")) {
+        api->reached = true;
+        api->not_found = response->status == 404;
+        return explain_problem(response->status, document);
+    }
+    if (response->status / 100 != 2 ||
+        (reply ? !json_object_get(document, expected) : response->status != 204)) {
+        return explain_stranger(response);
+    }
+    api->reached = true;
+    if (reply) {
+        json_decref(*reply);
+        *reply = json_incref(document);
+    }
+    return CTL_OK;
+}
+
+bool api_should_retry(const api_t *api, double started, outcome_t *outcome)
+{
+    double now = pace_now();
+    if (!api->reached || now > started + LONGEST_OUTAGE || now > api->deadline) {
+        return false;
+    }
+    progress("The manager is not answering; trying again.");
+    if (pace_sleep(RETRY_EVERY)) {
+        *outcome = CTL_INTERRUPTED;
+    }
+    return *outcome != CTL_INTERRUPTED;
+}
+
+static outcome_t persist(api_t *api, request_t request, const char *expected, json_t **reply)
+{
+    bool repeatable = strcmp(request.method, "GET") == 0 || strcmp(request.method, "PATCH") == 0;
+    double started = pace_now();
+    outcome_t outcome;
+    bool passing;
+    do {
+        response_t response;
+        api->not_found = false;
+        outcome = http_exchange(request, &response);
+        outcome = outcome ? outcome : interpret(api, &response, expected, reply);
+
+        /* The API's own 503 means that it changed nothing. */
+        passing = (outcome == CTL_NO_MANAGER && repeatable) ||
+                  (outcome == CTL_REFUSED && response.status == 503);
+    } while (passing && api_should_retry(api, started, &outcome));
+    return outcome;
+}
+
+outcome_t api_call(api_t *api, const char *method, const char *route, const json_t *body,
+                   const char *expected, json_t **reply)
+{
+    char *path = path_of(api->options, method, route);
+    char *text = body ? must(json_dumps(body, JSON_COMPACT)) : NULL;
+    request_t request = {method, path, body ? "application/json" : NULL, text};
+    outcome_t outcome = persist(api, request, expected, reply);
+    free(text);
+    free(path);
+    return outcome;
+}

@@ -1,0 +1,28 @@
+/* Calls to the manager's JSON API, with every other kind of answer turned into a sentence. */
+#ifndef BALLAST_CTL_API_H
+#define BALLAST_CTL_API_H
+
+#include "options.h"
+
+#include <jansson.h>
+
+typedef struct {
+    const options_t *options;
+    double deadline; /* no call is tried again after this */
+    bool reached;    /* the API has answered once, so the address is right */
+    bool not_found;  /* the API answered the last call with 404 */
+} api_t;
+
+/* `route` is what follows /api/v1/, escaped. `body` may be NULL. On success `*reply` is released
+ * and replaced, unless `reply` is NULL; the new one is an object that has the key `expected`.
+ *
+ * Once the API has been reached, a call that is safe to repeat outlasts an outage of 30 seconds,
+ * such as a restart of httpd. */
+outcome_t api_call(api_t *api, const char *method, const char *route, const json_t *body,
+                   const char *expected, json_t **reply);
+
+/* Whether to repeat a call that was first made at `started` and has just found no manager. Pauses
+ * first. Sets `*outcome` if a signal comes. */
+bool api_should_retry(const api_t *api, double started, outcome_t *outcome);
+
+#endif

@@ -1,0 +1,176 @@
+#include "comeback.h"
+
+#include "child.h"
+#include "member.h"
+#include "output.h"
+#include "pace.h"
+#include "text.h"
+#include "verdict.h"
+
+#include <math.h>
+#include <string.h>
+
+/* Traffic is a proof once this many answers are good, and a healthy site has some errors too. */
+#define GOOD_ANSWERS 3
+#define GOOD_FOR_EACH_BAD 10
+
+#define TEST_EVERY 0.2
+
+static bool has_check(const json_t *member)
+{
+    const char *method = text_at(member_settings(member), "hcmethod");
+    return *method && strcmp(method, "NONE") != 0;
+}
+
+static bool has_probe(const json_t *member)
+{
+    const json_t *settings = member_settings(member);
+    const char *probe = text_at(settings, "probe");
+    return *probe && strcmp(probe, "none") != 0 && number_at(settings, "probeinterval") > 0;
+}
+
+proof_t comeback_proof(const options_t *options, const json_t *member)
+{
+    if (options->ready) {
+        return PROOF_READY;
+    }
+    return has_probe(member) ? PROOF_PROBE : has_check(member) ? PROOF_CHECK : PROOF_TRAFFIC;
+}
+
+/* Enabling it now would undo what someone else wants, or hide that it restarted in service. */
+static outcome_t look_while_out(target_t *target)
+{
+    outcome_t outcome = target_refresh(target);
+    const json_t *member = target->member;
+    if (!outcome && (!member_flag(member, "disabled") || member_flag(member, "stopped"))) {
+        return fail(CTL_REFUSED, "The member was changed during its restart, by another edit or by "
+                                 "a restart of httpd. See ballastctl events.");
+    }
+    return outcome;
+}
+
+static outcome_t await_ready(target_t *target, double deadline)
+{
+    bool passed = false;
+    outcome_t outcome = CTL_OK;
+    remark("%s: waiting for --ready", member_label(target->member));
+    while (!outcome) {
+        outcome = child_test(target, target->api->options->ready, deadline, &passed);
+        if (outcome || passed) {
+            break;
+        }
+        outcome = pace_sleep(TEST_EVERY);
+        outcome = outcome ? outcome : pace_poll(deadline, "--ready to succeed");
+    }
+    return outcome;
+}
+
+/* Waits until the member has read up for `span` seconds on end. */
+static outcome_t await_up(target_t *target, double span, double deadline, const char *awaited)
+{
+    double since = INFINITY;
+    outcome_t outcome = look_while_out(target);
+    while (!outcome) {
+        double now = pace_now();
+        since = !member_is_up(target->member) ? INFINITY : since < now ? since : now;
+        if (now - since >= span) {
+            break;
+        }
+        progress("%s: %s, waiting for %s", member_label(target->member),
+                 text_at(target->member, "state"), awaited);
+        outcome = pace_poll(deadline, awaited);
+        outcome = outcome ? outcome : look_while_out(target);
+    }
+    return outcome;
+}
+
+/* One round more than it takes, since the first may have begun before the restart. */
+static double time_to_fail_probe(const json_t *member)
+{
+    const json_t *settings = member_settings(member);
+    return (number_at(settings, "probefails") + 1) *
+           (number_at(settings, "probeinterval") + number_at(settings, "probetimeout"));
+}
+
+static outcome_t prove_while_out(target_t *target, proof_t proof, double deadline)
+{
+    outcome_t outcome = look_while_out(target);
+    if (!outcome && proof == PROOF_READY) {
+        outcome = await_ready(target, deadline);
+    }
+
+    /* Waiting out its interval would not do: a check of a member that accepts and then hangs, as
+     * many do while they start, gives no verdict for a whole timeout. */
+    if (!outcome && proof == PROOF_CHECK) {
+        outcome = verdict_withdraw(target);
+    }
+    if (outcome) {
+        return outcome;
+    }
+    if (proof == PROOF_PROBE) {
+        return await_up(target, time_to_fail_probe(target->member), deadline, "its probe to pass");
+    }
+    return has_check(target->member) || has_probe(target->member)
+               ? await_up(target, 0, deadline, "its health check to pass")
+               : look_while_out(target);
+}
+
+typedef struct {
+    double good, bad;
+} tally_t;
+
+/* A 4xx counts as neither: a server whose application has not been deployed answers 404. */
+static tally_t tally_of(const json_t *member)
+{
+    return (tally_t){member_counter(member, "2xx") + member_counter(member, "3xx"),
+                     member_counter(member, "5xx") + member_counter(member, "failed")};
+}
+
+static outcome_t await_answers(target_t *target, double deadline, bool *failing)
+{
+    tally_t base = tally_of(target->member);
+    outcome_t outcome = CTL_OK;
+    while (!outcome) {
+        tally_t now = tally_of(target->member);
+        double good = now.good - base.good;
+        double bad = now.bad - base.bad;
+        if (!member_is_up(target->member) || bad * GOOD_FOR_EACH_BAD > good) {
+            base = now;
+            good = 0;
+            *failing = true;
+        }
+        if (good >= GOOD_ANSWERS) {
+            break;
+        }
+        progress("%s: %s, %.0f of %d good answers", member_label(target->member),
+                 text_at(target->member, "state"), good, GOOD_ANSWERS);
+        outcome = pace_poll(deadline, "good answers to real requests");
+        outcome = outcome ? outcome : target_refresh(target);
+    }
+    return outcome;
+}
+
+static outcome_t prove_by_traffic(target_t *target, double deadline)
+{
+    bool failing = false;
+    outcome_t outcome = await_answers(target, deadline, &failing);
+    if (outcome != CTL_TIMED_OUT) {
+        return outcome;
+    }
+    if (!failing) {
+        return fail(outcome, "%s On a quiet site, use --ready or a health check.", failure_text());
+    }
+
+    /* This is refused if no other member is usable; the caller reports whichever state results. */
+    target_set_flags(target, true, (const char *[]){"disabled", NULL});
+    return fail(outcome, "Timed out: requests to the member have been failing since its restart.");
+}
+
+outcome_t comeback(target_t *target, double deadline)
+{
+    static const char *const holds[] = {"draining", "disabled", NULL};
+    proof_t proof = comeback_proof(target->api->options, target->member);
+    outcome_t outcome = prove_while_out(target, proof, deadline);
+    outcome = outcome ? outcome : target_set_flags(target, false, holds);
+    return outcome || proof != PROOF_TRAFFIC ? outcome : prove_by_traffic(target, deadline);
+}

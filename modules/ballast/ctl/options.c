@@ -1,0 +1,153 @@
+#include "options.h"
+
+#include "output.h"
+#include "pace.h"
+#include "text.h"
+
+#include <stddef.h>
+#include <string.h>
+#include <strings.h>
+
+#define DURATION "DURATION"
+#define AT(field) offsetof(options_t, field)
+
+typedef struct {
+    option_t bit;
+    const char *name;
+    const char *value; /* what the help calls it; NULL if it takes none */
+    size_t offset;
+    const char *help;
+} spec_t;
+
+static const spec_t specs[] = {
+    {OPTION_URL, "--url", "URL", AT(url), "the manager's address, or set BALLAST_URL"},
+    {OPTION_CACERT, "--cacert", "FILE", AT(cacert), "certificates to trust for https"},
+    {OPTION_HTTP_TIMEOUT, "--http-timeout", DURATION, AT(http_timeout),
+     "limit on each call to the manager (10s)"},
+    {OPTION_JSON, "--json", NULL, 0, "print the result as JSON"},
+    {OPTION_VHOST, "--vhost", "NAME", AT(vhost), "the virtual host that defines the balancer"},
+    {OPTION_FORCE, "--force", NULL, 0, "allow a change that leaves no usable member"},
+    {OPTION_REASON, "--reason", "TEXT", AT(reason), "why, for the events and the error log"},
+    {OPTION_WATCH, "--watch", NULL, 0, "status, events: keep going until Ctrl-C"},
+    {OPTION_WAIT, "--wait", NULL, 0, "drain, disable: until nothing is in flight"},
+    {OPTION_IDLE, "--idle", DURATION, AT(idle), "drain, roll: and no sticky request for this long"},
+    {OPTION_TIMEOUT, "--timeout", DURATION, AT(timeout), "limit on each wait (none; 5m in roll)"},
+    {OPTION_READY, "--ready", "TEST", AT(ready), "roll: shell command, true once a member is back"},
+    {OPTION_HELP, "--help", NULL, 0, "print this"},
+    {OPTION_VERSION, "--version", NULL, 0, "print the version"},
+};
+
+static outcome_t parse_duration(const spec_t *spec, const char *text, double *seconds)
+{
+    static const struct {
+        const char *name;
+        double seconds;
+    } units[] = {{"ms", 0.001}, {"", 1}, {"s", 1}, {"m", 60}, {"h", 3600}};
+    char *unit;
+    double number = strtod(text, &unit);
+    bool plain = unit == text + strspn(text, "0123456789.");
+    for (size_t i = 0; plain && number > 0 && number < 1e8 && i < COUNT_OF(units); i++) {
+        if (strcasecmp(unit, units[i].name) == 0) {
+            *seconds = number * units[i].seconds;
+            return CTL_OK;
+        }
+    }
+    return fail(CTL_USAGE, "%s takes a duration above 0, such as 500ms, 30s, 5m or 1h, not \"%s\".",
+                spec->name, text);
+}
+
+static outcome_t store(options_t *options, const spec_t *spec, const char *value)
+{
+    void *field = (char *)options + spec->offset;
+    if (!value || !*value || text_starts_with(value, "--")) {
+        return fail(CTL_USAGE, "%s needs a value: %s %s.", spec->name, spec->name, spec->value);
+    }
+    if (strcmp(spec->value, DURATION) == 0) {
+        return parse_duration(spec, value, field);
+    }
+    *(const char **)field = value;
+    return CTL_OK;
+}
+
+/* Only the name is repeated, since the value may be a password. */
+static outcome_t refuse_unknown(const char *word)
+{
+    if (text_starts_with(word, "-u") || text_starts_with(word, "--user") ||
+        text_starts_with(word, "--pass")) {
+        return fail(CTL_USAGE, "Other users can read a command line. Put credentials in ~/.netrc, "
+                               "or in BALLAST_USER and BALLAST_PASSWORD.");
+    }
+    return fail(CTL_USAGE, "There is no option %.*s. See ballastctl --help.",
+                (int)strcspn(word, "="), word);
+}
+
+/* Leaves `*at` on the last argument that it used. */
+static outcome_t take_option(options_t *options, char ***at)
+{
+    const char *word = strcmp(**at, "-h") == 0 ? "--help" : **at;
+    size_t length = strcspn(word, "=");
+    for (const spec_t *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
+        if (strlen(spec->name) != length || strncmp(word, spec->name, length) != 0) {
+            continue;
+        }
+        options->given |= spec->bit;
+        if (spec->value) {
+            return store(options, spec, word[length] ? word + length + 1 : *++*at);
+        }
+        return word[length] ? fail(CTL_USAGE, "%s takes no value.", spec->name) : CTL_OK;
+    }
+    return refuse_unknown(word);
+}
+
+static const char *variable_or(const char *name, const char *usual)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : usual;
+}
+
+outcome_t options_parse(options_t *options, char **argv)
+{
+    *options = (options_t){.url = variable_or("BALLAST_URL", "http://127.0.0.1/balancer-manager"),
+                           .cacert = variable_or("BALLAST_CACERT", NULL),
+                           .http_timeout = 10,
+                           .words = argv};
+    outcome_t outcome = CTL_OK;
+    for (char **at = argv + (*argv != NULL); !outcome && !options->rest && *at; at++) {
+        if (strcmp(*at, "--") == 0) {
+            options->rest = at + 1;
+        } else if (**at == '-') {
+            outcome = take_option(options, &at);
+        } else {
+            options->words[options->word_count++] = *at;
+        }
+    }
+    options->words[options->word_count] = NULL;
+    if (!outcome && options->timeout > 0 && options->idle >= options->timeout) {
+        return fail(CTL_USAGE, "--timeout must be longer than --idle, or the wait cannot succeed.");
+    }
+    return outcome;
+}
+
+outcome_t options_restrict(const options_t *options, unsigned allowed)
+{
+    for (size_t i = 0; i < COUNT_OF(specs); i++) {
+        if (options->given & specs[i].bit & ~allowed) {
+            return fail(CTL_USAGE, "%s does not apply to %s. See ballastctl --help.", specs[i].name,
+                        options->words[0]);
+        }
+    }
+    return CTL_OK;
+}
+
+double options_deadline(const options_t *options, double usual)
+{
+    return pace_now() + (options->timeout > 0 ? options->timeout : usual);
+}
+
+void options_say_help(void)
+{
+    for (const spec_t *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
+        say("  %s %-*s %s", spec->name, 23 - (int)strlen(spec->name),
+            spec->value ? spec->value : "", spec->help);
+    }
+}

@@ -1,0 +1,47 @@
+/* The command line. Options may stand anywhere before "--". */
+#ifndef BALLAST_CTL_OPTIONS_H
+#define BALLAST_CTL_OPTIONS_H
+
+#include "outcome.h"
+
+#include <stdbool.h>
+
+typedef enum {
+    OPTION_URL = 1 << 0,
+    OPTION_CACERT = 1 << 1,
+    OPTION_HTTP_TIMEOUT = 1 << 2,
+    OPTION_JSON = 1 << 3,
+    OPTION_VHOST = 1 << 4,
+    OPTION_FORCE = 1 << 5,
+    OPTION_REASON = 1 << 6,
+    OPTION_WATCH = 1 << 7,
+    OPTION_WAIT = 1 << 8,
+    OPTION_IDLE = 1 << 9,
+    OPTION_TIMEOUT = 1 << 10,
+    OPTION_READY = 1 << 11,
+    OPTION_HELP = 1 << 12,
+    OPTION_VERSION = 1 << 13,
+} option_t;
+
+/* Texts point into argv or the environment, and are NULL if not given. Durations are seconds. */
+typedef struct {
+    unsigned given; /* of option_t */
+    const char *url, *cacert, *vhost, *reason, *ready;
+    double http_timeout, idle, timeout;
+    char **words; /* the command's name first; NULL ends them */
+    int word_count;
+    char **rest; /* what follows "--", or NULL */
+} options_t;
+
+/* Reorders `argv`. */
+outcome_t options_parse(options_t *options, char **argv);
+
+/* Refuses any option that is not among `allowed`. */
+outcome_t options_restrict(const options_t *options, unsigned allowed);
+
+/* When a wait that starts now must end: after --timeout, or else after `usual` seconds. */
+double options_deadline(const options_t *options, double usual);
+
+void options_say_help(void);
+
+#endif

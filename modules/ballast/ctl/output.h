@@ -1,0 +1,26 @@
+/* The only way to the terminal. Whatever it could take for an instruction comes out as "?". */
+#ifndef BALLAST_CTL_OUTPUT_H
+#define BALLAST_CTL_OUTPUT_H
+
+#include <jansson.h>
+
+/* One line of the result, on standard output. */
+void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* One line of progress or trouble, on standard error. */
+void remark(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* A remark that the next one overwrites. Where standard error is no terminal, a line is written
+ * only if it is news, and at most once a second. */
+void progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The document on one line, in printable ASCII. */
+void say_json(const json_t *document);
+
+/* Clears the terminal, or writes an empty line if standard output is none. */
+void output_new_page(void);
+
+/* The columns that the text takes when it is written. */
+int output_width(const char *text);
+
+#endif

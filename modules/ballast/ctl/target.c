@@ -1,0 +1,135 @@
+#include "target.h"
+
+#include "address.h"
+#include "http.h"
+#include "member.h"
+#include "text.h"
+
+#include <string.h>
+
+void target_release(target_t *target)
+{
+    json_decref(target->balancer);
+    json_decref(target->member);
+}
+
+/* With no member the route is the balancer's, and with "" that of its list of members. */
+static outcome_t call(target_t *target, const char *method, const char *balancer,
+                      const char *member, const json_t *body, json_t **reply)
+{
+    char *first = http_escape(balancer);
+    char *second = http_escape(member ? member : "");
+    char *route = text_format("balancers/%s%s%s%s", first, member ? "/members" : "",
+                              *second ? "/" : "", second);
+    outcome_t outcome = api_call(target->api, method, route, body, member ? "id" : "name", reply);
+    free(route);
+    free(second);
+    free(first);
+    return outcome;
+}
+
+/* httpd would fold these into the path around them, or refuse them. */
+static bool fits_in_path(const char *name)
+{
+    return name[strspn(name, ".")] && !strchr(name, '/');
+}
+
+outcome_t target_find_balancer(target_t *target, const char *name)
+{
+    name += text_starts_with(name, "balancer://") ? strlen("balancer://") : 0;
+    if (!fits_in_path(name)) {
+        return fail(CTL_USAGE, "\"%s\" is no balancer's name. ballastctl status lists them.", name);
+    }
+    return call(target, "GET", name, NULL, NULL, &target->balancer);
+}
+
+static outcome_t find_in_list(target_t *target, const char *name)
+{
+    size_t i;
+    json_t *member;
+    json_t *found = NULL;
+    int matches = 0;
+    json_array_foreach (json_object_get(target->balancer, "members"), i, member) {
+        const char *url = text_at(member, "url");
+        if (address_same(url, name) || strcmp(member_label(member), name) == 0) {
+            found = member;
+            matches++;
+        }
+    }
+    if (matches != 1) {
+        return fail(CTL_REFUSED,
+                    "balancer://%s has %s member \"%s\". ballastctl status --json gives their ids.",
+                    text_at(target->balancer, "name"), matches ? "more than one" : "no", name);
+    }
+    json_decref(target->member);
+    target->member = json_incref(found);
+    return CTL_OK;
+}
+
+outcome_t target_find_member(target_t *target, const char *name)
+{
+    return fits_in_path(name)
+               ? call(target, "GET", text_at(target->balancer, "name"), name, NULL, &target->member)
+               : find_in_list(target, name);
+}
+
+json_t *target_subject(const target_t *target)
+{
+    return target->member ? target->member : target->balancer;
+}
+
+static outcome_t call_on_subject(target_t *target, const char *method, const json_t *body)
+{
+    const char *balancer = text_at(target->balancer, "name");
+    return target->member ? call(target, method, balancer, text_at(target->member, "id"), body,
+                                 &target->member)
+                          : call(target, method, balancer, NULL, body, &target->balancer);
+}
+
+outcome_t target_refresh(target_t *target)
+{
+    return call_on_subject(target, "GET", NULL);
+}
+
+outcome_t target_patch(target_t *target, const json_t *settings)
+{
+    return call_on_subject(target, "PATCH", settings);
+}
+
+outcome_t target_remove(target_t *target)
+{
+    return call(target, "DELETE", text_at(target->balancer, "name"), text_at(target->member, "id"),
+                NULL, NULL);
+}
+
+outcome_t target_add(target_t *target, const json_t *url_and_settings)
+{
+    return call(target, "POST", text_at(target->balancer, "name"), "", url_and_settings,
+                &target->member);
+}
+
+outcome_t target_set_flags(target_t *target, bool value, const char *const *names)
+{
+    json_auto_t *settings = must(json_object());
+    for (; *names; names++) {
+        json_object_set_new(settings, *names, json_boolean(value));
+    }
+    return target_patch(target, settings);
+}
+
+outcome_t target_left(const target_t *target, outcome_t outcome)
+{
+    const char *label = member_label(target->member);
+    const char *hold = member_hold(target->member);
+    const char *vhost = target->api->options->vhost;
+    const char *verb = outcome == CTL_NO_MANAGER ? "was last seen" : "is left";
+    if (target->api->not_found) {
+        return fail(outcome, "%s %s has been removed.", failure_text(), label);
+    }
+    if (!hold) {
+        return fail(outcome, "%s %s %s enabled.", failure_text(), label, verb);
+    }
+    return fail(outcome, "%s %s %s %s. To put it back: ballastctl enable %s %s%s%s", failure_text(),
+                label, verb, hold, text_at(target->balancer, "name"), text_at(target->member, "id"),
+                vhost ? " --vhost " : "", vhost ? vhost : "");
+}

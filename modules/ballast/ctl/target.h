@@ -1,0 +1,38 @@
+/* The balancer that a command is about, and perhaps one of its members, as they were last seen. */
+#ifndef BALLAST_CTL_TARGET_H
+#define BALLAST_CTL_TARGET_H
+
+#include "api.h"
+
+typedef struct {
+    api_t *api;
+    json_t *balancer; /* NULL until one is found */
+    json_t *member;   /* NULL while the balancer itself is meant */
+} target_t;
+
+void target_release(target_t *target);
+
+/* `name` may begin with balancer://. */
+outcome_t target_find_balancer(target_t *target, const char *name);
+
+/* `name` is an id, a route, host:port or a URL. Later calls use the id, so they keep to this member
+ * even if routes change. */
+outcome_t target_find_member(target_t *target, const char *name);
+
+/* The member if there is one, or else the balancer. The four calls below act on it. */
+json_t *target_subject(const target_t *target);
+
+outcome_t target_refresh(target_t *target);
+outcome_t target_patch(target_t *target, const json_t *settings);
+outcome_t target_remove(target_t *target);
+
+/* Adds a member to the balancer, and makes it the subject. */
+outcome_t target_add(target_t *target, const json_t *url_and_settings);
+
+/* Sets the member's flags, whose names end with NULL, in one edit. */
+outcome_t target_set_flags(target_t *target, bool value, const char *const *names);
+
+/* After `outcome` has cut work short, adds to its sentence how the member is left. */
+outcome_t target_left(const target_t *target, outcome_t outcome);
+
+#endif

@@ -1,0 +1,132 @@
+#include "view.h"
+
+#include "member.h"
+#include "output.h"
+#include "table.h"
+#include "text.h"
+
+static const char *star(const json_t *subject, const char *key)
+{
+    return json_object_get(json_object_get(subject, "overrides"), key) ? "*" : "";
+}
+
+static char *setting_of(const json_t *subject, const char *key)
+{
+    char *text = text_of_value(json_object_get(json_object_get(subject, "settings"), key));
+    text_append(&text, "", "%s", star(subject, key));
+    return text;
+}
+
+static char *flags_of(const json_t *member)
+{
+    static const char *const flags[] = {"draining", "disabled", "stopped",
+                                        "standby",  "spare",    "ignoreerrors"};
+    char *text = NULL;
+    for (size_t i = 0; i < COUNT_OF(flags); i++) {
+        if (member_flag(member, flags[i])) {
+            text_append(&text, ",", "%s%s", flags[i], star(member, flags[i]));
+        }
+    }
+    return text;
+}
+
+/* NULL if there are none. */
+static char *overrides_of(const json_t *subject)
+{
+    char *text = json_is_true(json_object_get(subject, "added")) ? text_format("added") : NULL;
+    const char *key;
+    json_t *override;
+    json_object_foreach (json_object_get(subject, "overrides"), key, override) {
+        char *live = text_of_value(json_object_get(json_object_get(subject, "settings"), key));
+        char *configured = text_of_value(json_object_get(override, "configured"));
+        text_append(&text, ", ", "%s=%s (configured %s)", key, live, configured);
+        free(configured);
+        free(live);
+    }
+    return text;
+}
+
+static void say_overrides(const char *prefix, const char *name, const json_t *subject)
+{
+    char *overrides = overrides_of(subject);
+    if (overrides) {
+        say("* %s%s: %s", prefix, name, overrides);
+    }
+    free(overrides);
+}
+
+static void add_row(table_t *table, const json_t *member)
+{
+    static const char *const counters[] = {"busy", "elected", "5xx", "failed"};
+    bool added = json_is_true(json_object_get(member, "added"));
+    table_add(table, text_format("%s%s", text_at(member, "url"), added ? "*" : ""));
+    table_add(table, text_format("%s%s", text_at(member_settings(member), "route"),
+                                 star(member, "route")));
+    table_add(table, text_format("%s", text_at(member, "state")));
+    table_add(table, flags_of(member));
+    table_add(table, setting_of(member, "loadfactor"));
+    table_add(table, setting_of(member, "lbset"));
+    for (size_t i = 0; i < COUNT_OF(counters); i++) {
+        table_add(table, text_format("%.0f", member_counter(member, counters[i])));
+    }
+    table_add(table, text_format("%s", text_at(member, "reason")));
+}
+
+static void say_heading(const json_t *balancer)
+{
+    const json_t *counters = json_object_get(balancer, "counters");
+    char *method = setting_of(balancer, "lbmethod");
+    say("balancer://%s of %s: %s, %.0f requests, %.0f waiting", text_at(balancer, "name"),
+        text_at(balancer, "vhost"), method, number_at(counters, "requests"),
+        number_at(counters, "waiting"));
+    free(method);
+}
+
+void view_balancer(const json_t *balancer)
+{
+    static const char *const headings[] = {"MEMBER",  "ROUTE",   "STATE",  "FLAGS",
+                                           ">FACTOR", ">SET",    ">BUSY",  ">ELECTED",
+                                           ">5XX",    ">FAILED", "REASON", NULL};
+    const json_t *members = json_object_get(balancer, "members");
+    table_t table = {.headings = headings};
+    size_t i;
+    const json_t *member;
+    say_heading(balancer);
+    json_array_foreach (members, i, member) {
+        add_row(&table, member);
+    }
+    table_say(&table);
+    say_overrides("balancer://", text_at(balancer, "name"), balancer);
+    json_array_foreach (members, i, member) {
+        say_overrides("", member_label(member), member);
+    }
+}
+
+void view_summary(const json_t *subject)
+{
+    char *overrides = overrides_of(subject);
+    const char *listed = overrides ? overrides : "no overrides";
+    const char *hold = member_hold(subject);
+    if (json_object_get(subject, "members")) {
+        say("balancer://%s: %s", text_at(subject, "name"), listed);
+    } else {
+        say("%s: %s, %s, %.0f in flight; %s", member_label(subject), text_at(subject, "state"),
+            hold ? hold : "enabled", member_counter(subject, "busy"), listed);
+    }
+    free(overrides);
+}
+
+void view_event(const json_t *event)
+{
+    const char *member = text_at(event, "member");
+    const char *old = text_at(event, "old");
+    const char *new = text_at(event, "new");
+    const char *why = text_at(event, "why");
+    char *change = text_format("%s", text_at(event, "what"));
+    if (*old || *new) {
+        text_append(&change, " ", "%s -> %s", *old ? old : "\"\"", *new ? new : "\"\"");
+    }
+    say("%s  %s%s%s  %s  by %s%s%s", text_at(event, "when"), text_at(event, "balancer"),
+        *member ? " " : "", member, change, text_at(event, "who"), *why ? ": " : "", why);
+    free(change);
+}
