@@ -1,0 +1,1 @@
+"""The benchmarks. build/bench --help lists them."""

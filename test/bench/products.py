@@ -1,0 +1,172 @@
+"""The balancers that are compared. Each has two processes or threads, and keep-alive on both sides."""
+import contextlib
+import dataclasses
+import pathlib
+import tempfile
+
+from bench.tools import Spoiled
+from rig.httpd import Httpd, balancer, load
+from rig.net import HOST, free_port
+from rig.programs import Program, find
+
+OURS = "ballast"
+
+
+def threaded(children, threads):
+    """A fixed number of children. The spare places in ServerLimit are for a reload."""
+    return f"""
+ServerLimit {children * 2}
+StartServers {children}
+ThreadLimit {threads}
+ThreadsPerChild {threads}
+MaxRequestWorkers {children * threads}
+MinSpareThreads 1
+MaxSpareThreads {children * threads * 2}
+"""
+
+
+def preforked(children):
+    return f"""
+StartServers {children}
+MinSpareServers 1
+MaxSpareServers {children}
+MaxRequestWorkers {children}
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Apache:
+    """`kind` is ballast, stock, or plain for a ProxyPass to the first member with no balancer loaded."""
+
+    kind: str
+    settings: str = ""
+    parameters: str = ""
+    timeout: int = 30
+    mpm: str = "event"
+    sizing: str = threaded(2, 64)
+    extra: str = ""
+    modules: tuple = ()
+
+    def conf(self, members):
+        if self.kind == "plain":
+            proxy = f'ProxyPass "/" "{members[0].url}/" {self.parameters}\n'
+        else:
+            proxy = balancer([(member, self.parameters) for member in members], self.settings)
+        return f"KeepAliveTimeout 60\nProxyTimeout {self.timeout}\n{proxy}{self.extra}\n"
+
+    @contextlib.contextmanager
+    def configured(self, members):
+        with _directory() as directory:
+            loading = load("proxy") if self.kind == "plain" else None
+            server = Httpd(
+                directory, self.conf(members), self.mpm, self.kind != OURS, self.modules, loading, self.sizing
+            )
+            try:
+                yield server
+            finally:
+                server.stop()
+            for line in server.log_lines(r"exit signal|reached MaxRequestWorkers"):
+                raise Spoiled(f"httpd logged: {line}")
+
+    @contextlib.contextmanager
+    def running(self, members):
+        with self.configured(members) as server:
+            yield server.start()
+
+
+class _Peer:
+    @contextlib.contextmanager
+    def running(self, members):
+        with _directory() as directory:
+            port = free_port()
+            conf = directory / "peer.conf"
+            conf.write_text(self.conf(members, port))
+            server = Program(type(self).__name__, self.command(conf), directory / "console.log", port)
+            try:
+                yield server.wait()
+            finally:
+                server.stop()
+
+
+@dataclasses.dataclass(frozen=True)
+class HAProxy(_Peer):
+    method: str = "roundrobin"
+    timeout: int = 30
+    options: tuple = ()
+
+    def command(self, conf):
+        return [find("haproxy"), "-db", "-f", conf]
+
+    def conf(self, members, port):
+        lines = "\n".join([*self.options, *(f"server {member.name} {HOST}:{member.port}" for member in members)])
+        # By default it keeps idle connections in a fifth of its descriptors, too few for thousands of members.
+        return f"""
+global
+nbthread 2
+maxconn 4000
+tune.pool-low-fd-ratio 80
+tune.pool-high-fd-ratio 90
+listen app
+mode http
+bind {HOST}:{port}
+timeout client 60s
+timeout connect {self.timeout}s
+timeout server {self.timeout}s
+http-reuse always
+balance {self.method}
+{lines}
+"""
+
+
+@dataclasses.dataclass(frozen=True)
+class Nginx(_Peer):
+    method: str = ""
+    timeout: int = 30
+    options: str = ""
+
+    def command(self, conf):
+        return [find("nginx"), "-p", conf.parent, "-e", "stderr", "-c", conf]
+
+    def conf(self, members, port):
+        servers = "\n".join(f"server {HOST}:{member.port};" for member in members)
+        paths = " ".join(f"{use}_temp_path {use};" for use in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        # Without the zone, each process would count only its own requests in flight.
+        return f"""
+daemon off;
+pid nginx.pid;
+error_log stderr;
+worker_processes 2;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off;
+    {paths}
+    keepalive_requests 1000000000;
+    upstream app {{
+        zone app 1m;
+        {self.method}
+        {servers}
+        keepalive 512;
+        keepalive_requests 1000000000;
+    }}
+    server {{
+        listen {HOST}:{port};
+        location / {{
+            proxy_pass http://app;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+            proxy_connect_timeout {self.timeout}s;
+            proxy_read_timeout {self.timeout}s;
+            {self.options}
+        }}
+    }}
+}}
+"""
+
+
+@contextlib.contextmanager
+def _directory():
+    """Open to the user that a server started by root turns into."""
+    with tempfile.TemporaryDirectory(prefix="ballast-bench-") as name:
+        path = pathlib.Path(name)
+        path.chmod(0o755)
+        yield path
