@@ -59,6 +59,12 @@ static ballast_problem_t *set(work_t *work, const ballast_change_t *change, targ
         return problem;
     }
     const char *new = ballast_value_text(work->pool, field, target.live);
+    if (field->fixed) {
+        return strcmp(old, new) == 0
+                   ? NULL
+                   : ballast_problem(work->pool, BALLAST_INVALID, field->name,
+                                     "%s can be set only in the configuration.", field->name);
+    }
 
     apr_uint32_t bit = ballast_field_bit(target.table, field);
     apr_uint32_t before = *target.overridden;

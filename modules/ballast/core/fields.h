@@ -53,6 +53,7 @@ typedef struct ballast_field {
     apr_size_t offset, size;
     apr_int64_t min, max; /* BALLAST_AUTO is allowed too where it is the default */
     const char *initial;  /* the default, as text */
+    bool fixed;           /* by the configuration: no edit can change it */
     bool ours;            /* set with BallastSet; the rest are parsed by mod_proxy */
 
     /* For text with a syntax: checks it and may rewrite it in place to its usual spelling. */

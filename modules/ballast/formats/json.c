@@ -186,11 +186,11 @@ json_t *ballast_json_fields(apr_pool_t *pool, const ballast_fields_t *table)
     json_t *fields = json_array();
     for (int i = 0; i < table->count; i++) {
         const ballast_field_t *field = &table->fields[i];
-        json_array_append_new(fields,
-                              json_pack("{ss ss ss ss ss sb ss?}", "name", field->name, "type",
-                                        types[field->type], "default", field->initial, "allowed",
-                                        ballast_value_allowed(pool, field), "help", field->help,
-                                        "ballastset", field->ours, "form", field->form.name));
+        json_array_append_new(
+            fields, json_pack("{ss ss ss ss ss sb sb ss?}", "name", field->name, "type",
+                              types[field->type], "default", field->initial, "allowed",
+                              ballast_value_allowed(pool, field), "help", field->help, "ballastset",
+                              field->ours, "live", !field->fixed, "form", field->form.name));
     }
     return fields;
 }

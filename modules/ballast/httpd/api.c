@@ -347,12 +347,13 @@ static ballast_problem_t *get_events(exchange_t *exchange)
                                "after must be the id of an event.");
     }
     const apr_array_header_t *kept = ballast_events_since(exchange->pool, ballast.board, last);
+    const char *vhost = apr_table_get(exchange->manager->query, "vhost");
     json_t *events = json_array();
     for (int i = 0; i < kept->nelts; i++) {
         const ballast_event_t *event = &APR_ARRAY_IDX(kept, i, ballast_event_t);
         const ballast_view_t *view = ballast_manager_view(
             exchange->manager, (ballast_ref_t){event->balancer, event->balancer_generation});
-        if (view) {
+        if (view && (!vhost || is_vhost(view->local->plan.vhost, vhost))) {
             json_array_append_new(events,
                                   ballast_json_event(exchange->pool, event, view->local->plan.vhost,
                                                      view->local->plan.name));

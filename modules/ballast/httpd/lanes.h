@@ -33,12 +33,14 @@ typedef struct {
 void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *pattern,
                         ap_conf_vector_t *section, int most);
 
-/* Never gives a lane that is past its `ttl`. Waits while `most` are out. NULL after `acquire` has passed, or if no lane can be made. */
+/* Never gives a lane that is past its `ttl`. Waits while `most` are out. NULL after `acquire` has
+ * passed, or if no lane can be made. */
 ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server);
 void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane);
 
 /* These two only set lanes aside, since closing can block and they run under a balancer's lock.
- * The first takes those beyond `smax` that are past their `ttl`; the second all, when none is borrowed. */
+ * The first takes those beyond `smax` that are past their `ttl`; the second all, when none is
+ * borrowed. */
 void ballast_lanes_expire(ballast_lanes_t *lanes, apr_time_t now);
 void ballast_lanes_destroy(ballast_lanes_t *lanes);
 

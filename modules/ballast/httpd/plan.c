@@ -49,6 +49,22 @@ static int count_use(apr_hash_t *uses, const char *name, int step)
     return *count += step;
 }
 
+/* httpd lists the main server first, and then the virtual hosts from the last to the first. */
+static apr_array_header_t *servers_in_order(apr_pool_t *pool)
+{
+    int count = 0;
+    for (const server_rec *server = ballast.main_server; server; server = server->next) {
+        count++;
+    }
+    apr_array_header_t *servers = apr_array_make(pool, count, sizeof(void *));
+    servers->nelts = count;
+    int index = count;
+    for (server_rec *server = ballast.main_server; server; server = server->next) {
+        APR_ARRAY_IDX(servers, index-- % count, server_rec *) = server;
+    }
+    return servers;
+}
+
 static void name_vhosts(const builder_t *builder)
 {
     apr_hash_t *uses = apr_hash_make(builder->scratch);
@@ -243,7 +259,9 @@ const char *ballast_plan_build(apr_pool_t *scratch)
     /* The main server comes first, so it is the definer of whatever is inherited. A virtual host
      * with no proxy directive has the very same array of balancers. */
     const char *error = NULL;
-    for (server_rec *server = ballast.main_server; server; server = server->next) {
+    const apr_array_header_t *servers = servers_in_order(scratch);
+    for (int index = 0; index < servers->nelts; index++) {
+        server_rec *server = APR_ARRAY_IDX(servers, index, server_rec *);
         const apr_array_header_t *balancers = ballast_proxy_conf(server)->balancers;
         for (int i = 0; !error && i < balancers->nelts; i++) {
             proxy_balancer *balancer = &APR_ARRAY_IDX(balancers, i, proxy_balancer);
