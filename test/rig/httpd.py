@@ -10,7 +10,7 @@ import subprocess
 import urllib.parse
 import xml.etree.ElementTree as ElementTree
 
-from rig import net
+from rig import net, openapi
 from rig.net import HOST, free_port, is_listening, wait_for
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
@@ -100,6 +100,7 @@ class Httpd:
         self.loading = loading or load("proxy") + (load(*STOCK) if stock else load_ballast())
         self.sizing = sizing or (PREFORK if mpm == "prefork" else THREADED)
         self.process = None
+        self.wrapper = []
         self.expected = list(HARMLESS)
         self.configure(conf)
 
@@ -132,7 +133,7 @@ MaxKeepAliveRequests 0
         )
 
     def _command(self, *arguments):
-        return [made("HTTPD"), "-f", str(self.directory / "httpd.conf"), *arguments]
+        return [*self.wrapper, made("HTTPD"), "-f", str(self.directory / "httpd.conf"), *arguments]
 
     @staticmethod
     def _environment():
@@ -203,6 +204,12 @@ MaxKeepAliveRequests 0
         self.process.wait()
         wait_for(lambda: not any(map(self._runs, children)) and not is_listening(self.port))
         (self.directory / "httpd.pid").unlink()
+
+    def kill_children(self):
+        children = self.children
+        for child in children:
+            os.kill(child, signal.SIGKILL)
+        wait_for(lambda: not any(map(self._runs, children)))
 
     @property
     def children(self):
@@ -294,9 +301,12 @@ MaxKeepAliveRequests 0
     # ---- The API ----
 
     def api(self, method, route, body=None, headers=None, **options):
+        """Every response is checked against the OpenAPI file."""
         typed = {} if body is None else {"Content-Type": "application/json"}
         data = body if body is None or isinstance(body, bytes) else json.dumps(body)
-        return self.request(method, f"{MANAGER}/api/v1/{route}", data, {**typed, **(headers or {})}, **options)
+        response = self.request(method, f"{MANAGER}/api/v1/{route}", data, {**typed, **(headers or {})}, **options)
+        openapi.check(method, route, response)
+        return response
 
     def call(self, method, route, body=None, **options):
         """An API call that must succeed."""
