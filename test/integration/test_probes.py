@@ -1,6 +1,4 @@
 """Probes: each member's own protocol, once per server, and never in each other's way."""
-import os
-import signal
 import socket
 import threading
 
@@ -163,8 +161,7 @@ def test_probes_go_on_after_a_reload_and_after_their_child_is_killed(httpd, back
     for _ in range(2):
         before = passes(server)
         wait_for(lambda: passes(server) > before + 2)
-        for child in server.children:
-            os.kill(child, signal.SIGKILL)
+        server.kill_children()
         wait_for(lambda: len(a.requests) > before + 8)
 
 
