@@ -437,9 +437,10 @@ def test_mod_status_shows_the_same_lines(compare, backends, page):
         server.edit(b, w_status_N=1, w_wr="other", w_lf=3)
         server.edit(b_ss="A|b")
         wait_for(lambda: server.column("busy") == [0] * 3)
+        text = server.get(f"/status{page}").text
         held = later(server.get, "/?hold=1")
         a.wait_held()
-        text = server.get(f"/status{page}").text
+        assert "ProxyBalancer[0]Worker[0]Busy: 1" in server.get("/status?auto").text
         a.release()
         held.result()
         return re.findall(r"ProxyBalancer.*", text) if page else re.findall(r"<td>(?:http<|A \|).*", text)

@@ -156,7 +156,7 @@ def test_a_member_is_probed_by_one_child_at_a_time(httpd, backends, mpm):
 def test_probes_go_on_after_a_reload_and_after_their_child_is_killed(httpd, backends):
     (a,) = backends("a")
     server = httpd(balancer([a], ballast="probe=/ probeinterval=100ms probefails=100"))
-    server.expect_log("AH10392")
+    server.expect_log("killed successively")
     server.reload()
     for _ in range(2):
         before = passes(server)

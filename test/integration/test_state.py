@@ -15,7 +15,7 @@ from rig.programs import build_module
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 PERSIST = "BalancerPersist On\n"
 FAILURES = ["proxy.*error", '"down"']
-KILLS = ["AH10392", "AH00098"]
+KILLS = ["killed successively"]
 
 
 def restart(server, how, conf=None):

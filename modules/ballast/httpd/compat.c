@@ -30,6 +30,14 @@ proxy_server_conf *ballast_proxy_conf(const server_rec *server)
     return ap_get_module_config(server->module_config, &proxy_module);
 }
 
+void ballast_proxy_conf_make(apr_pool_t *pool, server_rec *server)
+{
+    if (!ballast_proxy_conf(server)) {
+        ap_set_module_config(server->module_config, &proxy_module,
+                             proxy_module.create_server_config(pool, server));
+    }
+}
+
 static const char *status_list(apr_pool_t *pool, const apr_array_header_t *statuses)
 {
     const char *list = "";

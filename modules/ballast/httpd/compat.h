@@ -37,6 +37,9 @@ proxy_server_conf *ballast_proxy_conf(const server_rec *server);
 
 /* ---- Configuration ---- */
 
+/* Gives a virtual host its own copies of the balancers, as any directive of mod_proxy's would. */
+void ballast_proxy_conf_make(apr_pool_t *pool, server_rec *server);
+
 /* Copy the settings that mod_proxy parsed. The first returns false if one does not fit. */
 bool ballast_read_balancer(apr_pool_t *pool, const proxy_balancer *from,
                            ballast_balancer_settings_t *to);

@@ -158,6 +158,7 @@ static const char *ballast_set(cmd_parms *cmd, void *config, const char *argumen
         return "BallastSet belongs inside <Proxy \"balancer://name\">, or outside any section as "
                "the default for all balancers.";
     }
+    ballast_proxy_conf_make(cmd->pool, cmd->server);
     return each_pair(cmd, arguments, take_setting, (void *)balancer);
 }
 

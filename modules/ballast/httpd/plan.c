@@ -194,6 +194,14 @@ static void note_variants(const builder_t *builder, const ballast_view_t *view)
 static const char *make_view(const builder_t *builder, server_rec *server, proxy_balancer *balancer)
 {
     ballast_local_t *local = get(builder->locals, balancer->workers);
+
+    /* Most virtual hosts change nothing of what they inherit, and then share one view. */
+    if (local && local->own_view->balancer->s == balancer->s &&
+        !ballast_lines_of(server, NULL)->nelts &&
+        !ballast_lines_of(server, local->plan.name)->nelts) {
+        put(ballast.views, balancer, local->own_view);
+        return NULL;
+    }
     ballast_view_t view = {
         local ? local : make_local(builder, server, balancer), balancer, {0}, NULL};
     local = view.local;
@@ -208,12 +216,7 @@ static const char *make_view(const builder_t *builder, server_rec *server, proxy
         local->plan.keeping = BALLAST_KEEP_ON_DISK;
     }
 
-    /* Most virtual hosts change nothing of what they inherit, and then share one view. */
-    ballast_view_t *kept = local->own_view;
-    if (!kept || kept->balancer->s != balancer->s ||
-        !ballast_values_equal(&ballast_balancer_fields, &kept->configured, &view.configured)) {
-        kept = apr_pmemdup(ballast.pool, &view, sizeof view);
-    }
+    ballast_view_t *kept = apr_pmemdup(ballast.pool, &view, sizeof view);
     if (!local->own_view) {
         local->own_view = kept;
         local->plan.settings = view.configured;
