@@ -192,3 +192,30 @@ def test_the_method_can_be_changed_live(httpd, backends):
     assert server.served(4) == "bbbb"
     a.release()
     assert held.result().status == 200
+
+
+def test_least_load_is_not_distorted_by_long_downloads(httpd, backends):
+    a, b = backends("ab")
+    server = httpd(balancer([a, b], "lbmethod=least-load stickysession=ID"))
+    a.early = lambda request: "slowly" in request.target and (
+        request.peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nx") or a.hold()
+    )
+    for _ in range(6):
+        later(server.get, "/slowly", cookie="ID=.a")
+    a.wait_held(6)
+    wait_for(lambda: server.served(20, "/?delay=0.02").count("a") >= 8)
+    assert server.column("busy")[0] >= 6
+    a.stop()
+    server.expect_log("proxy.*error", '"ejected"')
+
+
+@pytest.mark.parametrize("method", [*METHODS, "byhash"])
+def test_a_large_pool_uses_all_its_members_and_keeps_to_maxbusy(httpd, backends, method):
+    (a,) = backends("a")
+    members = "".join(f"BalancerMember balancer://app {a.url}/{number:03} maxbusy=1\n" for number in range(70))
+    server = httpd(members + f"ProxyPass / balancer://app/ lbmethod={method}", sizing="ThreadsPerChild 50")
+    held = [later(server.get, f"/{number}?hold=1") for number in range(70)]
+    a.wait_held(70)
+    assert server.column("busy") == [1] * 70
+    a.release()
+    assert {answer.result().status for answer in held} == {200}

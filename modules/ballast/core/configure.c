@@ -132,7 +132,11 @@ static const char *reason_to_drop(const work_t *work, const settings_t *settings
 static void follow_plan(const work_t *work, const settings_t *settings)
 {
     const ballast_fields_t *table = settings->table;
-    void *next = apr_pmemdup(work->pool, settings->planned, table->size);
+    union {
+        ballast_member_settings_t member;
+        ballast_balancer_settings_t balancer;
+    } room;
+    void *next = memcpy(&room, settings->planned, table->size);
     apr_uint32_t kept = 0;
     for (int i = 0; i < table->count; i++) {
         const ballast_field_t *field = &table->fields[i];
@@ -281,6 +285,7 @@ static bool draft_balancer(const work_t *work, const ballast_balancer_plan_t *pl
     if (plan->is_new) {
         balancer->draft.overridden = 0;
         BALLAST_COPY(balancer->nonce, plan->nonce);
+        BALLAST_COPY(balancer->secret, plan->secret);
     }
     apr_uint32_t moved_variants = 0;
     for (int i = 0; i < BALLAST_MAX_FIELDS; i++) {

@@ -28,7 +28,7 @@ typedef enum {
 
 typedef struct {
     const char *vhost, *name;
-    const char *nonce; /* used if it has none yet */
+    const char *nonce, *secret; /* used if it has none yet */
     ballast_balancer_settings_t settings;
     ballast_member_settings_t member_defaults;
     apr_uint32_t variants[BALLAST_MAX_FIELDS];

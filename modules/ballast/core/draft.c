@@ -88,6 +88,7 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
         member->revision = board->header->revision;
     }
     member->live = *next;
+    member->candidate.limit = (apr_uint32_t)next->maxbusy;
     member->overridden = member->draft.overridden;
     member->presence = member->draft.presence;
     commit_health(board, member, same_check, who);

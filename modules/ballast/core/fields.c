@@ -37,6 +37,17 @@ static bool tidy_probe(char *text)
     return tidy_uri(text);
 }
 
+static bool tidy_cookie_name(char *text)
+{
+    if (apr_cstr_casecmp(text, "none") == 0 || apr_cstr_casecmp(text, "off") == 0) {
+        *text = '\0';
+    }
+    while (apr_isascii(*text) && (apr_isalnum(*text) || (*text && strchr("-_.", *text)))) {
+        text++;
+    }
+    return !*text;
+}
+
 static bool tidy_separator(char *text)
 {
     if (apr_cstr_casecmp(text, "Off") == 0) {
@@ -217,6 +228,18 @@ static const ballast_field_t balancer_fields[] = {
      .help = "How long a request waits for a member that is at `maxbusy`."},
     {BALANCER(clientlimit, COUNT, "0"), .max = 1000000, .ours = true,
      .help = "Most requests in flight from one client address; 0 for no limit."},
+    {BALANCER(hashkey, TEXT, ""), .ours = true, .fixed = true,
+     .help = "The string expression that `byhash` hashes; if empty, the host and the path."},
+    {BALANCER(hashbound, FACTOR, "1.25"), .or_zero = true, .min = 100, .max = 10000, .ours = true,
+     .help = "Under `byhash`, a member's most requests in flight, relative to the mean; 0 for no "
+             "bound."},
+    {BALANCER(affinitycookie, TEXT, ""), .ours = true, .tidy = tidy_cookie_name,
+     .syntax = "none, or a name of at most 63 letters, digits, dots, hyphens and underscores",
+     .help = "The name of a cookie that the balancer sets and signs, to keep a client with its "
+             "member."},
+    {BALANCER(affinitykeyfile, TEXT, ""), .ours = true, .fixed = true,
+     .help = "A file with the key for that cookie, to share between servers; if empty, a generated "
+             "key."},
 };
 
 _Static_assert(BALLAST_COUNT_OF(member_fields) <= BALLAST_MAX_FIELDS, "one bit for each field");

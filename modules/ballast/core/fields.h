@@ -32,9 +32,10 @@ typedef struct {
 typedef struct {
     apr_int64_t nofailover, scolonpathdelim, timeout, maxattempts, forcerecovery, failontimeout;
     apr_int64_t retrymax, retrybudget, replaylimit, ejectafter, ejecttime, ejectmax;
-    apr_int64_t maxqueue, queuetimeout, clientlimit;
+    apr_int64_t maxqueue, queuetimeout, clientlimit, hashbound;
     char lbmethod[BALLAST_METHOD_SIZE], stickysession[128], stickysessionsep[4];
     char failonstatus[512], retryon[128];
+    char affinitycookie[64], affinitykeyfile[256], hashkey[256];
 } ballast_balancer_settings_t;
 
 typedef enum {
@@ -51,6 +52,7 @@ typedef struct ballast_field {
     const char *name;
     ballast_type_t type;
     apr_size_t offset, size;
+    bool or_zero;         /* 0 is allowed beside the range, and turns the setting off */
     apr_int64_t min, max; /* BALLAST_AUTO is allowed too where it is the default */
     const char *initial;  /* the default, as text */
     bool fixed;           /* by the configuration: no edit can change it */

@@ -2,9 +2,6 @@
 
 #include "core/text.h"
 
-/* The least response time charged for a failure, so that failing fast never looks good. */
-#define FAILURE_LATENCY apr_time_from_sec(1)
-
 /* The retry budget looks back this far, and allows this many more, so that a quiet site can retry.
  */
 #define BUDGET_SECONDS 10
@@ -50,10 +47,14 @@ static void grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_memb
     lease->member = ballast_member_slot(roster->board, member);
     lease->trial = member->health.fault == BALLAST_FAULT_DOWN ||
                    (member->health.fault && now >= member->health.until);
+    lease->unanswered = true;
     lease->started = now;
     atomic_store_explicit(&lease->state, BALLAST_LEASE_HELD, memory_order_release);
 
+    roster->balancer->busy++;
     member->candidate.busy++;
+    member->candidate.unanswered++;
+    member->candidate.unanswered_since += (apr_uint64_t)now;
     member->counters.elected++;
     member->counters.sticky += lease->sticky;
     if (lease->trial && !member->health.trials++) {
@@ -70,6 +71,15 @@ static void end_trial(ballast_roster_t *roster, ballast_lease_t *lease, ballast_
     }
 }
 
+static void stop_awaiting_answer(ballast_lease_t *lease, ballast_member_t *member)
+{
+    if (lease->unanswered) {
+        lease->unanswered = false;
+        member->candidate.unanswered--;
+        member->candidate.unanswered_since -= (apr_uint64_t)lease->started;
+    }
+}
+
 static void give_up(ballast_roster_t *roster, ballast_lease_t *lease)
 {
     apr_uint32_t state = lease->state;
@@ -80,7 +90,9 @@ static void give_up(ballast_roster_t *roster, ballast_lease_t *lease)
     } else if (state == BALLAST_LEASE_ADMITTED) {
         roster->balancer->clients[lease->client % BALLAST_CLIENT_BUCKETS]--;
     } else if (state == BALLAST_LEASE_HELD && member) {
+        roster->balancer->busy--;
         member->candidate.busy--;
+        stop_awaiting_answer(lease, member);
         end_trial(roster, lease, member);
     }
     atomic_store_explicit(&lease->owner, 0, memory_order_release);
@@ -213,7 +225,7 @@ static ballast_answer_t decide(ballast_ticket_t *ticket, apr_time_t now)
     ballast_queue_serve(roster, now);
     ballast_roster_refresh(roster, now);
     if (lease->state == BALLAST_LEASE_HELD) {
-        decision->ground = decision->sticky ? BALLAST_BY_ROUTE : BALLAST_BY_QUEUE;
+        decision->ground = BALLAST_BY_QUEUE;
         decision->member = &roster->board->members[lease->member];
         return BALLAST_GRANTED;
     }
@@ -370,19 +382,21 @@ ballast_lease_t *ballast_admit(ballast_ticket_t *ticket, const char *client)
     return lease;
 }
 
-void ballast_pass_trial(ballast_ticket_t *ticket)
+void ballast_answer_begins(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
 {
     ballast_roster_t *roster = ticket->roster;
     ballast_member_t *member = ticket->decision.member;
-    if (ticket->trial) {
-        apr_time_t now = roster->board->host.now();
+    apr_time_t now = roster->board->host.now();
+    ballast_roster_lock(roster, now);
+    ballast_measure_latency(member, outcome, now);
+    stop_awaiting_answer(ticket->lease, member);
+    if (ticket->trial && outcome->verdict == BALLAST_ANSWERED) {
         ticket->trial = false;
-        ballast_roster_lock(roster, now);
         ballast_health_judge(roster, member, ticket->wish.settings, BALLAST_ANSWERED, true, NULL);
         end_trial(roster, ticket->lease, member);
         ballast_queue_serve(roster, now);
-        ballast_roster_unlock(roster);
     }
+    ballast_roster_unlock(roster);
 }
 
 void ballast_blame(const ballast_ticket_t *ticket, ballast_ref_t member, const char *reason)
@@ -398,63 +412,17 @@ void ballast_blame(const ballast_ticket_t *ticket, ballast_ref_t member, const c
     ballast_roster_unlock(roster);
 }
 
-static apr_int64_t smooth(apr_int64_t average, apr_int64_t sample)
-{
-    return average ? average + (sample - average) / 8 : sample;
-}
-
-static void measure(ballast_candidate_t *candidate, const ballast_outcome_t *outcome,
-                    apr_time_t now)
-{
-    apr_interval_time_t sample = outcome->latency > 0 ? outcome->latency : 1;
-    if (outcome->failed || outcome->status >= 500) {
-        sample = sample > FAILURE_LATENCY ? sample : FAILURE_LATENCY;
-    }
-
-    /* After a pause the old average says little, and a recovery should count in full. */
-    bool stale = now - candidate->measured > apr_time_from_sec(1);
-    candidate->latency = smooth(stale ? 0 : candidate->latency, sample);
-    candidate->measured = now;
-}
-
-static void count(ballast_member_counters_t *counters, const ballast_outcome_t *outcome)
-{
-    counters->sent += outcome->sent;
-    counters->received += outcome->received;
-    counters->failed += outcome->failed;
-    if (outcome->status >= 100 && outcome->status < 600) {
-        int bucket = 0;
-        while (bucket < BALLAST_BUCKETS && outcome->latency > ballast_bucket_bounds[bucket]) {
-            bucket++;
-        }
-        counters->responses[outcome->status / 100 - 1]++;
-        counters->buckets[bucket]++;
-        counters->latency_sum += (apr_uint64_t)outcome->latency;
-    }
-}
-
 void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
 {
     ballast_roster_t *roster = ticket->roster;
-    ballast_balancer_t *balancer = roster->balancer;
     ballast_member_t *member = ticket->decision.member;
-    ballast_candidate_t *candidate = &member->candidate;
-    apr_uint64_t bytes = outcome->sent + outcome->received;
     apr_time_t now = roster->board->host.now();
 
     ballast_roster_lock(roster, now);
-    count(&member->counters, outcome);
-    if (outcome->status || outcome->failed) {
-        measure(candidate, outcome, now);
+    if (ticket->lease->unanswered) {
+        ballast_measure_latency(member, outcome, now);
     }
-    ballast_history_at(&balancer->history, now)->errors +=
-        outcome->failed || outcome->status >= 500;
-    if (outcome->status) {
-        ballast_history_note_latency(&balancer->history, outcome->latency, now);
-        balancer->typical_bytes =
-            (apr_uint64_t)smooth((apr_int64_t)balancer->typical_bytes, (apr_int64_t)bytes);
-    }
-    *(ticket->lease->sticky ? &candidate->recent_sticky_bytes : &candidate->recent_bytes) += bytes;
+    ballast_count_outcome(roster->balancer, member, outcome, ticket->lease->sticky, now);
     ballast_health_judge(roster, member, ticket->wish.settings, outcome->verdict, ticket->trial,
                          outcome->reason);
     give_up_and_serve(roster, ticket->lease, now);

@@ -13,7 +13,7 @@
 #ifndef BALLAST_LEASE_H
 #define BALLAST_LEASE_H
 
-#include "core/health.h"
+#include "core/outcome.h"
 #include "core/select.h"
 
 /* One request's dealings with one balancer. Fill in `roster`, `generation` and `wish`. */
@@ -42,15 +42,6 @@ typedef struct {
 
 typedef enum { BALLAST_GRANTED, BALLAST_WAIT, BALLAST_REFUSED } ballast_answer_t;
 
-typedef struct {
-    ballast_verdict_t verdict;
-    const char *reason;          /* for a bad verdict */
-    int status;                  /* the member's own answer, or 0 if it gave none */
-    bool failed;                 /* it gave none, and not through the client's doing */
-    apr_interval_time_t latency; /* to its first byte, or to the failure */
-    apr_uint64_t sent, received;
-} ballast_outcome_t;
-
 /* Asks for a member. GRANTED must be followed by ballast_release(). After WAIT, sleep with
  * ballast_await() and ask again, or leave with ballast_abandon(). `decision` gives the grounds. */
 ballast_answer_t ballast_acquire(ballast_ticket_t *ticket);
@@ -60,8 +51,9 @@ void ballast_await(const ballast_ticket_t *ticket, apr_interval_time_t most);
 
 void ballast_abandon(ballast_ticket_t *ticket);
 
-/* Ends a trial at the first byte of a good answer, which may go on for hours. */
-void ballast_pass_trial(ballast_ticket_t *ticket);
+/* For an answer that may go on for hours: does at its first byte what should not wait for its end.
+ * The member's latency is measured, and a good answer passes a trial. */
+void ballast_answer_begins(ballast_ticket_t *ticket, const ballast_outcome_t *outcome);
 
 void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome);
 

@@ -77,6 +77,7 @@ static void push_balancer(const work_t *work, const ballast_saved_balancer_t *sa
         apr_hash_set(planned, balancer->members[i].url, APR_HASH_KEY_STRING, &balancer->members[i]);
     }
     BALLAST_COPY(work->board->balancers[balancer->ref.slot].nonce, saved->nonce);
+    BALLAST_COPY(work->board->balancers[balancer->ref.slot].secret, saved->secret);
     push_overrides(work, saved->overrides, NULL, &balancer->settings);
     for (int i = 0; i < saved->members->nelts; i++) {
         const ballast_saved_member_t *member =

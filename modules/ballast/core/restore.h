@@ -18,7 +18,7 @@ typedef struct {
 } ballast_saved_member_t;
 
 typedef struct {
-    const char *vhost, *name, *nonce;
+    const char *vhost, *name, *nonce, *secret;
     apr_array_header_t *overrides; /* of ballast_saved_override_t */
     apr_array_header_t *members;   /* of ballast_saved_member_t */
 } ballast_saved_balancer_t;

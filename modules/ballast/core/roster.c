@@ -9,11 +9,36 @@
 
 #define RAMP_STEPS 20
 
+static void clear_caches(ballast_roster_t *roster)
+{
+    for (int i = 0; i < BALLAST_METHOD_CACHES; i++) {
+        free(roster->caches[i].block);
+        roster->caches[i].block = NULL;
+        roster->caches[i].method = NULL;
+    }
+}
+
+void **ballast_roster_cache(ballast_roster_t *roster, const ballast_lbmethod_t *method)
+{
+    int i = 0;
+    while (i < BALLAST_METHOD_CACHES && roster->caches[i].method &&
+           roster->caches[i].method != method) {
+        i++;
+    }
+    if (i == BALLAST_METHOD_CACHES) {
+        clear_caches(roster);
+        i = 0;
+    }
+    roster->caches[i].method = method;
+    return &roster->caches[i].block;
+}
+
 static apr_status_t free_rosters(void *data)
 {
     ballast_board_t *board = data;
     for (apr_uint32_t slot = 0; slot < board->capacity.balancers; slot++) {
         free(board->rosters[slot].members);
+        clear_caches(&board->rosters[slot]);
     }
     return APR_SUCCESS;
 }
@@ -42,7 +67,7 @@ static apr_size_t route_hash(const char *route)
                         32);
 }
 
-/* All four tables are one allocation, which `members` owns. */
+/* All the tables are one allocation, which `members` owns. */
 static bool make_room(ballast_roster_t *roster, apr_size_t count)
 {
     apr_size_t buckets = 4;
@@ -50,7 +75,7 @@ static bool make_room(ballast_roster_t *roster, apr_size_t count)
         buckets *= 2;
     }
     free(roster->members);
-    void **lists = calloc(1, 3 * count * sizeof(void *) + buckets * sizeof(int));
+    void **lists = calloc(1, 3 * count * sizeof(void *) + 2 * buckets * sizeof(int));
     roster->members = (ballast_member_t **)lists;
     roster->count = 0;
     roster->candidate_count = 0;
@@ -59,21 +84,29 @@ static bool make_room(ballast_roster_t *roster, apr_size_t count)
         roster->candidates = (ballast_candidate_t **)(lists + count);
         roster->scratch = (ballast_candidate_t **)(lists + 2 * count);
         roster->routes = (int *)(lists + 3 * count);
-        roster->route_mask = buckets - 1;
+        roster->ids = roster->routes + buckets;
+        roster->mask = buckets - 1;
     }
     return lists != NULL;
 }
 
-static void index_routes(ballast_roster_t *roster)
+static void enter(const ballast_roster_t *roster, int *table, apr_size_t hash, int index)
+{
+    while (table[hash & roster->mask]) {
+        hash++;
+    }
+    table[hash & roster->mask] = index + 1;
+}
+
+static void index_members(ballast_roster_t *roster)
 {
     for (int i = 0; i < roster->count; i++) {
         const ballast_member_t *member = roster->members[i];
-        if (*member->live.route && member->presence == BALLAST_PRESENT) {
-            apr_size_t bucket = route_hash(member->live.route);
-            while (roster->routes[bucket & roster->route_mask]) {
-                bucket++;
-            }
-            roster->routes[bucket & roster->route_mask] = i + 1;
+        if (member->presence == BALLAST_PRESENT) {
+            enter(roster, roster->ids, (apr_size_t)member->candidate.id, i);
+        }
+        if (member->presence == BALLAST_PRESENT && *member->live.route) {
+            enter(roster, roster->routes, route_hash(member->live.route), i);
         }
     }
 }
@@ -98,7 +131,7 @@ static void list_members(ballast_roster_t *roster)
         }
     }
     ballast_members_sort(roster->members, roster->count);
-    index_routes(roster);
+    index_members(roster);
     roster->members_epoch = roster->balancer->members_epoch;
     if (board->host.on_members) {
         board->host.on_members(roster);
@@ -110,8 +143,20 @@ ballast_member_t *ballast_roster_next_with_route(const ballast_roster_t *roster,
 {
     apr_size_t home = route_hash(route);
     int entry;
-    while (roster->routes && (entry = roster->routes[(home + (*cursor)++) & roster->route_mask])) {
+    while (roster->routes && (entry = roster->routes[(home + (*cursor)++) & roster->mask])) {
         if (strcmp(roster->members[entry - 1]->live.route, route) == 0) {
+            return roster->members[entry - 1];
+        }
+    }
+    return NULL;
+}
+
+ballast_member_t *ballast_roster_with_id(const ballast_roster_t *roster, apr_uint64_t id)
+{
+    int entry;
+    for (apr_size_t at = (apr_size_t)id; roster->routes && (entry = roster->ids[at & roster->mask]);
+         at++) {
+        if (roster->members[entry - 1]->candidate.id == id) {
             return roster->members[entry - 1];
         }
     }
@@ -291,6 +336,8 @@ static void list_candidates(ballast_roster_t *roster, apr_time_t now)
         }
     }
     roster->candidate_count = ballast_roster_collect(roster, NULL, now, roster->candidates);
+    roster->total_weight = ballast_total_weight(roster->candidates, roster->candidate_count);
+    clear_caches(roster);
     level_newcomers(roster);
 }
 

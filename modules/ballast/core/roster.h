@@ -6,6 +6,8 @@
 
 #include "core/scoreboard.h"
 
+#define BALLAST_METHOD_CACHES 4
+
 struct ballast_roster {
     ballast_board_t *board;
     ballast_balancer_t *balancer;
@@ -15,11 +17,18 @@ struct ballast_roster {
     int count;
     ballast_candidate_t **candidates; /* what ballast_roster_collect() gives with no exceptions */
     int candidate_count;
+    apr_uint64_t total_weight;     /* of the candidates */
     ballast_candidate_t **scratch; /* room for another such list */
     bool limited;                  /* some member has a maxbusy */
 
-    int *routes; /* an open hash table of indexes into `members`, plus 1 */
-    apr_size_t route_mask;
+    /* Virtual hosts may rank the same candidates by different methods. */
+    struct {
+        const ballast_lbmethod_t *method;
+        void *block;
+    } caches[BALLAST_METHOD_CACHES];
+
+    int *routes, *ids; /* open hash tables of indexes into `members`, plus 1 */
+    apr_size_t mask;
     apr_uint32_t members_epoch, states_epoch;
     apr_time_t valid_until;
 };
@@ -54,6 +63,12 @@ int ballast_roster_collect_faulty(const ballast_roster_t *roster,
 ballast_member_t *ballast_roster_next_with_route(const ballast_roster_t *roster, const char *route,
                                                  apr_size_t *cursor);
 
+/* The present member with this id, or NULL. */
+ballast_member_t *ballast_roster_with_id(const ballast_roster_t *roster, apr_uint64_t id);
+
+/* The method's `cache` for the roster's own list of candidates. */
+void **ballast_roster_cache(ballast_roster_t *roster, const ballast_lbmethod_t *method);
+
 bool ballast_was_tried(const ballast_roster_t *roster, const ballast_exceptions_t *exceptions,
                        const ballast_member_t *member);
 
@@ -64,7 +79,16 @@ static inline ballast_member_t *ballast_member_of(ballast_candidate_t *candidate
 
 static inline bool ballast_member_has_room(const ballast_member_t *member)
 {
-    return !member->live.maxbusy || member->candidate.busy < member->live.maxbusy;
+    return !member->candidate.limit || member->candidate.busy < member->candidate.limit;
+}
+
+static inline apr_uint64_t ballast_total_weight(ballast_candidate_t *const *candidates, int count)
+{
+    apr_uint64_t total = 0;
+    for (int i = 0; i < count; i++) {
+        total += candidates[i]->weight;
+    }
+    return total;
 }
 
 #endif

@@ -158,10 +158,13 @@ void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balanc
         ballast_member_t *member = &board->members[slot];
         if (member->balancer == own) {
             member->candidate.busy = 0;
+            member->candidate.unanswered = 0;
+            member->candidate.unanswered_since = 0;
             member->health.trials = 0;
         }
     }
     balancer->waiting = 0;
+    balancer->busy = 0;
     memset(balancer->clients, 0, sizeof balancer->clients);
     for (apr_uint32_t slot = 0; slot < ballast_lease_slots(board); slot++) {
         ballast_lease_t *lease = &board->leases[slot];
@@ -174,7 +177,11 @@ void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balanc
         balancer->clients[lease->client % BALLAST_CLIENT_BUCKETS] +=
             state == BALLAST_LEASE_ADMITTED;
         if (state == BALLAST_LEASE_HELD && member) {
+            balancer->busy++;
             member->candidate.busy++;
+            member->candidate.unanswered += lease->unanswered;
+            member->candidate.unanswered_since +=
+                lease->unanswered ? (apr_uint64_t)lease->started : 0;
             member->health.trials += lease->trial;
         }
     }

@@ -78,11 +78,13 @@ typedef struct {
 } ballast_health_t;
 
 typedef struct {
-    ballast_candidate_t candidate; /* first, so that a candidate leads back to its member */
+    _Alignas(64)
+        ballast_candidate_t candidate; /* first, so that a candidate leads back to its member */
     apr_uint32_t generation;
     apr_uint32_t balancer;
     apr_uint32_t presence;    /* a ballast_presence_t */
     apr_uint32_t added;       /* at run time, rather than by the configuration */
+    apr_uint32_t evidence;    /* how many answers `latency` stands for */
     apr_uint32_t in_rotation; /* was a candidate when a roster last looked */
     apr_uint32_t overridden;  /* the fields in which `live` does not follow `configured` */
     apr_uint64_t position;    /* orders the members of a balancer */
@@ -103,7 +105,7 @@ typedef struct {
 #define BALLAST_CLIENT_BUCKETS 256
 
 typedef struct {
-    ballast_lock_t lock;
+    _Alignas(64) ballast_lock_t lock;
     apr_uint32_t generation;
     apr_uint32_t presence;        /* LEAVING while older children may still send it requests */
     apr_uint32_t persistent;      /* its edits go to the state file */
@@ -112,7 +114,8 @@ typedef struct {
     apr_uint32_t method_reset;    /* an edit calls for a foreign method's reset() */
     ballast_word_t waiting;       /* leases in the queue */
     ballast_word_t overridden;
-    apr_uint64_t next_ticket;
+    apr_uint32_t busy; /* of all its members */
+    apr_uint64_t next_ticket, choices, turn;
     apr_uint64_t typical_bytes;
     apr_uint64_t revision; /* of the last edit of it or of a member */
     apr_time_t decayed;    /* when recent figures were last halved */
@@ -130,6 +133,7 @@ typedef struct {
     apr_uint32_t variants[BALLAST_MAX_FIELDS];
 
     char vhost[BALLAST_VHOST_SIZE], name[BALLAST_NAME_SIZE], nonce[BALLAST_NONCE_SIZE];
+    char secret[BALLAST_NONCE_SIZE]; /* signs affinity cookies; shown nowhere */
 
     struct {
         apr_uint32_t open, overridden;
@@ -153,7 +157,7 @@ typedef struct {
     ballast_word_t state;              /* a ballast_lease_state_t; a waiter sleeps on it */
     ballast_word_t balancer;
     apr_uint32_t member; /* the one held, or the only one that a waiter will take */
-    apr_uint32_t sticky, trial;
+    apr_uint32_t sticky, trial, unanswered;
     apr_uint64_t ticket;
     apr_uint64_t client; /* a hash of its address */
     apr_time_t started;

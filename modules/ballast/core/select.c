@@ -2,13 +2,16 @@
 
 #include "core/health.h"
 #include "core/text.h"
+#include "methods/methods.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 const char *const ballast_ground_names[BALLAST_GROUNDS] = {
-    "method",        "sticky",      "redirect",       "session-id",     "queue",
-    "all-busy",      "none-usable", "route-unusable", "method-refused", "queue-full",
-    "queue-timeout", "client-left", "retry-budget",   "client-limit",   "out-of-leases",
+    "method",         "sticky",         "redirect",     "affinity",
+    "session-id",     "queue",          "all-busy",     "none-usable",
+    "route-unusable", "method-refused", "queue-full",   "queue-timeout",
+    "client-left",    "retry-budget",   "client-limit", "out-of-leases",
 };
 
 typedef struct {
@@ -47,17 +50,29 @@ static ballast_member_t *holder_of(const search_t *search, const char *route, co
     return standby;
 }
 
-static ballast_decision_t follow_route(const search_t *search, const ballast_claim_t *claim)
+static ballast_decision_t follow_route(const search_t *search, const char *route, int hops)
 {
-    const char *route = claim->route;
-    for (int hops = 0; route && hops < search->roster->count; hops++) {
+    for (; route && *route && hops < search->roster->count; hops++) {
         ballast_member_t *member = holder_of(search, route, &route);
         if (member) {
-            return (ballast_decision_t){hops ? BALLAST_BY_REDIRECT : BALLAST_BY_ROUTE, member,
-                                        claim, true};
+            return (ballast_decision_t){hops ? BALLAST_BY_REDIRECT : BALLAST_BY_ROUTE, member, NULL,
+                                        true};
         }
     }
-    return (ballast_decision_t){.ground = BALLAST_ROUTE_UNUSABLE, .claim = claim};
+    return (ballast_decision_t){.ground = BALLAST_ROUTE_UNUSABLE};
+}
+
+static ballast_decision_t follow_affinity(const search_t *search, const ballast_claim_t *claim)
+{
+    ballast_member_t *member = ballast_roster_with_id(search->roster, search->wish->affinity);
+    ballast_decision_t decision = {.ground = BALLAST_NONE_USABLE};
+    if (member) {
+        decision = takes_session(search, member)
+                       ? (ballast_decision_t){BALLAST_BY_AFFINITY, member, NULL, true}
+                       : follow_route(search, member->live.redirect, 1);
+    }
+    decision.claim = claim;
+    return decision;
 }
 
 /* The ground is NONE_USABLE when no claim names a member at all. */
@@ -72,7 +87,8 @@ static ballast_decision_t follow_session(const search_t *search)
             best.claim = best.claim || !claim->stated ? best.claim : claim;
             continue;
         }
-        ballast_decision_t decision = follow_route(search, claim);
+        ballast_decision_t decision = follow_route(search, claim->route, 0);
+        decision.claim = claim;
         if (decision.member || search->wish->settings->nofailover) {
             return decision;
         }
@@ -100,36 +116,67 @@ static ballast_member_t *settle(ballast_candidate_t *const *candidates, int coun
     return best;
 }
 
+/* NULL if the method chooses none, or gives an index that is no candidate's. */
+static ballast_member_t *ask_method(const search_t *search, ballast_candidate_t *const *candidates,
+                                    int count)
+{
+    ballast_roster_t *roster = search->roster;
+    ballast_balancer_t *balancer = roster->balancer;
+    const ballast_wish_t *wish = search->wish;
+    bool usual = candidates == roster->candidates;
+    void *cache = NULL;
+    ballast_choice_t choice = {
+        .candidates = candidates,
+        .count = count,
+        .total_weight = usual ? roster->total_weight : ballast_total_weight(candidates, count),
+        .total_busy = balancer->busy,
+        .now = search->now,
+        .random = ballast_mix(++balancer->choices),
+        .typical_bytes = balancer->typical_bytes,
+        .key = wish->key,
+        .key_bound = (apr_uint32_t)wish->settings->hashbound,
+        .request = wish->request,
+        .turn = &balancer->turn,
+        .cache = usual ? ballast_roster_cache(roster, wish->method) : &cache,
+    };
+    int index = wish->method->choose(&choice);
+    free(cache);
+    return index >= 0 && index < count ? ballast_member_of(candidates[index]) : NULL;
+}
+
+static ballast_decision_t chosen(ballast_member_t *member)
+{
+    return (ballast_decision_t){.ground = member ? BALLAST_BY_METHOD : BALLAST_METHOD_REFUSED,
+                                .member = member};
+}
+
 static ballast_decision_t rank(const search_t *search, ballast_candidate_t *const *candidates,
                                int count)
 {
     ballast_roster_t *roster = search->roster;
-    if (roster->limited) {
-        /* The queue hands a waiter any member. One that must avoid some waits for a certain one. */
-        ballast_member_t *awaited =
-            search->wish->exceptions.tried_count
-                ? ballast_member_of(candidates[roster->balancer->next_ticket % (apr_uint64_t)count])
-                : NULL;
-        int open = 0;
-        for (int i = 0; i < count; i++) {
-            if (ballast_member_has_room(ballast_member_of(candidates[i]))) {
-                roster->scratch[open++] = candidates[i];
-            }
+
+    /* Sifting out the full members would cost a large pool a scan for every request. */
+    if (!roster->limited || count > BALLAST_SMALL_POOL) {
+        ballast_member_t *member = ask_method(search, candidates, count);
+        if (!member || ballast_member_has_room(member)) {
+            return chosen(member);
         }
-        if (!open) {
-            return (ballast_decision_t){.ground = BALLAST_ALL_BUSY, .member = awaited};
+    }
+
+    /* The queue hands a waiter any member. One that must avoid some waits for a certain one. */
+    ballast_candidate_t *awaited = candidates[roster->balancer->next_ticket % (apr_uint64_t)count];
+    int open = 0;
+    for (int i = 0; i < count; i++) {
+        if (ballast_member_has_room(ballast_member_of(candidates[i]))) {
+            roster->scratch[open++] = candidates[i];
         }
-        candidates = roster->scratch;
-        count = open;
     }
-    ballast_choice_t choice = {candidates, count, search->now, roster->balancer->typical_bytes,
-                               search->wish->request};
-    int index = search->wish->method->choose(&choice);
-    if (index < 0 || index >= count) {
-        return (ballast_decision_t){.ground = BALLAST_METHOD_REFUSED};
+    if (!open) {
+        return (ballast_decision_t){
+            .ground = BALLAST_ALL_BUSY,
+            .member = search->wish->exceptions.tried_count ? ballast_member_of(awaited) : NULL};
     }
-    return (ballast_decision_t){.ground = BALLAST_BY_METHOD,
-                                .member = ballast_member_of(candidates[index])};
+    return chosen(ask_method(search, open == count ? candidates : roster->scratch, open));
 }
 
 static int collect_for_retry(const search_t *search, ballast_candidate_t **out)
@@ -170,7 +217,9 @@ static ballast_decision_t place_anew(const search_t *search, const ballast_claim
     ballast_candidate_t **candidates;
     int count = list_candidates(search, &candidates);
     ballast_decision_t decision = {.ground = BALLAST_NONE_USABLE};
-    if (count && claim && *claim->id && *claim->route) {
+    /* A key or a cookie of our own already keeps the session in one place. */
+    bool steady = search->wish->key || *search->wish->settings->affinitycookie;
+    if (count && claim && *claim->id && *claim->route && !steady) {
         decision.ground = BALLAST_BY_SESSION_ID;
         decision.member = settle(candidates, count, claim->id);
     } else if (count) {
@@ -186,6 +235,9 @@ ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_wish_t
     search_t search = {roster, wish, now,
                        wish->settings->forcerecovery && !roster->candidate_count};
     ballast_decision_t decision = follow_session(&search);
+    if (decision.ground == BALLAST_NONE_USABLE && wish->affinity) {
+        decision = follow_affinity(&search, decision.claim);
+    }
     bool bound = decision.ground == BALLAST_ROUTE_UNUSABLE && wish->settings->nofailover;
     if (!decision.member && !bound) {
         decision = place_anew(&search, decision.claim);

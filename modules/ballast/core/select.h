@@ -9,8 +9,10 @@
 typedef struct {
     const ballast_balancer_settings_t *settings;
     const ballast_lbmethod_t *method;
-    void *request; /* passed on to the method */
+    void *request;    /* passed on to the method */
+    apr_uint64_t key; /* the same */
     ballast_session_t session;
+    apr_uint64_t affinity; /* the id of the member that its cookie names, or 0 */
     ballast_exceptions_t exceptions;
 
     /* The request has been sent before, and goes only to a sound, active member of this lbset. */
@@ -22,7 +24,8 @@ typedef enum {
     /* `member` has room for the request. */
     BALLAST_BY_METHOD,
     BALLAST_BY_ROUTE,
-    BALLAST_BY_REDIRECT,   /* its own member is unusable and names this one */
+    BALLAST_BY_REDIRECT, /* its own member is unusable and names this one */
+    BALLAST_BY_AFFINITY,
     BALLAST_BY_SESSION_ID, /* its own member is gone */
     BALLAST_BY_QUEUE,      /* the first to have room */
 
@@ -47,7 +50,7 @@ typedef struct {
     ballast_ground_t ground;
     ballast_member_t *member;
     const ballast_claim_t *claim; /* the route that the request has, usable or not; may be NULL */
-    bool sticky;                  /* `member` follows from a route, directly or by a redirect */
+    bool sticky; /* `member` follows from a route or cookie, directly or by a redirect */
 } ballast_decision_t;
 
 /* Needs the roster's lock. */

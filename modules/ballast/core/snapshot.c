@@ -82,6 +82,7 @@ static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t
     shot->vhost = BALLAST_DUP(pool, balancer->vhost);
     shot->name = BALLAST_DUP(pool, balancer->name);
     shot->nonce = BALLAST_DUP(pool, balancer->nonce);
+    shot->secret = BALLAST_DUP(pool, balancer->secret);
     shot->live = drafted ? balancer->draft.live : balancer->live;
     shot->configured = balancer->configured;
     shot->overridden = drafted ? balancer->draft.overridden : balancer->overridden;

@@ -31,7 +31,7 @@ typedef struct {
 
 typedef struct {
     ballast_ref_t ref;
-    const char *vhost, *name, *nonce;
+    const char *vhost, *name, *nonce, *secret;
     ballast_balancer_settings_t live, configured;
     apr_uint32_t overridden, variants[BALLAST_MAX_FIELDS];
     apr_uint32_t waiting;

@@ -10,14 +10,6 @@ apr_uint64_t ballast_hash(const char *text)
     return apr_siphash24(text, strlen(text), key);
 }
 
-apr_uint64_t ballast_mix(apr_uint64_t value)
-{
-    for (int round = 0; round < 3; round++) {
-        value = (value ^ value >> 32) * APR_UINT64_C(0x9e3779b97f4a7c15);
-    }
-    return value ^ value >> 32;
-}
-
 /* The length of the printable character at `text`, or 0 if there is none. */
 static int printable_length(const char *text)
 {

@@ -17,9 +17,6 @@
 /* A hash that is the same in every process, release and server. It is no secret. */
 apr_uint64_t ballast_hash(const char *text);
 
-/* Scatters the bits of a number, so that nearby inputs give unrelated results. */
-apr_uint64_t ballast_mix(apr_uint64_t value);
-
 /* Whether the text is UTF-8 without control characters, and so can stand in any output format. */
 bool ballast_text_is_printable(const char *text);
 

@@ -96,8 +96,8 @@ static bool store_number(apr_pool_t *pool, const ballast_field_t *field, const c
         return true;
     }
     apr_int64_t value;
-    if (!parse_number(field, word, &value) ||
-        (value != *place && (value < field->min || value > field->max))) {
+    if (!parse_number(field, word, &value) || (value != *place && (value || !field->or_zero) &&
+                                               (value < field->min || value > field->max))) {
         return false;
     }
     *place = value;
@@ -187,8 +187,9 @@ const char *ballast_value_allowed(apr_pool_t *pool, const ballast_field_t *field
                    ? field->syntax
                    : apr_psprintf(pool, "printable text of at most %d bytes", (int)field->size - 1);
     }
-    return apr_psprintf(pool, "%s from %s to %s%s", nouns[field->type],
-                        number_text(pool, field, field->min), number_text(pool, field, field->max),
+    return apr_psprintf(pool, "%s%s from %s to %s%s", field->or_zero ? "0, or " : "",
+                        nouns[field->type], number_text(pool, field, field->min),
+                        number_text(pool, field, field->max),
                         allows_auto(field) ? ", or auto" : "");
 }
 

@@ -54,6 +54,7 @@ bool ballast_state_write(const ballast_sink_t *sink, const ballast_snapshot_t *s
         ballast_xml_attribute(&xml, "vhost", balancer->vhost);
         ballast_xml_attribute(&xml, "name", balancer->name);
         ballast_xml_attribute(&xml, "nonce", balancer->nonce);
+        ballast_xml_attribute(&xml, "secret", balancer->secret);
         write_overrides(&xml, &ballast_balancer_fields, balancer->overridden, &balancer->live,
                         &balancer->configured, balancer->variants);
         for (int j = 0; j < balancer->count; j++) {
@@ -156,11 +157,13 @@ static ballast_saved_balancer_t read_balancer(reader_t *reader, xmlNode *node)
         .vhost = required(reader, node, "vhost", BALLAST_VHOST_SIZE),
         .name = required(reader, node, "name", BALLAST_NAME_SIZE),
         .nonce = required(reader, node, "nonce", BALLAST_NONCE_SIZE),
+        .secret = required(reader, node, "secret", BALLAST_NONCE_SIZE),
         .overrides = apr_array_make(reader->pool, 2, sizeof(ballast_saved_override_t)),
         .members = apr_array_make(reader->pool, 2, sizeof(ballast_saved_member_t)),
     };
-    if (strlen(balancer.nonce) != BALLAST_NONCE_SIZE - 1) {
-        complain(reader, node, "nonce is no UUID");
+    if (strlen(balancer.nonce) != BALLAST_NONCE_SIZE - 1 ||
+        strlen(balancer.secret) != BALLAST_NONCE_SIZE - 1) {
+        complain(reader, node, "nonce or secret is no UUID");
     }
     for (xmlNode *child = xmlFirstElementChild(node); child; child = xmlNextElementSibling(child)) {
         if (is_named(child, "member")) {

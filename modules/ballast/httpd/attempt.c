@@ -1,6 +1,7 @@
 /* One attempt: a lane, the transport, and working out how it ended. */
 #include "httpd/call.h"
 
+#include "httpd/keys.h"
 #include "httpd/methods.h"
 #include "httpd/peers.h"
 
@@ -39,10 +40,17 @@ static bool on_answer(void *context)
     attempt->outcome.status = attempt->outcome.status ? attempt->outcome.status : call->r->status;
     attempt->outcome.latency = elapsed(call);
     ballast_attempt_judge(attempt);
-    if (attempt->outcome.verdict == BALLAST_ANSWERED) {
-        ballast_pass_trial(&call->ticket);
+    if (!attempt->gate.ended) {
+        ballast_answer_begins(&call->ticket, &attempt->outcome);
     }
-    return ballast_retry_reserve(attempt);
+    if (ballast_retry_reserve(attempt)) {
+        return true;
+    }
+    apr_uint64_t member = call->ticket.decision.member->candidate.id;
+    if (*call->settings->affinitycookie && call->ticket.wish.affinity != member) {
+        ballast_set_affinity(call->r, call->view, call->settings->affinitycookie, member);
+    }
+    return false;
 }
 
 static bool client_ended_it(const ballast_attempt_t *attempt)

@@ -1,6 +1,7 @@
 #include "httpd/directives.h"
 
 #include "core/values.h"
+#include "httpd/keys.h"
 
 static struct {
     apr_array_header_t *lines, *no_lines;
@@ -46,7 +47,7 @@ const char *ballast_state_dir(void)
 static void record(const cmd_parms *cmd, ballast_line_t line)
 {
     line.server = cmd->server;
-    line.where = apr_psprintf(cmd->pool, "line %d of %s", cmd->directive->line_num,
+    line.where = apr_psprintf(cmd->temp_pool, "line %d of %s", cmd->directive->line_num,
                               cmd->directive->filename);
     APR_ARRAY_PUSH(parsed.lines, ballast_line_t) = line;
 
@@ -54,8 +55,8 @@ static void record(const cmd_parms *cmd, ballast_line_t line)
     scope_key(key, sizeof key, line.server, line.balancer);
     apr_array_header_t *scoped = apr_hash_get(parsed.lines_by_scope, key, APR_HASH_KEY_STRING);
     if (!scoped) {
-        scoped = apr_array_make(cmd->pool, 2, sizeof line);
-        apr_hash_set(parsed.lines_by_scope, apr_pstrdup(cmd->pool, key), APR_HASH_KEY_STRING,
+        scoped = apr_array_make(cmd->temp_pool, 2, sizeof line);
+        apr_hash_set(parsed.lines_by_scope, apr_pstrdup(cmd->temp_pool, key), APR_HASH_KEY_STRING,
                      scoped);
     }
     APR_ARRAY_PUSH(scoped, ballast_line_t) = line;
@@ -147,13 +148,19 @@ static const char *take_setting(cmd_parms *cmd, void *balancer, const char *key,
                             line.table == &ballast_member_fields ? "BalancerMember" : "ProxySet");
     }
     record(cmd, line);
-    return check_value(pool, line.table, line.field, value);
+    const char *error = check_value(pool, line.table, line.field, value);
+    if (!error && strcmp(line.field->name, "hashkey") == 0) {
+        error = ballast_hashkey_compile(cmd, value);
+    } else if (!error && strcmp(line.field->name, "affinitykeyfile") == 0) {
+        error = ballast_keyfile_read(cmd, value);
+    }
+    return error;
 }
 
 static const char *ballast_set(cmd_parms *cmd, void *config, const char *arguments)
 {
     (void)config;
-    const char *balancer = balancer_in(cmd->pool, cmd->path);
+    const char *balancer = balancer_in(cmd->temp_pool, cmd->path);
     if (cmd->path && !balancer) {
         return "BallastSet belongs inside <Proxy \"balancer://name\">, or outside any section as "
                "the default for all balancers.";
@@ -192,13 +199,14 @@ static const char *set_worker_hc_param(apr_pool_t *pool, server_rec *server, pro
     return check_value(pool, &ballast_member_fields, field, value);
 }
 
-void ballast_directives_begin(apr_pool_t *pool)
+void ballast_directives_begin(apr_pool_t *scratch)
 {
-    parsed.lines = apr_array_make(pool, 16, sizeof(ballast_line_t));
-    parsed.no_lines = apr_array_make(pool, 0, sizeof(ballast_line_t));
-    parsed.lines_by_scope = apr_hash_make(pool);
-    parsed.member_keys = apr_hash_make(pool);
+    parsed.lines = apr_array_make(scratch, 16, sizeof(ballast_line_t));
+    parsed.no_lines = apr_array_make(scratch, 0, sizeof(ballast_line_t));
+    parsed.lines_by_scope = apr_hash_make(scratch);
+    parsed.member_keys = apr_hash_make(scratch);
     parsed.state_dir = NULL;
+    ballast_keys_begin(ballast.pool);
     parsed.hcheck_parser = APR_RETRIEVE_OPTIONAL_FN(set_worker_hc_param);
     ballast.has_hcheck = parsed.hcheck_parser != NULL;
     APR_REGISTER_OPTIONAL_FN(set_worker_hc_param);
@@ -208,16 +216,16 @@ void ballast_directives_begin(apr_pool_t *pool)
 static const char *observe(cmd_parms *cmd, void *config, const char *arguments)
 {
     (void)config;
-    const char *balancer = balancer_in(cmd->pool, cmd->path);
+    const char *balancer = balancer_in(cmd->temp_pool, cmd->path);
     const char *url = NULL;
     bool names_method = false;
     while (*arguments) {
         const char *word = ap_getword_conf(cmd->temp_pool, &arguments);
         names_method |= ap_cstr_casecmpn(word, "lbmethod=", strlen("lbmethod=")) == 0;
         if (!balancer) {
-            balancer = balancer_in(cmd->pool, word);
+            balancer = balancer_in(cmd->temp_pool, word);
         } else if (!url && !strchr(word, '=')) {
-            url = apr_pstrdup(cmd->pool, word);
+            url = word;
         }
     }
     if (balancer && url && cmd->info) {

@@ -33,8 +33,9 @@ extern const command_rec ballast_directives[];
 void *ballast_manager_conf_create(apr_pool_t *pool, char *directory);
 void *ballast_manager_conf_merge(apr_pool_t *pool, void *base, void *add);
 
-/* Starts a new configuration. Must run before mod_proxy's pre_config. */
-void ballast_directives_begin(apr_pool_t *pool);
+/* Starts a new configuration. Must run before mod_proxy's pre_config. The lines last as long as
+ * httpd's temporary pool, which is until start-up is over. */
+void ballast_directives_begin(apr_pool_t *scratch);
 
 /* All lines, in the order in which they were read. */
 const apr_array_header_t *ballast_lines(void);

@@ -26,6 +26,7 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
     if (APR_BRIGADE_EMPTY(brigade)) {
         return APR_SUCCESS;
     }
+    inspect(gate, brigade);
     if (gate->state == BALLAST_GATE_SHUT) {
         if (AP_BUCKET_IS_ERROR(APR_BRIGADE_FIRST(brigade))) {
             gate->state = BALLAST_GATE_BROKEN;
@@ -33,7 +34,6 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
             gate->state = gate->on_answer(gate->context) ? BALLAST_GATE_DROPPED : BALLAST_GATE_OPEN;
         }
     }
-    inspect(gate, brigade);
     if (gate->state == BALLAST_GATE_OPEN) {
         apr_status_t status = ap_pass_brigade(filter->next, brigade);
         gate->client_failed |= status != APR_SUCCESS;

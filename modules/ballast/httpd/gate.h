@@ -14,7 +14,8 @@ typedef enum {
 } ballast_gate_state_t;
 
 typedef struct {
-    /* Is told that an answer with r->status has begun, and says whether to drop it. */
+    /* Is told that an answer with r->status has begun, and says whether to drop it. `ended` then
+     * tells whether all of it has come. */
     bool (*on_answer)(void *context);
     void *context;
     bool may_cut; /* stop the transport at once when dropping, instead of reading on */

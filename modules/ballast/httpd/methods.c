@@ -178,7 +178,8 @@ void ballast_methods_complete(apr_pool_t *pool)
 const char *ballast_methods_register(apr_pool_t *pool)
 {
     static const ballast_lbmethod_t *const built_in[] = {&ballast_byrequests, &ballast_bytraffic,
-                                                         &ballast_bybusyness, &ballast_least_load};
+                                                         &ballast_bybusyness, &ballast_least_load,
+                                                         &ballast_byhash};
     for (int i = 0; i < BALLAST_COUNT_OF(built_in); i++) {
         ap_register_provider(pool, BALLAST_LBMETHOD_GROUP, built_in[i]->name, "0", built_in[i]);
     }

@@ -70,7 +70,7 @@ static int pre_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch)
         .views = apr_hash_make(config),
         .warnings = apr_array_make(config, 0, sizeof(char *)),
     };
-    ballast_directives_begin(config);
+    ballast_directives_begin(scratch);
 
     /* We have no such mutex, but existing Mutex lines name it. */
     ap_mutex_register(config, "proxy-balancer-shm", NULL, APR_LOCK_DEFAULT, 0);

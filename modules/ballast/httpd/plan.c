@@ -160,6 +160,7 @@ static ballast_local_t *make_local(const builder_t *builder, server_rec *server,
     plan->vhost = get(builder->vhosts, server);
     plan->name = balancer->s->name + strlen(BALANCER_PREFIX);
     plan->nonce = new_nonce();
+    plan->secret = new_nonce();
     plan->keeping = keeping_of(server, keeping_of(ballast.main_server, BALLAST_KEEP_IN_MEMORY));
     settle(builder->scratch, local, server, &ballast_member_fields, &plan->member_defaults);
 

@@ -1,6 +1,7 @@
 #include "httpd/request.h"
 
 #include "httpd/call.h"
+#include "httpd/keys.h"
 #include "httpd/methods.h"
 #include "httpd/peers.h"
 
@@ -151,6 +152,12 @@ static void make_ticket(ballast_call_t *call)
         .wish = {.settings = settings, .method = ballast_view_method(view, settings), .request = r},
     };
     ballast_method_prepare(r, view, call->ticket.wish.method);
+    if (call->ticket.wish.method->wants_key) {
+        call->ticket.wish.key = ballast_request_key(r, view);
+    }
+    if (*settings->affinitycookie) {
+        call->ticket.wish.affinity = ballast_request_affinity(r, view, settings->affinitycookie);
+    }
     if (*settings->stickysession) {
         call->ticket.wish.session = ballast_session_parse(r->pool, settings, call->path, r->args,
                                                           apr_table_get(r->headers_in, "Cookie"));

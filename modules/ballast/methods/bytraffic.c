@@ -19,7 +19,13 @@ static double traffic(const ballast_candidate_t *candidate, const void *context)
 
 static int choose(const ballast_choice_t *choice)
 {
-    return ballast_cheapest(choice, traffic, choice);
+    if (choice->count <= BALLAST_SMALL_POOL) {
+        return ballast_cheapest(choice, traffic, choice);
+    }
+    ballast_sample_set_t samples;
+    ballast_draw_samples(choice, &samples);
+    return ballast_cheapest_sample(&samples, traffic, choice);
 }
 
-const ballast_lbmethod_t ballast_bytraffic = {BALLAST_LBMETHOD_VERSION, "bytraffic", choose};
+const ballast_lbmethod_t ballast_bytraffic = {
+    .version = BALLAST_LBMETHOD_VERSION, .name = "bytraffic", .choose = choose};

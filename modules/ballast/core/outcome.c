@@ -1,0 +1,61 @@
+#include "core/outcome.h"
+
+#include <math.h>
+
+/* The least response time charged for a failure, so that failing fast never looks good. */
+#define FAILURE_LATENCY apr_time_from_sec(1)
+
+/* `latency` is a mean of about this many answers at most. */
+#define MOST_EVIDENCE 12
+
+/* After a pause this long, earlier answers weigh as much as this many. */
+#define PAUSE apr_time_from_sec(1)
+#define EVIDENCE_AFTER_PAUSE 1
+
+void ballast_measure_latency(ballast_member_t *member, const ballast_outcome_t *outcome,
+                             apr_time_t now)
+{
+    ballast_candidate_t *candidate = &member->candidate;
+    if (!outcome->status && !outcome->failed) {
+        return;
+    }
+    apr_interval_time_t least = outcome->failed || outcome->status >= 500 ? FAILURE_LATENCY : 100;
+    float sample = (float)(outcome->latency > least ? outcome->latency : least);
+    if (now - candidate->measured > PAUSE && member->evidence > EVIDENCE_AFTER_PAUSE) {
+        member->evidence = EVIDENCE_AFTER_PAUSE;
+    }
+    member->evidence += member->evidence < MOST_EVIDENCE;
+    float mean = candidate->latency ? (float)candidate->latency : sample;
+    candidate->latency = lrintf(mean * powf(sample / mean, 1.0F / (float)member->evidence));
+    candidate->measured = now;
+}
+
+static void count_answer(ballast_member_counters_t *counters, const ballast_outcome_t *outcome)
+{
+    int bucket = 0;
+    while (bucket < BALLAST_BUCKETS && outcome->latency > ballast_bucket_bounds[bucket]) {
+        bucket++;
+    }
+    counters->responses[outcome->status < 600 ? outcome->status / 100 - 1 : 4]++;
+    counters->buckets[bucket]++;
+    counters->latency_sum += (apr_uint64_t)outcome->latency;
+}
+
+void ballast_count_outcome(ballast_balancer_t *balancer, ballast_member_t *member,
+                           const ballast_outcome_t *outcome, bool sticky, apr_time_t now)
+{
+    ballast_candidate_t *candidate = &member->candidate;
+    apr_uint64_t bytes = outcome->sent + outcome->received;
+    member->counters.sent += outcome->sent;
+    member->counters.received += outcome->received;
+    member->counters.failed += outcome->failed;
+    *(sticky ? &candidate->recent_sticky_bytes : &candidate->recent_bytes) += bytes;
+    ballast_history_at(&balancer->history, now)->errors +=
+        outcome->failed || outcome->status >= 500;
+    if (outcome->status >= 100) {
+        count_answer(&member->counters, outcome);
+        ballast_history_note_latency(&balancer->history, outcome->latency, now);
+        balancer->typical_bytes =
+            balancer->typical_bytes ? (7 * balancer->typical_bytes + bytes) / 8 : bytes;
+    }
+}

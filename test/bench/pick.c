@@ -1,0 +1,71 @@
+/* The cost of one pick and its release, for each built-in method, in a small and in a large pool.
+ * Prints "METHOD sticky|plain MEMBERS NANOSECONDS". */
+#include "../unit/rig.h"
+
+#include "core/text.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#define IN_FLIGHT 8
+#define PICKS 300000
+
+static double nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (double)now.tv_sec * 1e9 + (double)now.tv_nsec;
+}
+
+/* Keys and routes are drawn at random, so that the large pool gets no help from the cache. */
+static void run(ballast_claim_t *claims, int members, int picks)
+{
+    ballast_ticket_t tickets[IN_FLIGHT] = {{0}};
+    for (int i = 0; i < picks + IN_FLIGHT; i++) {
+        ballast_ticket_t *ticket = &tickets[i % IN_FLIGHT];
+        if (ticket->lease) {
+            rig_release(ticket, BALLAST_ANSWERED);
+        }
+        rig.now += 50;
+        *ticket = rig_ticket(NULL);
+        ticket->wish.key = ballast_mix(rig.seed++);
+        if (claims) {
+            ticket->wish.session =
+                (ballast_session_t){&claims[ticket->wish.key % (apr_uint64_t)members], 1};
+        }
+        if (i < picks && ballast_acquire(ticket) != BALLAST_GRANTED) {
+            abort();
+        }
+    }
+}
+
+static void measure(const ballast_lbmethod_t *method, bool sticky, int members)
+{
+    rig_start(members, method);
+    ballast_claim_t *claims = apr_palloc(rig.pool, (apr_size_t)members * sizeof *claims);
+    for (int i = 0; i < members; i++) {
+        rig.plan.members[i].settings.loadfactor = 100 + i % 3 * 100;
+        claims[i] = (ballast_claim_t){rig.plan.members[i].url, "ID", "", true};
+    }
+    rig_reload();
+    run(sticky ? claims : NULL, members, PICKS / 10);
+    double start = nanoseconds();
+    run(sticky ? claims : NULL, members, PICKS);
+    printf("%s %s %d %.1f\n", method->name, sticky ? "sticky" : "plain", members,
+           (nanoseconds() - start) / PICKS);
+}
+
+int main(void)
+{
+    const ballast_lbmethod_t *methods[] = {&ballast_byrequests, &ballast_bytraffic,
+                                           &ballast_bybusyness, &ballast_least_load,
+                                           &ballast_byhash};
+    for (int i = 0; i < BALLAST_COUNT_OF(methods); i++) {
+        for (int sticky = 0; sticky < 2; sticky++) {
+            measure(methods[i], sticky, 16);
+            measure(methods[i], sticky, 4096);
+        }
+    }
+    return 0;
+}

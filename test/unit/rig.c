@@ -1,0 +1,172 @@
+#include "rig.h"
+
+#include "core/text.h"
+#include "core/values.h"
+
+#include <apr_shm.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+rig_t rig;
+
+static apr_time_t now(void)
+{
+    return rig.now;
+}
+
+static void count_event(const ballast_event_t *event)
+{
+    (void)event;
+    rig.events++;
+}
+
+static void ignore_kept(const ballast_balancer_plan_t *balancer, const char *member,
+                        const char *what)
+{
+    (void)balancer;
+    (void)member;
+    (void)what;
+}
+
+static ballast_plan_t whole_plan(void)
+{
+    static ballast_balancer_plan_t *balancers[] = {&rig.plan};
+    return (ballast_plan_t){rig.pool, balancers, 1, NULL, ignore_kept};
+}
+
+bool rig_reload(void)
+{
+    ballast_plan_t plan = whole_plan();
+    return ballast_configure(rig.board, &plan);
+}
+
+static void plan_members(int count)
+{
+    rig.plan = (ballast_balancer_plan_t){.vhost = "main",
+                                         .name = "app",
+                                         .nonce = "nonce",
+                                         .secret = "secret",
+                                         .keeping = BALLAST_KEEP_IN_MEMORY,
+                                         .member_count = count};
+    ballast_values_default(rig.pool, &ballast_balancer_fields, &rig.plan.settings);
+    ballast_values_default(rig.pool, &ballast_member_fields, &rig.plan.member_defaults);
+    rig.plan.members = apr_pcalloc(rig.pool, (apr_size_t)count * sizeof *rig.plan.members);
+    for (int i = 0; i < count; i++) {
+        rig.plan.members[i].url = apr_psprintf(rig.pool, "m%d", i);
+        rig.plan.members[i].settings = rig.plan.member_defaults;
+        BALLAST_COPY(rig.plan.members[i].settings.route, rig.plan.members[i].url);
+    }
+}
+
+void rig_start(int count, const ballast_lbmethod_t *method)
+{
+    static const ballast_host_t host = {now, now, count_event, NULL};
+    if (rig.pool) {
+        apr_pool_destroy(rig.pool);
+    } else if (apr_initialize() != APR_SUCCESS || atexit(apr_terminate) != 0) {
+        abort();
+    }
+    rig = (rig_t){.method = method, .now = apr_time_from_sec(1000), .seed = 1};
+    apr_pool_create(&rig.pool, NULL);
+    plan_members(count);
+
+    ballast_plan_t plan = whole_plan();
+    ballast_capacity_t capacity = {.leases = 2048};
+    apr_shm_t *segment;
+    ballast_plan_capacity(&plan, NULL, &capacity);
+    if (apr_shm_create(&segment, ballast_board_size(&capacity), NULL, rig.pool) != APR_SUCCESS) {
+        abort();
+    }
+    rig.board = ballast_board_open(rig.pool, apr_shm_baseaddr_get(segment), &capacity, &host);
+    rig.board->threads = 400;
+    ballast_board_format(rig.board);
+    rig_reload();
+    rig.roster = &rig.board->rosters[rig.plan.ref.slot];
+}
+
+ballast_member_t *rig_member(int index)
+{
+    return &rig.board->members[rig.plan.members[index].ref.slot];
+}
+
+int rig_index(const ballast_member_t *member)
+{
+    return (int)strtol(member->url + 1, NULL, 10);
+}
+
+ballast_change_t rig_change(int member, const char *name, const char *value)
+{
+    return (ballast_change_t){
+        .action = BALLAST_SET,
+        .balancer = rig.plan.ref,
+        .member = member < 0 ? NULL : apr_psprintf(rig.pool, "m%d", member),
+        .field = name ? ballast_field_named(
+                            member < 0 ? &ballast_balancer_fields : &ballast_member_fields, name)
+                      : NULL,
+        .value = value,
+    };
+}
+
+ballast_problem_t *rig_submit(ballast_change_t change)
+{
+    ballast_edit_t *edit = ballast_edit_create(rig.pool, "test", "");
+    ballast_edit_push(edit, change);
+    return ballast_edit_submit(rig.board, edit);
+}
+
+void rig_set(int member, const char *name, const char *value)
+{
+    const ballast_problem_t *problem = rig_submit(rig_change(member, name, value));
+    if (problem) {
+        fprintf(stderr, "%s\n", problem->detail);
+        abort();
+    }
+}
+
+ballast_ticket_t rig_ticket(const char *route)
+{
+    ballast_ticket_t ticket = {
+        .roster = rig.roster,
+        .generation = rig.plan.ref.generation,
+        .wish = {.settings = &rig.roster->balancer->live, .method = rig.method},
+    };
+    if (route) {
+        ticket.wish.session.claims = apr_pmemdup(
+            rig.pool, &(ballast_claim_t){route, "ID", "", true}, sizeof(ballast_claim_t));
+        ticket.wish.session.count = 1;
+    }
+    return ticket;
+}
+
+void rig_release(ballast_ticket_t *ticket, ballast_verdict_t verdict)
+{
+    static const int statuses[BALLAST_CONDEMNED + 1] = {
+        [BALLAST_ANSWERED] = 200, [BALLAST_ERRED] = 500};
+    ballast_release(ticket, &(ballast_outcome_t){.verdict = verdict,
+                                                 .reason = "told to",
+                                                 .status = statuses[verdict],
+                                                 .failed = verdict >= BALLAST_FAILED,
+                                                 .latency = rig.now - ticket->started,
+                                                 .received = 1000});
+}
+
+int rig_request(const char *route, ballast_verdict_t verdict)
+{
+    ballast_ticket_t ticket = rig_ticket(route);
+    ticket.impatient = true;
+    if (ballast_acquire(&ticket) != BALLAST_GRANTED) {
+        return -1;
+    }
+    rig_release(&ticket, verdict);
+    return rig_index(ticket.decision.member);
+}
+
+apr_uint32_t rig_random(apr_uint32_t bound)
+{
+    return (apr_uint32_t)(ballast_mix(rig.seed++) % bound);
+}
+
+double rig_uniform(void)
+{
+    return ((double)(ballast_mix(rig.seed++) >> 11) + 0.5) / 0x1p53;
+}

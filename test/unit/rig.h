@@ -1,0 +1,53 @@
+/* A scoreboard in private memory with a clock that moves only when told, for tests of core. */
+#ifndef BALLAST_TEST_RIG_H
+#define BALLAST_TEST_RIG_H
+
+#include "core/configure.h"
+#include "core/lease.h"
+#include "methods/methods.h"
+
+#define MS(n) ((apr_interval_time_t)(n)*1000)
+
+typedef struct {
+    apr_pool_t *pool;
+    ballast_board_t *board;
+    ballast_roster_t *roster;
+    ballast_balancer_plan_t plan;
+    const ballast_lbmethod_t *method;
+    apr_time_t now;
+    apr_uint64_t seed;
+    int events;
+} rig_t;
+
+extern rig_t rig;
+
+/* Starts afresh with one balancer of `count` members, whose URLs and routes are m0, m1 and so on.
+ * The scoreboard is shared with any process that is forked later. */
+void rig_start(int count, const ballast_lbmethod_t *method);
+
+/* Applies rig.plan again, as a reload does. */
+bool rig_reload(void);
+
+ballast_member_t *rig_member(int index);
+int rig_index(const ballast_member_t *member);
+
+/* One change through the edit path. A member of -1 means the balancer. */
+ballast_change_t rig_change(int member, const char *name, const char *value);
+ballast_problem_t *rig_submit(ballast_change_t change);
+
+/* The same, but aborts if it is refused. */
+void rig_set(int member, const char *name, const char *value);
+
+/* A ticket for a new request, with this route if it is not NULL. */
+ballast_ticket_t rig_ticket(const char *route);
+
+void rig_release(ballast_ticket_t *ticket, ballast_verdict_t verdict);
+
+/* One whole request that ends with `verdict`. Returns its member's index, or -1 if it had none. */
+int rig_request(const char *route, ballast_verdict_t verdict);
+
+/* From rig.seed: a number below `bound`, and one from 0 to 1. */
+apr_uint32_t rig_random(apr_uint32_t bound);
+double rig_uniform(void);
+
+#endif
