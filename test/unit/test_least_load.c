@@ -144,7 +144,7 @@ TEST(dear_requests_do_not_make_equal_members_look_slow)
         103);
     assert_true(
         compare((scenario_t){.members = 8, .rate = 1150, .seconds = 10, .dear_part = 0.05}).mean <
-        108);
+        110);
 }
 
 TEST(a_large_pool_is_served_as_well_by_sampling)

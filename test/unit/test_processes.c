@@ -1,0 +1,119 @@
+/* Real processes on one scoreboard, some of which are killed at random moments. */
+#include "check.h"
+#include "rig.h"
+
+#include "core/draft.h"
+#include "core/text.h"
+#include "core/upkeep.h"
+
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define MEMBERS 40
+
+static pid_t start(void (*work)(void))
+{
+    pid_t child = fork();
+    assert_true(child >= 0);
+    if (!child) {
+        alarm(60);
+        rig.board->pid = getpid();
+        work();
+        _exit(0);
+    }
+    return child;
+}
+
+static void make_requests(void)
+{
+    for (int i = 0; i < 80000; i++) {
+        rig_request(NULL, BALLAST_ANSWERED);
+    }
+}
+
+TEST(shares_are_exact_over_processes)
+{
+    rig_start(3, &ballast_byrequests);
+    rig_set(0, "loadfactor", "5");
+    rig_set(1, "loadfactor", "2");
+    for (int i = 0; i < 4; i++) {
+        start(make_requests);
+    }
+    for (int i = 0, status; i < 4; i++) {
+        assert_true(wait(&status) > 0 && status == 0);
+    }
+    assert_int_equal(rig_member(0)->counters.elected, 200000);
+    assert_int_equal(rig_member(1)->counters.elected, 80000);
+    assert_int_equal(rig_member(2)->counters.elected, 40000);
+}
+
+static void hold_the_lock(void)
+{
+    ballast_balancer_lock(rig.board, rig.roster->balancer);
+    rig_member(0)->candidate.busy = 99;
+}
+
+TEST(a_lock_whose_holder_has_exited_is_taken_before_anyone_reports_that)
+{
+    siginfo_t unreaped;
+    rig_start(1, &ballast_byrequests);
+    pid_t child = start(hold_the_lock);
+    assert_int_equal(waitid(P_PID, (id_t)child, &unreaped, WEXITED | WNOWAIT), 0);
+    assert_int_equal(rig_request(NULL, BALLAST_ANSWERED), 0);
+    assert_int_equal(rig_member(0)->candidate.busy, 0);
+    assert_int_equal(wait(NULL), child);
+}
+
+/* Each edit gives every member one and the same new load factor. */
+static void edit_and_request(void)
+{
+    for (int round = 0; round < 20000; round++) {
+        ballast_edit_t *edit = ballast_edit_create(rig.pool, "test", "");
+        for (int i = 0; i < MEMBERS; i++) {
+            ballast_edit_push(edit,
+                              rig_change(i, "loadfactor", apr_itoa(rig.pool, 2 + round % 90)));
+        }
+        ballast_edit_submit(rig.board, edit);
+        for (int i = 0; i < 20; i++) {
+            rig_request(NULL, BALLAST_ANSWERED);
+        }
+    }
+}
+
+/* Stops the child again and again until it is caught at the wanted point, and kills it there. */
+static void kill_when(pid_t child, bool committing)
+{
+    bool caught = false;
+    while (!caught) {
+        int status;
+        kill(child, SIGCONT);
+        usleep(50 + rig_random(300));
+        kill(child, SIGSTOP);
+        assert_true(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
+        caught = !committing || rig.board->header->committing;
+    }
+    kill(child, SIGKILL);
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    ballast_board_forget(rig.board, child);
+}
+
+TEST(an_edit_is_whole_or_absent_wherever_its_process_is_killed)
+{
+    rig_start(MEMBERS, &ballast_byrequests);
+    for (int round = 0; round < 120; round++) {
+        kill_when(start(edit_and_request), round % 3 == 0);
+        rig.now += BALLAST_UPKEEP_EVERY;
+        assert_true(ballast_upkeep(rig.board));
+        for (int i = 0; i < MEMBERS; i++) {
+            assert_int_equal(rig_member(i)->live.loadfactor, rig_member(0)->live.loadfactor);
+            assert_int_equal(rig_member(i)->candidate.busy, 0);
+            assert_false(rig_member(i)->draft.open);
+        }
+    }
+    assert_true(rig_member(0)->live.loadfactor > 100);
+}
+
+RUN_TESTS(cmocka_unit_test(shares_are_exact_over_processes),
+          cmocka_unit_test(a_lock_whose_holder_has_exited_is_taken_before_anyone_reports_that),
+          cmocka_unit_test(an_edit_is_whole_or_absent_wherever_its_process_is_killed))
