@@ -42,14 +42,18 @@ static json_t *value_of(apr_pool_t *pool, const ballast_field_t *field, const vo
     return number_of(field, ballast_value_number(field, settings));
 }
 
+/* Leaves out the values that `known` has too, unless that is NULL. */
 static void put_settings(apr_pool_t *pool, json_t *object, const ballast_fields_t *table,
-                         const void *live, const void *configured, apr_uint32_t overridden)
+                         const void *live, const void *configured, apr_uint32_t overridden,
+                         const void *known)
 {
     json_t *settings = json_object();
     json_t *overrides = json_object();
     for (int i = 0; i < table->count; i++) {
         const ballast_field_t *field = &table->fields[i];
-        put(settings, field->name, value_of(pool, field, live));
+        if (!known || !ballast_value_equal(field, live, known)) {
+            put(settings, field->name, value_of(pool, field, live));
+        }
         if (overridden & 1U << i) {
             put(overrides, field->name,
                 json_pack("{so}", "configured", value_of(pool, field, configured)));
@@ -76,7 +80,8 @@ static json_t *revision_of(apr_pool_t *pool, apr_uint64_t revision)
     return json_string_nocheck(apr_psprintf(pool, "%" APR_UINT64_T_FMT, revision));
 }
 
-json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_shot_t *member)
+static json_t *member_of(apr_pool_t *pool, const ballast_member_shot_t *member,
+                         const ballast_member_settings_t *known)
 {
     static const char *const classes[] = {"1xx", "2xx", "3xx", "4xx", "5xx"};
     json_t *object = json_object();
@@ -90,7 +95,7 @@ json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_shot_t *membe
     put(object, "share", json_real(member->share));
     put(object, "latency", fraction(member->candidate.latency, APR_USEC_PER_SEC));
     put_settings(pool, object, &ballast_member_fields, &member->live, &member->configured,
-                 member->overridden);
+                 member->overridden, known);
 
     json_t *counters =
         counters_of("busy", member->candidate.busy, ballast_member_counters, &member->counters);
@@ -101,27 +106,48 @@ json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_shot_t *membe
     return object;
 }
 
-json_t *ballast_json_members(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_shot_t *member)
+{
+    return member_of(pool, member, NULL);
+}
+
+static json_t *members_of(apr_pool_t *pool, const ballast_balancer_shot_t *balancer, bool brief)
 {
     json_t *members = json_array();
     for (int i = 0; i < balancer->count; i++) {
-        json_array_append_new(members, ballast_json_member(pool, &balancer->members[i]));
+        const ballast_member_settings_t *known = brief && i ? &balancer->members[0].live : NULL;
+        json_array_append_new(members, member_of(pool, &balancer->members[i], known));
     }
     return members;
 }
 
-json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+json_t *ballast_json_members(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+{
+    return members_of(pool, balancer, false);
+}
+
+static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_shot_t *balancer, bool brief)
 {
     json_t *object = json_object();
     put(object, "name", ballast_json_text(pool, balancer->name));
     put(object, "vhost", ballast_json_text(pool, balancer->vhost));
     put(object, "revision", revision_of(pool, balancer->revision));
     put_settings(pool, object, &ballast_balancer_fields, &balancer->live, &balancer->configured,
-                 balancer->overridden);
+                 balancer->overridden, NULL);
     put(object, "counters",
         counters_of("waiting", balancer->waiting, ballast_balancer_counters, &balancer->counters));
-    put(object, "members", ballast_json_members(pool, balancer));
+    put(object, "members", members_of(pool, balancer, brief));
     return object;
+}
+
+json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+{
+    return balancer_of(pool, balancer, false);
+}
+
+json_t *ballast_json_brief_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+{
+    return balancer_of(pool, balancer, true);
 }
 
 json_t *ballast_json_event(apr_pool_t *pool, const ballast_event_t *event, const char *vhost,

@@ -17,6 +17,9 @@ json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *b
 json_t *ballast_json_event(apr_pool_t *pool, const ballast_event_t *event, const char *vhost,
                            const char *balancer);
 
+/* Each member after the first has only the settings in which it differs from the first. */
+json_t *ballast_json_brief_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *balancer);
+
 /* The fields' types, bounds, defaults and help. */
 json_t *ballast_json_fields(apr_pool_t *pool, const ballast_fields_t *table);
 

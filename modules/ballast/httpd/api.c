@@ -17,6 +17,7 @@ typedef struct {
     const char *names[2]; /* from the path: the balancer's, then the member's */
     json_t *body;
     ballast_edit_t *edit;
+    int watch; /* seconds of history in a brief list of balancers; 0 for the full list */
 
     const ballast_view_t *view;
     const ballast_balancer_shot_t *balancer;
@@ -200,16 +201,21 @@ static ballast_problem_t *get_members(exchange_t *exchange)
     return NULL;
 }
 
-static ballast_problem_t *get_history(exchange_t *exchange)
+static json_t *history_of(const ballast_view_t *view, int seconds)
 {
-    ballast_balancer_t *record = exchange->view->local->roster->balancer;
-    ballast_sample_t *samples = apr_palloc(exchange->pool, sizeof record->history.past);
+    ballast_balancer_t *record = view->local->roster->balancer;
+    ballast_sample_t samples[BALLAST_HISTORY_SECONDS];
     apr_time_t now = ballast_now();
     apr_time_t last = apr_time_now() - apr_time_usec(now) - APR_USEC_PER_SEC;
     ballast_balancer_lock(ballast.board, record);
     ballast_history_read(&record->history, now, samples);
     ballast_balancer_unlock(ballast.board, record);
-    exchange->reply = ballast_json_history(samples, BALLAST_HISTORY_SECONDS, last);
+    return ballast_json_history(samples + BALLAST_HISTORY_SECONDS - seconds, seconds, last);
+}
+
+static ballast_problem_t *get_history(exchange_t *exchange)
+{
+    exchange->reply = history_of(exchange->view, BALLAST_HISTORY_SECONDS);
     return NULL;
 }
 
@@ -223,6 +229,17 @@ static apr_uint64_t latest_revision(const ballast_snapshot_t *snapshot)
     return latest;
 }
 
+static json_t *list_entry(const exchange_t *exchange, const ballast_balancer_shot_t *balancer)
+{
+    if (!exchange->watch) {
+        return ballast_json_balancer(exchange->pool, balancer);
+    }
+    json_t *entry = ballast_json_brief_balancer(exchange->pool, balancer);
+    const ballast_view_t *view = ballast_manager_view(exchange->manager, balancer->ref);
+    json_object_set_new(entry, "history", history_of(view, exchange->watch));
+    return entry;
+}
+
 static ballast_problem_t *get_balancers(exchange_t *exchange)
 {
     const char *vhost = apr_table_get(exchange->manager->query, "vhost");
@@ -230,13 +247,24 @@ static ballast_problem_t *get_balancers(exchange_t *exchange)
     json_t *balancers = json_array();
     for (int i = 0; i < snapshot.count; i++) {
         if (!vhost || is_vhost(snapshot.balancers[i].vhost, vhost)) {
-            json_array_append_new(balancers,
-                                  ballast_json_balancer(exchange->pool, &snapshot.balancers[i]));
+            json_array_append_new(balancers, list_entry(exchange, &snapshot.balancers[i]));
         }
     }
     exchange->revision = latest_revision(&snapshot);
     exchange->reply = json_pack("{so}", "balancers", balancers);
     return NULL;
+}
+
+static ballast_problem_t *list_balancers(exchange_t *exchange)
+{
+    const char *watch = apr_table_get(exchange->manager->query, "watch");
+    if (watch && (apr_cstr_atoi(&exchange->watch, watch) != APR_SUCCESS || exchange->watch < 1 ||
+                  exchange->watch > BALLAST_HISTORY_SECONDS)) {
+        return ballast_problem(exchange->pool, BALLAST_MALFORMED, "watch",
+                               "watch must be a number of seconds from 1 to %d.",
+                               BALLAST_HISTORY_SECONDS);
+    }
+    return get_balancers(exchange);
 }
 
 static ballast_problem_t *check_batch_keys(apr_pool_t *pool, json_t *change)
@@ -390,7 +418,7 @@ typedef struct {
 } route_t;
 
 static const route_t routes[] = {
-    {"GET", "balancers", get_balancers},
+    {"GET", "balancers", list_balancers},
     {"GET", "balancers/*", get_one},
     {"PATCH", "balancers/*", patch_one},
     {"GET", "balancers/*/history", get_history},
