@@ -10,6 +10,7 @@
 typedef struct {
     const char *host, *version, *built;
     const char *path;      /* of the manager */
+    const char *assets;    /* the address of the dashboard's directory */
     const char *signature; /* markup, from httpd */
     bool persistent, inherits_balancers, inherits_passes;
     bool read_only, may_add;

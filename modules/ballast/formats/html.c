@@ -67,14 +67,10 @@ static void write_head(const writer_t *writer)
                  "<!DOCTYPE html>\n"
                  "<html lang=\"en\"><head><title>Balancer Manager</title>\n"
                  "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
-                 "<style>\n"
-                 "body { font-family: system-ui, sans-serif; }\n"
-                 "table { border-collapse: collapse; }\n"
-                 "th, td { border: 1px solid #bbb; padding: 3px 8px; text-align: center; }\n"
-                 "th { background: #eee; }\n"
-                 "</style>\n</head>\n"
+                 "<link rel=\"stylesheet\" href=\"%s/style.css\">\n"
+                 "<script type=\"module\" src=\"%s/main.js\"></script>\n</head>\n"
                  "<body><h1>Load Balancer Manager for %s</h1>\n\n",
-                 text(writer, page->host));
+                 text(writer, page->assets), text(writer, page->assets), text(writer, page->host));
     if (page->problem) {
         ballast_putf(writer->sink,
                      "<p role=\"alert\"><strong>Nothing was changed. %s</strong></p>\n",

@@ -3,6 +3,7 @@
 #include "core/values.h"
 #include "formats/form.h"
 #include "formats/metrics.h"
+#include "httpd/assets.h"
 #include "httpd/peers.h"
 #include "httpd/store.h"
 #include "httpd/vet.h"
@@ -201,6 +202,9 @@ static int handle(request_rec *r)
     const char *route = route_after(&manager, API, false);
     if (route) {
         return ballast_api_handle(&manager, route);
+    }
+    if ((route = route_after(&manager, BALLAST_ASSETS, false))) {
+        return ballast_assets_handle(r, route);
     }
     return route_after(&manager, "/metrics", true) ? send_metrics(&manager)
                                                    : ballast_page_handle(&manager);

@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "formats/classic.h"
 #include "formats/form.h"
+#include "httpd/assets.h"
 #include "httpd/methods.h"
 #include "httpd/peers.h"
 #include "httpd/vet.h"
@@ -206,6 +207,7 @@ static void send_page(const ballast_manager_t *manager, const scene_t *scene,
         .version = ap_get_server_description(),
         .built = ap_get_server_built(),
         .path = r->uri,
+        .assets = ballast_assets_address(r),
         .signature = ap_psignature("", r),
         .persistent = is_persistent(manager),
         .inherits_balancers = conf->inherit,
@@ -222,6 +224,7 @@ static void send_page(const ballast_manager_t *manager, const scene_t *scene,
     };
     ballast_sink_t sink = ballast_manager_respond(manager, problem ? (int)problem->kind : HTTP_OK,
                                                   "text/html; charset=utf-8");
+    ballast_assets_confine(r);
     ballast_write_page(&sink, &page, &scene->snapshot);
 }
 

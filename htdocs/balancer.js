@@ -1,0 +1,67 @@
+// One balancer: what is wrong, its charts, its members and its events.
+import { charts } from "./charts.js";
+import { h, setText } from "./dom.js";
+import { editor } from "./editor.js";
+import { eventList } from "./events.js";
+import * as format from "./format.js";
+import { openAddMembers } from "./forms.js";
+import { findings, isTrouble, isUsable, verdict } from "./health.js";
+import { icon } from "./icons.js";
+import { memberTable } from "./members.js";
+import { openSettings } from "./settings.js";
+import { store } from "./store.js";
+import { badge } from "./widgets.js";
+
+/** @param {Finding[]} found Worst first. */
+function inBrief([first, ...others]) {
+  if (!first) return "";
+  const where = first.member ? `${format.address(first.member.url)} is ${first.label.toLowerCase()}: ` : "";
+  return where + first.why + (others.length ? ` (and ${format.number(others.length)} more)` : "");
+}
+
+/** @param {Balancer} balancer @param {string} search @returns {View} */
+export function balancerView(balancer, search) {
+  const status = badge();
+  const about = h("p", { class: "muted" });
+  const field = /** @type {Field} */ (store.fields.balancer.find((each) => each.name === "lbmethod"));
+  const method = editor(field, "Method");
+  const overrides = h("span", { class: "count" });
+  // One line that is always there: a list that came and went would move the table's buttons.
+  const worst = h("p", { class: "worst" });
+  const history = charts();
+  const members = memberTable(balancer, search);
+  const events = eventList({ most: 10, key: balancer.key });
+
+  const tools = h(
+    "div",
+    { class: "tools" },
+    h("div", { class: "method" }, h("span", { class: "muted" }, "Method"), method.element),
+    h("button", { click: () => openSettings(balancer) }, icon("settings"), "Settings", overrides),
+    !store.fields.readonly &&
+      h("button", { class: "primary", click: () => openAddMembers(balancer) }, icon("plus"), "Add members"),
+  );
+  const title = h("div", { class: "title" }, h("h1", { tabindex: -1 }, balancer.name), status.element, worst);
+  const head = h("header", { class: "page-head" }, h("div", { class: "grow" }, title, about), tools);
+
+  return {
+    title: balancer.name,
+    element: h("div", { class: "view" }, head, history.element, members.element, events.element),
+    update() {
+      balancer = store.balancers.get(balancer.key) ?? balancer;
+      const found = findings(balancer);
+      const usable = format.number(balancer.members.filter(isUsable).length);
+      const census = `${usable} of ${format.plural(balancer.members.length, "member")} usable`;
+      const overridden = Object.keys(balancer.overrides).length;
+      status.update(verdict(found));
+      setText(about, [`balancer://${balancer.name}`, format.vhost(balancer.vhost), census].filter(Boolean).join(" · "));
+      setText(overrides, overridden ? format.plural(overridden, "override") : "");
+      method.update({ balancer });
+      setText(worst, inBrief(found.filter(isTrouble)));
+      worst.title = worst.textContent;
+      history.update(balancer.history);
+      members.update(balancer);
+      events.update();
+    },
+    destroy: history.destroy,
+  };
+}

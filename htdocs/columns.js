@@ -1,0 +1,180 @@
+// The columns of the member table: how each sorts, and the cell that it shows.
+import { h, setText } from "./dom.js";
+import { editor } from "./editor.js";
+import * as format from "./format.js";
+import { isOff, memberReason, memberStatus, rank } from "./health.js";
+import { errorsOf, keyOf } from "./measure.js";
+import { openSettings } from "./settings.js";
+import { store } from "./store.js";
+import { badge, lasting } from "./widgets.js";
+
+/** @typedef {{balancer: Balancer, member: Member, topShare: number}} Row */
+/**
+ * @typedef {object} Column
+ * @property {string} name
+ * @property {string} title
+ * @property {string} [hint]
+ * @property {boolean} [numeric] Sorts largest first.
+ * @property {(member: Member) => string | number} key
+ * @property {(first: Row) => Part<Row>} cell
+ */
+
+/** These overrides are plain to see in the row itself. */
+const SHOWN = ["route", "loadfactor"];
+
+/** @param {Row} row @returns {Part<Row>} */
+function nameCell(row) {
+  const open = () => openSettings(row.balancer, row.member);
+  const name = h("button", { class: "link", "aria-haspopup": "dialog", click: open }, format.address(row.member.url));
+  const notes = h("small", { class: "overrides" });
+  return {
+    element: h("div", {}, name, notes),
+    update(fresh) {
+      row = fresh;
+      const others = Object.keys(row.member.overrides).filter((field) => !SHOWN.includes(field));
+      const words = [row.member.added && "added live", others.length && `overrides ${others.join(", ")}`];
+      setText(notes, words.filter(Boolean).join(" · "));
+    },
+  };
+}
+
+/** The edit that took the member out, if the event list still has it. @param {Balancer} balancer @param {Member} member */
+function takenOut(balancer, { url, settings }) {
+  const flag = ["stopped", "disabled", "draining"].find((name) => settings[name]);
+  return store.events.findLast(
+    (event) => event.member === url && event.what === flag && keyOf(event.vhost, event.balancer) === balancer.key,
+  );
+}
+
+/** @returns {Part<Row>} */
+function stateCell() {
+  const status = badge();
+  const since = h("span", { class: "since" });
+  const progress = h("progress", { "aria-label": "Requests finished since draining began" });
+  const reason = h("small");
+  return {
+    element: h("div", {}, status.element, since, progress, reason),
+    update({ balancer, member }) {
+      const { busy } = member.counters;
+      const now = memberStatus(member);
+      const began = member.settings.draining || isOff(member) ? takenOut(balancer, member)?.when : member.since;
+      status.update(now);
+      setText(since, began && now.label !== "Draining" ? lasting(began) : "");
+      setText(reason, memberReason(member));
+      progress.hidden = now.label !== "Draining" || !member.drainFrom;
+      progress.max = member.drainFrom || 1;
+      progress.value = member.drainFrom - busy;
+    },
+  };
+}
+
+/** @param {string} name @returns {Column["cell"]} */
+function editorCell(name) {
+  return ({ member }) => {
+    const field = /** @type {Field} */ (store.fields.member.find((each) => each.name === name));
+    return editor(field, `${name} of ${format.address(member.url)}`);
+  };
+}
+
+/** @returns {Part<Row>} */
+function shareCell() {
+  const actual = h("b");
+  const intended = h("span", { class: "muted" });
+  const fill = h("i");
+  const tick = h("u");
+  return {
+    element: h("div", {}, actual, intended, h("div", { class: "meter", "aria-hidden": "true" }, fill, tick)),
+    update({ member, topShare }) {
+      setText(actual, format.percent(member.actualShare));
+      setText(intended, ` / ${format.percent(member.share)}`);
+      fill.style.width = `${((member.actualShare ?? 0) / topShare) * 100}%`;
+      tick.style.left = `${(member.share / topShare) * 100}%`;
+    },
+  };
+}
+
+/** A value with a note under it. @param {(member: Member) => [string, string?, Tone?]} read @returns {Column["cell"]} */
+function textCell(read) {
+  return () => {
+    const value = h("span");
+    const note = h("small");
+    return {
+      element: h("div", {}, value, note),
+      update({ member }) {
+        const [text, remark = "", tone = ""] = read(member);
+        setText(value, text);
+        setText(note, remark);
+        note.className = tone;
+      },
+    };
+  };
+}
+
+/** @type {Column[]} */
+export const COLUMNS = [
+  { name: "member", title: "Member", key: (member) => member.url, cell: nameCell },
+  { name: "state", title: "State", key: (member) => rank(memberStatus(member)), cell: stateCell },
+  { name: "route", title: "Route", key: (member) => String(member.settings.route), cell: editorCell("route") },
+  {
+    name: "factor",
+    title: "Factor",
+    numeric: true,
+    key: (member) => Number(member.settings.loadfactor),
+    cell: editorCell("loadfactor"),
+  },
+  {
+    name: "share",
+    title: "Share / intended",
+    hint: "Its part of the last ten seconds' attempts, and the part that its load factor entitles it to",
+    numeric: true,
+    key: (member) => member.actualShare ?? member.share,
+    cell: shareCell,
+  },
+  {
+    name: "rate",
+    title: "Req/s",
+    numeric: true,
+    key: (member) => member.rate ?? 0,
+    cell: textCell((member) => [format.number(member.rate)]),
+  },
+  {
+    name: "busy",
+    title: "In flight",
+    hint: "Requests in flight, and maxbusy if the member has one",
+    numeric: true,
+    key: (member) => member.counters.busy,
+    cell: textCell(({ counters: { busy }, settings: { maxbusy } }) => [
+      format.number(busy) + (maxbusy ? ` / ${format.number(Number(maxbusy))}` : ""),
+      maxbusy && busy >= Number(maxbusy) ? "at its limit" : "",
+      "warn",
+    ]),
+  },
+  {
+    name: "latency",
+    title: "Latency",
+    hint: "Smoothed time to the first byte",
+    numeric: true,
+    key: (member) => member.latency,
+    cell: textCell((member) => [format.latency(member.latency || null), member.slow ? "slow" : "", "warn"]),
+  },
+  {
+    name: "errors",
+    title: "Errors",
+    hint: "Attempts that failed or were answered with a 5xx, in all and lately",
+    numeric: true,
+    key: errorsOf,
+    cell: textCell((member) => [
+      format.number(errorsOf(member)),
+      member.errorRate ? `+${format.number(member.errorRate)}/s` : "",
+      "bad",
+    ]),
+  },
+  {
+    name: "bytes",
+    title: "Bytes",
+    hint: "Received from the member, and sent to it",
+    numeric: true,
+    key: (member) => member.counters.received + member.counters.sent,
+    cell: textCell(({ counters }) => [`${format.bytes(counters.received)} in`, `${format.bytes(counters.sent)} out`]),
+  },
+];

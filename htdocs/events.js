@@ -1,0 +1,116 @@
+// Who changed what, and what the balancer did on its own.
+import { h, keyedList, setText } from "./dom.js";
+import * as format from "./format.js";
+import { icon } from "./icons.js";
+import { keyOf } from "./measure.js";
+import { linkTo } from "./routes.js";
+import { store } from "./store.js";
+import { filterButtons, hasWords, searchBox } from "./widgets.js";
+
+/** @type {Record<string, Status>} */
+const STATES = {
+  up: { label: "came back up", tone: "good", icon: "up" },
+  warming: { label: "is warming up", tone: "info", icon: "warming" },
+  ejected: { label: "was ejected", tone: "warn", icon: "warning" },
+  down: { label: "went down", tone: "bad", icon: "down" },
+};
+
+/** @param {BalancerEvent} event */
+const isAutomatic = (event) => event.who === "mod_ballast";
+
+/** @type {Record<string, (event: BalancerEvent) => boolean>} */
+const FILTERS = { All: () => true, Edits: (event) => !isAutomatic(event), Automatic: isAutomatic };
+
+/** @param {BalancerEvent} event @returns {Status} */
+function describe(event) {
+  if (event.what === "state" && STATES[event.new]) return STATES[event.new];
+  if (event.what === "added") return { label: "was added", tone: "idle", icon: "plus" };
+  if (event.what === "removed") return { label: "was removed", tone: "idle", icon: "close" };
+  const change = event.old || event.new ? ` ${event.old || "none"} → ${event.new || "none"}` : "";
+  return { label: event.what + change, tone: "idle", icon: "settings" };
+}
+
+/** @param {BalancerEvent} event @param {boolean} named Whether to name the balancer. @returns {Part<BalancerEvent>} */
+function line(event, named) {
+  const { label, tone, icon: shape } = describe(event);
+  const byPerson = !isAutomatic(event) && event.who !== "configuration";
+  const element = h(
+    "li",
+    {},
+    h("time", { datetime: event.when }, format.clock(Date.parse(event.when))),
+    h("span", { class: `mark ${tone}` }, icon(shape)),
+    h(
+      "span",
+      { class: "words" },
+      named && h("a", { class: "tag", href: linkTo({ name: event.balancer, vhost: event.vhost }) }, event.balancer),
+      event.member && h("b", {}, format.address(event.member)),
+      h("span", {}, label),
+      h("span", { class: "why" }, event.why),
+    ),
+    h("span", { class: "who" }, byPerson && icon("person"), isAutomatic(event) ? "automatic" : event.who),
+  );
+  return { element, update() {} };
+}
+
+/** @param {boolean} named @param {string} whenEmpty */
+function lines(named, whenEmpty) {
+  const list = h("ol", { class: "events" });
+  const empty = h("p", { class: "empty" });
+  const show = keyedList(
+    list,
+    (/** @type {BalancerEvent} */ event) => `${event.id} ${event.when}`,
+    (event) => line(event, named),
+  );
+  return {
+    element: h("div", {}, list, empty),
+    /** @param {BalancerEvent[]} events Oldest first. */
+    update(events) {
+      show([...events].reverse());
+      setText(empty, events.length ? "" : whenEmpty);
+    },
+  };
+}
+
+/** The newest events, of one balancer if `key` is given. @param {{most: number, key?: string}} options @returns {Part} */
+export function eventList({ most, key }) {
+  const list = lines(!key, "Nothing has happened yet.");
+  const head = h("header", {}, h("h2", { class: "grow" }, "Recent events"), h("a", { href: "#events" }, "All events"));
+  return {
+    element: h("section", { class: "card panel" }, head, list.element),
+    update: () =>
+      list.update(store.events.filter((event) => !key || keyOf(event.vhost, event.balancer) === key).slice(-most)),
+  };
+}
+
+/** @returns {View} */
+export function eventsView() {
+  /** @type {string[]} */
+  let words = [];
+  let filter = "All";
+  const list = lines(true, "No events to show.");
+  const search = searchBox("Search events", "", (typed) => {
+    words = typed;
+    update();
+  });
+  const filters = filterButtons("Kind of event", Object.keys(FILTERS), (name) => {
+    filter = name;
+    update();
+  });
+
+  function update() {
+    const found = store.events.filter((event) =>
+      hasWords([event.who, event.balancer, event.member, describe(event).label, event.why].join(" "), words),
+    );
+    filters.update((name) => found.filter(FILTERS[name]).length);
+    list.update(found.filter(FILTERS[filter]));
+  }
+
+  const about = h("p", { class: "muted" }, "Who changed what, and what the balancers did on their own.");
+  const element = h(
+    "div",
+    { class: "view" },
+    h("header", { class: "page-head" }, h("div", {}, h("h1", { tabindex: -1 }, "Events"), about)),
+    h("section", { class: "card panel" }, h("header", {}, search, filters.element), list.element),
+  );
+  return { title: "Events", element, update };
+}

@@ -1,0 +1,117 @@
+// The API's documents, and what the dashboard adds to them. Only the type checker reads this file.
+
+type Value = string | number | boolean;
+type Tone = "good" | "warn" | "bad" | "info" | "idle";
+
+interface Field {
+  name: string;
+  type: "flag" | "count" | "factor" | "duration" | "size" | "percent" | "text";
+  default: string;
+  allowed: string;
+  help: string;
+  live?: boolean;
+}
+
+interface Fields {
+  balancer: Field[];
+  member: Field[];
+  lbmethods: string[];
+  hcmethods: string[];
+  readonly: boolean;
+}
+
+interface Configurable {
+  settings: Record<string, Value>;
+  overrides: Record<string, { configured: Value }>;
+  counters: Record<string, number>;
+}
+
+interface ApiMember extends Configurable {
+  id: string;
+  url: string;
+  state: "up" | "warming" | "ejected" | "down";
+  reason: string;
+  since: string;
+  added: boolean;
+  share: number;
+  latency: number;
+}
+
+/** A member's counters at one moment. `time` is in seconds. */
+interface Reading {
+  time: number;
+  elected: number;
+  sticky: number;
+  errors: number;
+}
+
+interface Member extends ApiMember {
+  readings: Reading[];
+  /** Attempts a second, or null until two readings exist. */
+  rate: number | null;
+  stickyRate: number | null;
+  errorRate: number;
+  actualShare: number | null;
+  /** The most requests seen in flight since it began to drain. */
+  drainFrom: number;
+  slow: boolean;
+}
+
+type Figure = "requests" | "errors" | "retries" | "waiting" | "p50" | "p95" | "p99";
+type Series = { start: number } & Record<Figure, (number | null)[]>;
+
+interface ApiBalancer extends Configurable {
+  name: string;
+  vhost: string;
+  members: ApiMember[];
+  history: Series;
+}
+
+interface Balancer extends ApiBalancer {
+  key: string;
+  members: Member[];
+}
+
+interface BalancerEvent {
+  id: number;
+  when: string;
+  who: string;
+  vhost: string;
+  balancer: string;
+  member: string;
+  what: string;
+  old: string;
+  new: string;
+  why: string;
+}
+
+interface Change {
+  op?: "set" | "add" | "remove";
+  member?: string;
+  url?: string;
+  settings?: Record<string, Value | null>;
+}
+
+interface Status {
+  label: string;
+  tone: Tone;
+  icon: keyof typeof import("./icons.js").SHAPES;
+}
+
+interface Finding extends Status {
+  key: string;
+  member?: Member;
+  why: string;
+  since?: string;
+}
+
+/** A part of the page that is built once and then kept up to date. */
+interface Part<T = void> {
+  element: HTMLElement;
+  update(data: T): void;
+}
+
+interface View extends Part {
+  title: string;
+  destroy?(): void;
+}
