@@ -152,7 +152,7 @@ export const COLUMNS = [
   {
     name: "latency",
     title: "Latency",
-    hint: "Smoothed time to the first byte",
+    hint: "Smoothed time to the first byte; a failure counts as at least a second",
     numeric: true,
     key: (member) => member.latency,
     cell: textCell((member) => [format.latency(member.latency || null), member.slow ? "slow" : "", "warn"]),

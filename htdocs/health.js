@@ -94,7 +94,8 @@ function dropouts(balancer) {
 
 /** What an operator should know of, worst first. @param {Balancer} balancer */
 export function findings(balancer) {
-  const found = ownFindings(balancer);
+  /** @type {Finding[]} */
+  const found = [];
   const drops = dropouts(balancer);
   for (const member of balancer.members) {
     const flaps = drops.get(member.url) ?? 0;
@@ -111,7 +112,10 @@ export function findings(balancer) {
       found.push({ key: member.id, label: "Slow", tone: "info", icon: "slow", member, why });
     }
   }
-  return found.sort((a, b) => rank(a) - rank(b));
+  // A member's trouble is the likely cause of errors and queues, so it goes before them.
+  const own = ownFindings(balancer);
+  const grave = own.filter(({ tone }) => tone === "bad");
+  return [...new Set([...grave, ...found, ...own])].sort((a, b) => rank(a) - rank(b));
 }
 
 /** @param {Finding[]} found @returns {Status} */
