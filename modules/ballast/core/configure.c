@@ -211,6 +211,10 @@ static void draft_other_member(const work_t *work, const ballast_balancer_plan_t
     const char *url = BALLAST_DUP(work->pool, member->url);
     bool present = member->presence == BALLAST_PRESENT && !balancer->is_new;
     ballast_draft_open_member(member);
+    if (present && member->spawned) {
+        follow_member_plan(work, balancer, member, &balancer->member_defaults);
+        return;
+    }
     if (present && member->added && balancer->keeping != BALLAST_KEEP_NOTHING) {
         work->plan->on_kept(balancer, url, "its addition");
         follow_member_plan(work, balancer, member, &balancer->member_defaults);

@@ -35,6 +35,9 @@ void ballast_edit_push(ballast_edit_t *edit, ballast_change_t change)
 static void note(work_t *work, const ballast_change_t *change, const char *what, const char *old,
                  const char *new)
 {
+    if (change->spawned) {
+        return;
+    }
     APR_ARRAY_PUSH(work->news, ballast_news_t) = (ballast_news_t){
         change->balancer.slot, change->member, work->edit->who, what, old, new, work->edit->why};
 }
@@ -165,6 +168,7 @@ static ballast_problem_t *add(work_t *work, const ballast_change_t *change,
         member->added = true;
         member->configured = balancer->member_defaults;
     }
+    member->spawned = change->spawned;
     ballast_draft_open_member(member);
     member->draft.presence = BALLAST_PRESENT;
     member->draft.live = member->configured;

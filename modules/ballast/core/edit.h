@@ -22,7 +22,8 @@ typedef struct {
     const char *value; /* NULL drops the override */
     apr_uint64_t revision;
     apr_uint32_t
-        most; /* for ADD: the members that the balancer may then have, or 0 for any number */
+        most;     /* for ADD: the members that the balancer may then have, or 0 for any number */
+    bool spawned; /* the supervisor's own ADD or REMOVE, which is neither an event nor saved */
 } ballast_change_t;
 
 /* Judges what only the host can, such as whether a method exists. */

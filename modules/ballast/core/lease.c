@@ -165,6 +165,9 @@ static apr_interval_time_t time_to_wait(const ballast_ticket_t *ticket)
     case BALLAST_ALL_BUSY:
         return settings->timeout ? settings->timeout : settings->queuetimeout;
     case BALLAST_NONE_USABLE:
+        if (ticket->roster->balancer->spawning.enabled) {
+            return settings->timeout ? settings->timeout : settings->queuetimeout;
+        }
         return ticket->wish.resent ? 0 : settings->timeout;
     default:
         return 0;
@@ -269,7 +272,7 @@ static void note_grant(ballast_ticket_t *ticket, apr_time_t now)
     ticket->ignores_errors = member->live.ignoreerrors;
     ticket->down_for =
         ballast_health_time_out(member, ticket->wish.settings, BALLAST_UNREACHABLE, now);
-    ticket->member_count = roster->count;
+    ticket->member_count = roster->count + (roster->balancer->spawning.enabled ? 1 : 0);
     if (ticket->is_retry) {
         roster->balancer->counters.retries++;
         ballast_history_at(&roster->balancer->history, now)->retries++;

@@ -37,7 +37,7 @@ typedef struct {
     apr_int64_t lbset;
     apr_interval_time_t down_for; /* if the connect should fail */
     bool ignores_errors;
-    int member_count;
+    int member_count; /* with one more if another could be spawned */
 } ballast_ticket_t;
 
 typedef enum { BALLAST_GRANTED, BALLAST_WAIT, BALLAST_REFUSED } ballast_answer_t;

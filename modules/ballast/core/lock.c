@@ -30,7 +30,7 @@ void ballast_word_wake(ballast_word_t *word)
 }
 
 /* A pidfd also tells of a process that has exited but is not reaped yet, which kill() does not. */
-static bool has_exited(pid_t pid)
+bool ballast_has_exited(pid_t pid)
 {
     struct pollfd process = {.fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN};
     if (process.fd < 0) {
@@ -67,7 +67,7 @@ bool ballast_lock(ballast_lock_t *lock, pid_t self, apr_interval_time_t patience
         } else if (replace(lock, seen, seen | CONTENDED) &&
                    wait_timed_out(&lock->word, seen | CONTENDED, CHECK_HOLDER_EVERY)) {
             waited += CHECK_HOLDER_EVERY;
-            bool forfeit = has_exited((pid_t)holder) || (patience && waited >= patience);
+            bool forfeit = ballast_has_exited((pid_t)holder) || (patience && waited >= patience);
             if (forfeit && replace(lock, seen | CONTENDED, mine)) {
                 return false;
             }

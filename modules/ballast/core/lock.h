@@ -28,6 +28,9 @@ void ballast_unlock(ballast_lock_t *lock, pid_t self);
 /* Says that `dead` has exited, before its id can pass to a new process. Takes no lock. */
 void ballast_lock_forget(ballast_lock_t *lock, pid_t dead);
 
+/* Also true of a process that nobody has reaped yet. */
+bool ballast_has_exited(pid_t pid);
+
 /* Sleeps while *word equals `value`, until woken or for at most `timeout`. May return early. */
 void ballast_word_wait(ballast_word_t *word, apr_uint32_t value, apr_interval_time_t timeout);
 void ballast_word_wake(ballast_word_t *word);

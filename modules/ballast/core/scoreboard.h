@@ -84,6 +84,7 @@ typedef struct {
     apr_uint32_t balancer;
     apr_uint32_t presence;    /* a ballast_presence_t */
     apr_uint32_t added;       /* at run time, rather than by the configuration */
+    apr_uint32_t spawned;     /* added by the supervisor, and so never saved */
     apr_uint32_t evidence;    /* how many answers `latency` stands for */
     apr_uint32_t in_rotation; /* was a candidate when a roster last looked */
     apr_uint32_t overridden;  /* the fields in which `live` does not follow `configured` */
@@ -101,6 +102,17 @@ typedef struct {
         ballast_member_settings_t live;
     } draft;
 } ballast_member_t;
+
+#define BALLAST_FAILURE_SIZE 160
+
+/* A balancer's dealings with the supervisor, which writes all but `restarts_asked`. No lock. */
+typedef struct {
+    ballast_word_t enabled;  /* members come on demand, so a request that finds none waits */
+    ballast_word_t has_room; /* a waiting request could start a process */
+    ballast_word_t restarts_asked, restarts_begun;
+    ballast_word_t starting, outdated;  /* processes */
+    char failure[BALLAST_FAILURE_SIZE]; /* why a process cannot start, or empty */
+} ballast_spawning_t;
 
 #define BALLAST_CLIENT_BUCKETS 256
 
@@ -121,6 +133,7 @@ typedef struct {
     apr_time_t decayed;    /* when recent figures were last halved */
     apr_time_t dropped;    /* when it left the configuration */
     ballast_balancer_counters_t counters;
+    ballast_spawning_t spawning;
 
     /* For clientlimit: admitted requests by a hash of the address. The leases have the exact count.
      */

@@ -19,6 +19,9 @@ static bool is_present(const ballast_member_t *member)
 static bool is_edited(const ballast_member_t *member)
 {
     ballast_presence_t presence = ballast_draft_presence(member);
+    if (member->spawned) {
+        return false;
+    }
     if (presence != BALLAST_PRESENT) {
         return presence != BALLAST_FREE && !member->added;
     }
@@ -31,6 +34,7 @@ static void copy_member(ballast_member_shot_t *shot, const ballast_board_t *boar
     bool drafted = member->draft.open;
     shot->ref = (ballast_ref_t){ballast_member_slot(board, member), member->generation};
     shot->added = member->added != 0;
+    shot->spawned = member->spawned != 0;
     shot->removed = ballast_draft_presence(member) != BALLAST_PRESENT;
     shot->state = ballast_member_state(member, now);
     shot->share = member->in_rotation ? member->candidate.weight : 0;
@@ -73,6 +77,16 @@ static void copy_members(apr_pool_t *pool, ballast_board_t *board, ballast_balan
     }
 }
 
+static void copy_spawning(apr_pool_t *pool, const ballast_spawning_t *spawning,
+                          ballast_balancer_shot_t *shot)
+{
+    bool asked = spawning->restarts_asked != spawning->restarts_begun;
+    shot->spawning.enabled = spawning->enabled != 0;
+    shot->spawning.restarting = asked || spawning->outdated;
+    shot->spawning.starting = spawning->starting;
+    shot->spawning.failure = asked ? "" : BALLAST_DUP(pool, spawning->failure);
+}
+
 static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t slot,
                           ballast_balancer_shot_t *shot)
 {
@@ -87,6 +101,7 @@ static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t
     shot->configured = balancer->configured;
     shot->overridden = drafted ? balancer->draft.overridden : balancer->overridden;
     shot->revision = balancer->revision;
+    copy_spawning(pool, &balancer->spawning, shot);
     memcpy(shot->variants, balancer->variants, sizeof shot->variants);
 
     ballast_balancer_lock(board, balancer);

@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     ballast_ref_t ref;
     const char *id, *url;
-    bool added, removed;
+    bool added, removed, spawned;
     ballast_state_t state;
     double share; /* of the new sessions that its load factor entitles it to; 0 out of rotation */
     ballast_health_t health;
@@ -37,6 +37,11 @@ typedef struct {
     apr_uint32_t waiting;
     apr_uint64_t revision;
     ballast_balancer_counters_t counters;
+    struct {
+        bool enabled, restarting;
+        apr_uint32_t starting;
+        const char *failure;
+    } spawning;
     ballast_member_shot_t *members; /* by position */
     int count;
 

@@ -14,6 +14,7 @@ _ballastctl_options() {
     printf '%s\n' --url --cacert --http-timeout --json --vhost --help --version
     case $1 in
     status | events) echo --watch ;;
+    restart) printf '%s\n' --reason --wait --timeout ;;
     ?*) printf '%s\n' --force --reason ;;
     esac
     case $1 in
@@ -43,7 +44,7 @@ _ballastctl_candidates() {
     done
     case $current,${#words[@]},${words[0]-} in
     -*) _ballastctl_options "${words[0]-}" ;;
-    *,0,) printf '%s\n' status drain disable enable add remove set reset roll events ;;
+    *,0,) printf '%s\n' status drain disable enable add remove set reset roll restart events ;;
     *,1,*) _ballastctl_names ;;
     *,2,drain | *,2,disable | *,2,enable | *,2,remove | *,2,set | *,2,reset)
         _ballastctl_names "${words[1]}"

@@ -18,6 +18,9 @@ outcome_t command_remove(target_t *target, char **words);
 outcome_t command_set(target_t *target, char **words);
 outcome_t command_reset(target_t *target, char **words);
 
+/* restart.c */
+outcome_t command_restart(target_t *target, char **words);
+
 /* roll.c */
 outcome_t command_roll(target_t *target, char **words);
 

@@ -37,6 +37,8 @@ static const command_t commands[] = {
     {"reset", "BALANCER [MEMBER] [KEY...]", 1, INT_MAX, EDITS, command_reset, "drop overrides"},
     {"roll", "BALANCER -- COMMAND...", 1, 1, EDITS | WAITS | OPTION_IDLE | OPTION_READY,
      command_roll, "restart the members one by one"},
+    {"restart", "BALANCER", 1, 1, OPTION_REASON | WAITS, command_restart,
+     "replace its spawned processes"},
     {"events", "[BALANCER]", 0, 1, OPTION_WATCH, command_events, "list edits and changes of state"},
 };
 

@@ -29,7 +29,7 @@ static const spec_t specs[] = {
     {OPTION_FORCE, "--force", NULL, 0, "allow a change that leaves no usable member"},
     {OPTION_REASON, "--reason", "TEXT", AT(reason), "why, for the events and the error log"},
     {OPTION_WATCH, "--watch", NULL, 0, "status, events: keep going until Ctrl-C"},
-    {OPTION_WAIT, "--wait", NULL, 0, "drain, disable: until nothing is in flight"},
+    {OPTION_WAIT, "--wait", NULL, 0, "drain, disable, restart: until that is complete"},
     {OPTION_IDLE, "--idle", DURATION, AT(idle), "drain, roll: and no sticky request for this long"},
     {OPTION_TIMEOUT, "--timeout", DURATION, AT(timeout), "limit on each wait (none; 5m in roll)"},
     {OPTION_READY, "--ready", "TEST", AT(ready), "roll: shell command, true once a member is back"},

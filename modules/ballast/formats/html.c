@@ -160,6 +160,10 @@ static void write_balancer(const writer_t *writer, const ballast_balancer_shot_t
         write_member(writer, balancer, &balancer->members[i]);
     }
     ballast_put(sink, "</table>\n");
+    if (balancer->spawning.enabled && *balancer->spawning.failure) {
+        ballast_putf(sink, "<p>A spawned process %s.</p>\n",
+                     text(writer, balancer->spawning.failure));
+    }
 }
 
 static void write_input(const writer_t *writer, const char *label, const char *name,

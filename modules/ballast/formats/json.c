@@ -91,6 +91,7 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_shot_t *member,
     put(object, "reason", ballast_json_text(pool, member->health.reason));
     put(object, "since", json_string_nocheck(ballast_timestamp(pool, member->health.since)));
     put(object, "added", json_boolean(member->added));
+    put(object, "spawned", json_boolean(member->spawned));
     put(object, "revision", revision_of(pool, member->revision));
     put(object, "share", json_real(member->share));
     put(object, "latency", fraction(member->candidate.latency, APR_USEC_PER_SEC));
@@ -136,6 +137,12 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_shot_t *bala
                  balancer->overridden, NULL);
     put(object, "counters",
         counters_of("waiting", balancer->waiting, ballast_balancer_counters, &balancer->counters));
+    if (balancer->spawning.enabled) {
+        put(object, "spawn",
+            json_pack("{si sb so}", "starting", (int)balancer->spawning.starting, "restarting",
+                      balancer->spawning.restarting, "failure",
+                      ballast_json_text(pool, balancer->spawning.failure)));
+    }
     put(object, "members", members_of(pool, balancer, brief));
     return object;
 }

@@ -5,6 +5,7 @@
 #include "formats/json.h"
 #include "formats/patch.h"
 #include "httpd/methods.h"
+#include "httpd/spawn.h"
 #include "httpd/vet.h"
 
 #include <apr_cstr.h>
@@ -219,6 +220,14 @@ static ballast_problem_t *get_history(exchange_t *exchange)
     return NULL;
 }
 
+static ballast_problem_t *post_restart(exchange_t *exchange)
+{
+    ballast_problem_t *problem = ballast_spawn_restart(exchange->view->local, exchange->edit);
+    problem = problem ? problem : look_at(exchange, NULL);
+    exchange->status = HTTP_ACCEPTED;
+    return problem ? problem : get_one(exchange);
+}
+
 static apr_uint64_t latest_revision(const ballast_snapshot_t *snapshot)
 {
     apr_uint64_t latest = 0;
@@ -422,6 +431,7 @@ static const route_t routes[] = {
     {"GET", "balancers/*", get_one},
     {"PATCH", "balancers/*", patch_one},
     {"GET", "balancers/*/history", get_history},
+    {"POST", "balancers/*/restart", post_restart},
     {"GET", "balancers/*/members", get_members},
     {"POST", "balancers/*/members", post_member},
     {"GET", "balancers/*/members/*", get_one},

@@ -38,6 +38,15 @@ void ballast_proxy_conf_make(apr_pool_t *pool, server_rec *server)
     }
 }
 
+const char *ballast_balancer_define(apr_pool_t *pool, server_rec *server, const char *name)
+{
+    ballast_proxy_conf_make(pool, server);
+    proxy_server_conf *conf = ballast_proxy_conf(server);
+    const char *url = apr_pstrcat(pool, BALANCER_PREFIX, name, NULL);
+    proxy_balancer *balancer = ap_proxy_get_balancer(pool, conf, url, 0);
+    return balancer ? NULL : ap_proxy_define_balancer(pool, &balancer, conf, url, "/", 0);
+}
+
 static const char *status_list(apr_pool_t *pool, const apr_array_header_t *statuses)
 {
     const char *list = "";
@@ -275,6 +284,21 @@ static bool speaks(const proxy_worker *worker, const char *module_name)
 {
     const char *own = ballast_scheme_module(worker->s->scheme);
     return own && strcmp(own, module_name) == 0;
+}
+
+/* mod_proxy_fcgi strips this one prefix whatever the backend's type. */
+void ballast_name_script_plainly(request_rec *r, const proxy_worker *worker)
+{
+    static const char prefix[] = "proxy:fcgi://";
+    if (!speaks(worker, "mod_proxy_fcgi.c") || strncmp(r->filename, prefix, strlen(prefix)) != 0) {
+        return;
+    }
+    r->filename =
+        apr_pstrcat(r->pool, "proxy:" BALANCER_PREFIX, r->filename + strlen(prefix), NULL);
+    char *query = strchr(r->filename, '?');
+    if (query && r->args && strcmp(query + 1, r->args) == 0) {
+        *query = '\0';
+    }
 }
 
 /* mod_proxy_http2 reconnects and sends again if a connection ends before any DATA frame has passed,

@@ -115,4 +115,11 @@ bool ballast_transport_stops_quietly(const proxy_worker *worker);
 /* Makes the transports forget the part of the body that they read ahead, and returns it or NULL. */
 apr_bucket_brigade *ballast_take_prefetched(request_rec *r);
 
+/* Defines the balancer as a BalancerMember line would, unless the server has it. Returns an error
+ * or NULL. */
+const char *ballast_balancer_define(apr_pool_t *pool, server_rec *server, const char *name);
+
+/* Has the transport, if it is FastCGI, act as under ProxyFCGIBackendType GENERIC. */
+void ballast_name_script_plainly(request_rec *r, const proxy_worker *worker);
+
 #endif

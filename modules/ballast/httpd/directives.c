@@ -2,6 +2,7 @@
 
 #include "core/values.h"
 #include "httpd/keys.h"
+#include "httpd/spawn_line.h"
 
 static struct {
     apr_array_header_t *lines, *no_lines;
@@ -169,6 +170,19 @@ static const char *ballast_set(cmd_parms *cmd, void *config, const char *argumen
     return each_pair(cmd, arguments, take_setting, (void *)balancer);
 }
 
+static const char *ballast_spawn(cmd_parms *cmd, void *config, const char *arguments)
+{
+    (void)config;
+    const char *balancer = balancer_in(cmd->temp_pool, cmd->path);
+    if (!balancer) {
+        return "BallastSpawn belongs inside <Proxy \"balancer://name\">.";
+    }
+    ballast_spawn_line_t *line;
+    const char *command = ap_getword_conf(cmd->temp_pool, &arguments);
+    const char *error = ballast_spawn_line_begin(cmd, balancer, command, &line);
+    return error || !*arguments ? error : each_pair(cmd, arguments, ballast_spawn_line_take, line);
+}
+
 /* mod_proxy hands every worker key that it does not know to this optional function. */
 static const char *set_worker_hc_param(apr_pool_t *pool, server_rec *server, proxy_worker *worker,
                                        const char *key, const char *value, void *template)
@@ -316,6 +330,8 @@ static const char *set_manager(cmd_parms *cmd, void *config, const char *argumen
 const command_rec ballast_directives[] = {
     AP_INIT_RAW_ARGS("BallastSet", ballast_set, NULL, ANY_SECTION,
                      "key=value settings of a balancer, or the defaults for all"),
+    AP_INIT_RAW_ARGS("BallastSpawn", ballast_spawn, NULL, ANY_SECTION,
+                     "a command whose processes are the members, then key=value settings"),
     AP_INIT_RAW_ARGS("BallastManager", set_manager, NULL, ANY_SECTION,
                      "scope=vhost|all, readonly=On|Off and origin=URL"),
     AP_INIT_TAKE1("BallastStateDir", set_state_dir, NULL, RSRC_CONF,

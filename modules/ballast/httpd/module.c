@@ -5,6 +5,8 @@
 #include "httpd/peers.h"
 #include "httpd/plan.h"
 #include "httpd/request.h"
+#include "httpd/spawn.h"
+#include "httpd/spawn_line.h"
 #include "httpd/startup.h"
 #include "httpd/tick.h"
 
@@ -68,6 +70,7 @@ static int pre_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch)
         .pool = config,
         .locals = apr_array_make(config, 4, sizeof(void *)),
         .views = apr_hash_make(config),
+        .spawn_lines = apr_array_make(config, 0, sizeof(void *)),
         .warnings = apr_array_make(config, 0, sizeof(char *)),
     };
     ballast_directives_begin(scratch);
@@ -84,6 +87,7 @@ static int check_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratc
     ballast.main_server = server;
     ballast_methods_complete(config);
     const char *error = ballast_plan_build(scratch);
+    error = error ? error : ballast_spawn_lines_resolve(scratch);
     if (!error) {
         ballast_plan_lint(scratch);
     }
@@ -109,6 +113,7 @@ static int post_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch
     xmlInitParser();
     log_warnings(config, server);
     const char *error = ballast_startup(scratch);
+    error = error ? error : ballast_spawn_startup(scratch);
     if (error) {
         ap_log_error(APLOG_MARK, APLOG_EMERG, 0, server, "%s", error);
     }
@@ -181,6 +186,7 @@ static void register_hooks(apr_pool_t *pool)
     APR_OPTIONAL_HOOK(ap, status_hook, refresh_status, NULL, NULL, APR_HOOK_FIRST);
     ballast_request_register();
     ballast_manager_register();
+    ballast_spawn_register();
 }
 
 module AP_MODULE_DECLARE_DATA ballast_module = {

@@ -4,6 +4,7 @@
 #include "httpd/keys.h"
 #include "httpd/methods.h"
 #include "httpd/peers.h"
+#include "httpd/spawn.h"
 
 #include <poll.h>
 
@@ -48,6 +49,7 @@ static bool take_member(ballast_call_t *call)
     ballast_answer_t answer = ballast_acquire(ticket);
     apr_time_t start = answer == BALLAST_WAIT ? ballast_now() : 0;
     while (answer == BALLAST_WAIT) {
+        ballast_spawn_demand(call->view->local);
         ballast_await(ticket, LOOK_FOR_CLIENT_EVERY);
         if (client_has_left(call->r->connection)) {
             ballast_abandon(ticket);

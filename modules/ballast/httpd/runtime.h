@@ -27,6 +27,7 @@ typedef struct {
     apr_array_header_t *servers; /* all that have a view of it, that one first */
     ballast_view_t *own_view;    /* that server's */
     ballast_roster_t *roster;
+    struct ballast_spawn_line *spawn; /* NULL unless it has a BallastSpawn line */
 
     /* mod_proxy's list of workers, which every virtual host's copy of the balancer shares, and the
      * peer behind each entry. The roster's lock guards changes; other modules read without it. */
@@ -51,9 +52,10 @@ typedef struct {
     apr_pool_t *pool;
     server_rec *main_server;
     ballast_board_t *board;
-    apr_array_header_t *locals;   /* of ballast_local_t * */
-    apr_hash_t *views;            /* by proxy_balancer address */
-    apr_array_header_t *warnings; /* about the configuration, for `httpd -t` and the log */
+    apr_array_header_t *locals;      /* of ballast_local_t * */
+    apr_hash_t *views;               /* by proxy_balancer address */
+    apr_array_header_t *warnings;    /* about the configuration, for `httpd -t` and the log */
+    apr_array_header_t *spawn_lines; /* of ballast_spawn_line_t * */
     bool has_hcheck;
 } ballast_runtime_t;
 

@@ -1,0 +1,64 @@
+/* ballastctl restart: has the server replace a balancer's spawned processes. */
+#include "commands.h"
+#include "http.h"
+#include "output.h"
+#include "pace.h"
+#include "text.h"
+
+#include <math.h>
+
+static outcome_t ask(target_t *target)
+{
+    json_auto_t *body = must(json_object());
+    char *name = http_escape(text_at(target->balancer, "name"));
+    char *route = text_format("balancers/%s/restart", name);
+    outcome_t outcome = api_call(target->api, "POST", route, body, "name", &target->balancer);
+    free(route);
+    free(name);
+    return outcome;
+}
+
+static const json_t *spawn_of(const target_t *target)
+{
+    return json_object_get(target->balancer, "spawn");
+}
+
+static bool is_under_way(const target_t *target)
+{
+    return json_is_true(json_object_get(spawn_of(target), "restarting")) ||
+           number_at(spawn_of(target), "starting") > 0;
+}
+
+/* The first answer may still show the failure that this restart is meant to cure. */
+static outcome_t await_end(target_t *target)
+{
+    double deadline = options_deadline(target->api->options, INFINITY);
+    outcome_t outcome = CTL_OK;
+    do {
+        outcome = pace_poll(deadline, "the processes to be replaced");
+        outcome = outcome ? outcome : target_refresh(target);
+        const char *failure = text_at(spawn_of(target), "failure");
+        if (!outcome && *failure) {
+            return fail(CTL_REFUSED,
+                        "A new process %s. Any old ones go on serving; see the error log.",
+                        failure);
+        }
+    } while (!outcome && is_under_way(target));
+    return outcome;
+}
+
+outcome_t command_restart(target_t *target, char **words)
+{
+    (void)words;
+    unsigned given = target->api->options->given;
+    bool waits = given & (OPTION_WAIT | OPTION_TIMEOUT);
+    outcome_t outcome = ask(target);
+    outcome = outcome || !waits ? outcome : await_end(target);
+    if (!outcome && given & OPTION_JSON) {
+        say_json(target->balancer);
+    } else if (!outcome) {
+        say("balancer://%s: %s", text_at(target->balancer, "name"),
+            waits ? "restarted" : "restarting");
+    }
+    return outcome;
+}

@@ -1,0 +1,11 @@
+/* The supervisor's own process: its loop, and its lines in the error log. See spawn/yard.h. */
+#ifndef BALLAST_SUPERVISOR_H
+#define BALLAST_SUPERVISOR_H
+
+#include "spawn/yard.h"
+
+/* Runs in a process that httpd's parent has just forked with all signals blocked, and exits on
+ * SIGTERM or when that parent is gone. `inbox` receives the notes. */
+_Noreturn void ballast_supervise(const ballast_grounds_t *grounds, int inbox);
+
+#endif

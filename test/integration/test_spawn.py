@@ -1,0 +1,458 @@
+"""BallastSpawn, with Debian's php-cgi and gunicorn."""
+import grp
+import os
+import pathlib
+import pwd
+import re
+import signal
+import socketserver
+import struct
+import subprocess
+import threading
+
+import pytest
+
+from rig.httpd import MANAGER, OUT, ROOT
+from rig.net import HOST, Load, later, wait_for
+from rig.spawning import GUNICORN, PHP, descendants, make_site, parent_of, php_pool, runs, script
+from rig.spawning import status_of, supervisor_of
+
+IS_ROOT = os.geteuid() == 0
+BROKEN_OFF = ("AH01067", "AH01068", "AH01075", "was killed by signal")
+
+
+@pytest.fixture
+def site(directory):
+    return make_site(directory)
+
+
+@pytest.fixture
+def spawn(httpd):
+    return lambda conf, modules=(), **options: httpd(conf, modules=["proxy_fcgi", *modules], **options)
+
+
+def members(server):
+    return server.balancer()["members"]
+
+
+def urls(server):
+    return {member["url"] for member in members(server)}
+
+
+def await_members(server, count):
+    wait_for(lambda: len(members(server)) == count, f"{count} members", timeout=60)
+    return urls(server)
+
+
+def pid_of(response):
+    assert response.status == 200, response
+    return int(response.member)
+
+
+def hold(server, site, name):
+    """Occupies a process. Returns its pid, and a function that frees it and gives the response."""
+    future = later(server.get, f"/?hold={name}")
+    wait_for((site / f"{name}.held").exists, f"{name} to be held")
+
+    def free():
+        (site / f"{name}.free").touch()
+        return future.result(30)
+
+    return int((site / f"{name}.held").read_text()), free
+
+
+def sockets(server):
+    return list(server.directory.glob("ballast-*"))
+
+
+def http_pool(site, command, keys=""):
+    return f"""
+<Proxy "balancer://app">
+BallastSpawn "{command}" scheme=http dir={site} {keys}
+BallastSet queuetimeout=30s
+</Proxy>
+ProxyPass "/" "balancer://app/"
+"""
+
+
+def ctl(server, *words):
+    command = [OUT / "ballastctl", "--url", server.url + MANAGER, *words]
+    return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+
+# ---- Starting and scaling ----
+
+
+def test_the_first_request_starts_a_process_and_idleness_stops_it(spawn, site, mpm):
+    server = spawn(php_pool(site, "minprocs=0 idle=300ms"), mpm=mpm)
+    assert members(server) == [] and sockets(server) == []
+    pid = pid_of(server.get())
+    wait_for(lambda: not runs(pid) and not members(server) and not sockets(server), "the process to go")
+    assert pid_of(server.get()) != pid
+
+
+def test_minprocs_start_with_the_server_and_outlast_idleness(spawn, site):
+    server = spawn(php_pool(site, "minprocs=2 maxprocs=3 idle=100ms"))
+    await_members(server, 2)
+    assert all(member["spawned"] and member["settings"]["maxbusy"] == 1 for member in members(server))
+    held = [hold(server, site, name) for name in "abc"]
+    assert [free().status for _, free in held] == [200] * 3
+    await_members(server, 2)
+    wait_for(lambda: sum(runs(pid) for pid, _ in held) == 2, "the third process to stop")
+
+
+def test_at_maxprocs_requests_wait_for_whichever_process_frees_first(spawn, site):
+    server = spawn(php_pool(site, "minprocs=0 maxprocs=2"))
+    _, free_first = hold(server, site, "a")
+    assert len(sockets(server)) == 1
+    second, free_second = hold(server, site, "b")
+    waiters = [later(server.get) for _ in range(3)]
+    wait_for(lambda: server.balancer()["counters"]["waiting"] == 3)
+    assert len(sockets(server)) == 2
+    free_second()
+    assert [pid_of(waiter.result(30)) for waiter in waiters] == [second] * 3
+    assert free_first().status == 200
+
+
+def test_a_process_that_timed_out_gets_no_further_request(spawn, site):
+    server = spawn(php_pool(site, "maxprocs=1") + "ProxyTimeout 2\n").expect_log("AH01075", "ignored SIGTERM")
+    stalled = pid_of(server.get())
+    before = urls(server)
+    assert server.request("POST", "/?hold=a", b"").status == 504
+    wait_for(lambda: urls(server) - before, "another member")
+    assert pid_of(server.get()) != stalled
+    (site / "a.free").touch()
+
+
+def test_maxbusy_overrules_one_request_at_a_time(spawn, site):
+    server = spawn(php_pool(site, "env=PHP_FCGI_CHILDREN=2 maxprocs=1", extra="BallastSet maxbusy=2"))
+    held = [hold(server, site, name) for name in "ab"]
+    assert [member["counters"]["busy"] for member in members(server)] == [2]
+    assert [free().status for _, free in held] == [200] * 2
+
+
+def test_a_process_is_replaced_after_maxrequests(spawn, site):
+    server = spawn(php_pool(site, "maxprocs=1 maxrequests=5"))
+    (first,) = {pid_of(server.get()) for _ in range(5)}
+    wait_for(lambda: not runs(first), "the process to be replaced")
+    assert pid_of(server.get()) != first and server.events() == []
+
+
+@pytest.mark.parametrize("binding", ["", "--bind unix:{socket}", "--bind 127.0.0.1:{port}"])
+def test_gunicorn_gets_its_socket_and_is_replaced_with_its_workers(spawn, site, binding):
+    server = spawn(http_pool(site, f"{GUNICORN} {binding} app:app", "minprocs=0 maxprocs=1"))
+    server.expect_log("was killed by signal 9")
+    worker = pid_of(server.get())
+    assert ("127.0.0.1" in members(server)[0]["url"]) == ("{port}" in binding)
+    os.kill(parent_of(worker), signal.SIGKILL)
+    wait_for(lambda: not runs(worker), "the worker to follow its master")
+    server.expect_log("AH00957", "AH02454", "AH01114", "AH00959", 'to "down"')
+    assert pid_of(server.get()) != worker
+
+
+# ---- What a process is given ----
+
+
+def test_a_process_gets_a_clean_start_and_no_shell(spawn, site):
+    server = spawn(php_pool(site, f'env="VERSION=a b" dir={site}', f"{PHP} -d 'user_agent=$HOME;*'"))
+    response = server.get()
+    assert response.text == "a b"
+    process = pathlib.Path(f"/proc/{pid_of(response)}")
+    (site / "index.php").write_text(
+        '<?php foreach (["environ", "cmdline"] as $name) echo file_get_contents("/proc/self/$name"); '
+        'echo readlink("/proc/self/fd/0");'
+    )
+    *words, descriptor = server.get().text.split("\0")
+    assert words == ["PATH=/usr/local/bin:/usr/bin:/bin", "VERSION=a b", PHP, "-d", "user_agent=$HOME;*"]
+    assert descriptor.startswith("socket:") and int(status_of(process.name)["SigBlk"], 16) == 0
+
+
+def test_output_goes_to_the_current_log_with_the_members_name(spawn, site):
+    program = script(site / "run", f"echo out in $PWD; ls /proc/self/fd | xargs echo fds >&2; exec {PHP}")
+    server = spawn(php_pool(site, f"dir={site}", program))
+    (url,) = await_members(server, 1)
+    wait_for(lambda: f"balancer://app: {url} wrote: fds 0 1 2 3\n" in server.log, "the output")
+    assert f"{url} wrote: out in {site}" in server.log
+
+    pid = pid_of(server.get())
+    (server.directory / "error.log").rename(server.directory / "rotated.log")
+    server.reload()
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: f"{url} wrote: out" in server.expect_log(*BROKEN_OFF).log, "output in the new log")
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("command", [PHP, PHP + " -b {socket}"])
+def test_a_process_never_runs_as_root_and_its_socket_is_private(spawn, site, named, command):
+    client = pwd.getpwnam("nobody") if IS_ROOT else pwd.getpwuid(os.geteuid())
+    user = pwd.getpwnam("daemon") if IS_ROOT and named else client
+    keys = f"user={user.pw_name} group={grp.getgrgid(user.pw_gid).gr_name}" if named else ""
+    server = spawn(php_pool(site, keys, command))
+    status = status_of(pid_of(server.get()))
+    assert set(status["Uid"].split()) == {str(user.pw_uid)} and set(status["Gid"].split()) == {str(user.pw_gid)}
+    assert not IS_ROOT or status["Groups"] == ""
+    folder = sockets(server)[0].stat()
+    assert folder.st_mode & 0o067 == 0 and folder.st_uid in (user.pw_uid, client.pw_uid)
+
+
+# ---- Exits ----
+
+
+def test_no_post_is_lost_or_logged_when_php_cgi_exits_by_itself(spawn, site):
+    server = spawn(php_pool(site, "minprocs=2 maxprocs=2"))
+    before = await_members(server, 2)
+    with Load(lambda: server.request("POST", "/", b"order"), pause=0) as load:
+        wait_for(lambda: load.failures or len({each.member for each in load.results}) >= 4, timeout=120)
+    assert not load.failures and {each.text for each in load.results} == {"order"}
+    assert urls(server) == before and server.events() == [] and not server.log_lines("balancer://app")
+
+
+def test_a_get_survives_the_killing_of_the_only_process(spawn, site):
+    server = spawn(php_pool(site, "maxprocs=1")).expect_log(*BROKEN_OFF)
+    pid, free = hold(server, site, "a")
+    os.kill(pid, signal.SIGKILL)
+    assert pid_of(free()) != pid
+    wait_for(lambda: "was killed by signal 9" in server.log)
+
+
+def test_a_crash_loop_backs_off_shows_its_status_and_can_end(spawn, site):
+    program = script(site / "run", f"[ -e {site}/mended ] && exec {PHP}; echo no database >&2; exit 3")
+    server = spawn(php_pool(site, command=program)).expect_log("exited with status 3")
+    wait_for(lambda: len(server.log_lines("exited with status 3")) >= 3)
+    assert re.findall(r"waits (\d+) ms", server.log)[:3] == ["100", "200", "400"]
+    assert "exited with status 3" in server.balancer()["spawn"]["failure"] and members(server) == []
+    assert "exited with status 3" in server.get(MANAGER).text and "wrote: no database" in server.log
+    (site / "mended").touch()
+    assert server.get().status == 200
+    wait_for(lambda: server.balancer()["spawn"]["failure"] == "")
+
+
+def test_a_process_that_ignores_sigterm_is_killed(spawn, site):
+    program = script(site / "run", f"trap '' TERM; {PHP}; exec sleep 120")
+    server = spawn(php_pool(site, command=program)).expect_log("ignored SIGTERM")
+    stubborn = parent_of(pid_of(server.get()))
+    server.reload(php_pool(site))
+    wait_for(lambda: not runs(stubborn) and "ignored SIGTERM, so it is killed" in server.log)
+
+
+# ---- Reloads and restarts ----
+
+
+@pytest.mark.parametrize("persist", ["On", "Off"])
+def test_a_reload_keeps_processes_and_never_saves_them(spawn, site, persist):
+    server = spawn(php_pool(site, "maxprocs=1") + f"BalancerPersist {persist}\n")
+    pid = pid_of(server.get())
+    (member,) = members(server)
+    server.patch(member["id"], loadfactor=2)
+    for hard in (False, True):
+        server.reload(hard=hard)
+        assert pid_of(server.get()) == pid and urls(server) == {member["url"]}
+    assert not [event for event in server.events() if event["what"] in ("added", "removed")]
+    assert persist == "Off" or "fcgi" not in (server.directory / "ballast/state.xml").read_text()
+
+
+def test_processes_outlive_a_reload_that_outgrows_the_scoreboard(spawn, site):
+    conf = php_pool(site, "maxprocs=2")
+    server = spawn(conf)
+    pid = pid_of(server.get())
+    server.reload(conf + "".join(f"ProxySet balancer://other{i} timeout=1\n" for i in range(300)))
+    held = [hold(server, site, name) for name in "ab"]
+    assert held[0][0] == pid and [free().status for _, free in held] == [200] * 2
+
+
+def test_a_changed_line_rolls_without_losing_a_request(spawn, site):
+    server = spawn(php_pool(site, "minprocs=2 maxprocs=2 env=VERSION=old"))
+    before = await_members(server, 2)
+    pid, free = hold(server, site, "a")
+    with Load(lambda: server.request("POST", "/", b"")) as load:
+        server.reload(php_pool(site, "minprocs=2 maxprocs=2 env=VERSION=new"), wait_for_old=False)
+        wait_for(lambda: not urls(server) & before, "the old members to leave")
+    assert not load.failures and server.get().text == "new" and len(members(server)) == 2
+    assert free().text == "old"
+    wait_for(lambda: not runs(pid), "the drained process to stop")
+
+
+@pytest.mark.parametrize("command, why", [("/bin/false", "exited with status 1"), ("/gone", "cannot execute /gone")])
+def test_old_processes_keep_serving_if_the_new_command_cannot_start(spawn, site, command, why):
+    server = spawn(php_pool(site, "maxprocs=1")).expect_log("exited with status", "/gone cannot be run")
+    pid = pid_of(server.get())
+    server.reload(php_pool(site, "maxprocs=1", command))
+    wait_for(lambda: why in server.log and "failure 2 in a row" in server.log)
+    assert pid_of(server.get()) == pid
+    server.reload(php_pool(site, "maxprocs=1"))
+    wait_for(lambda: server.balancer()["spawn"] == {"starting": 0, "restarting": False, "failure": ""})
+    assert pid_of(server.get()) == pid
+
+
+@pytest.mark.parametrize("rest", ["", "ProxySet balancer://app timeout=1"])
+def test_removing_the_line_stops_its_processes(spawn, site, rest):
+    server = spawn(php_pool(site))
+    pid = pid_of(server.get())
+    server.reload(rest)
+    wait_for(lambda: not runs(pid) and not sockets(server))
+    assert not rest or (members(server) == [] and "spawn" not in server.balancer())
+
+
+def test_the_api_and_ballastctl_restart_the_processes(spawn, site):
+    program = script(site / "run", f"exec {PHP}")
+    server = spawn(php_pool(site, "minprocs=2", program) + "ProxySet balancer://plain timeout=1\n")
+    first = await_members(server, 2)
+    assert server.api("POST", "balancers/app/restart?reason=deploy", {}).status == 202
+    wait_for(lambda: not urls(server) & first and not server.balancer()["spawn"]["restarting"])
+    assert [(event["what"], event["why"]) for event in server.events()] == [("restart", "deploy")]
+
+    second = await_members(server, 2)
+    assert ctl(server, "restart", "app", "--wait").stdout == "balancer://app: restarted\n"
+    wait_for(lambda: not urls(server) & second)
+
+    script(program, "exit 4")
+    failed = ctl(server.expect_log("status 4"), "restart", "app", "--wait")
+    assert failed.returncode == 1 and "exited with status 4" in failed.stderr and server.get().status == 200
+    assert server.api("POST", "balancers/plain/restart", {}).status == 409
+    assert server.api("POST", "balancers/app/restart", {}, {"Origin": "http://elsewhere.invalid"}).status == 403
+
+
+def test_the_api_can_replace_a_spawned_member_but_not_make_one(spawn, site):
+    server = spawn(php_pool(site))
+    pid = pid_of(server.get())
+    for key in ("spawned", "command"):
+        assert server.api("POST", "balancers/app/members", {"url": f"fcgi://{HOST}:1", key: True}).status == 422
+    server.call("DELETE", f"balancers/app/members/{members(server)[0]['id']}?force=1")
+    assert pid_of(server.get()) != pid
+    wait_for(lambda: not runs(pid))
+
+
+# ---- Leaving nothing behind ----
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_nothing_outlives_httpd(spawn, site, end, mpm):
+    server = spawn(php_pool(site, command=script(site / "run", f"(setsid sleep 120 &); exec {PHP}")), mpm=mpm)
+    keeper = parent_of(pid_of(server.get()))
+    server.reload()
+    everything = {wait_for(lambda: supervisor_of(server)), keeper, *descendants(keeper)}
+    assert len(everything) == 4
+    getattr(server, end)()
+    wait_for(lambda: not any(map(runs, everything)) and not sockets(server), "everything to go")
+
+
+def test_a_killed_supervisor_is_replaced_while_its_processes_serve(spawn, site):
+    server = spawn(php_pool(site, "maxprocs=2")).expect_log("supervisor of spawned processes has died")
+    pid = pid_of(server.get())
+    os.kill(supervisor_of(server), signal.SIGKILL)
+    held = [hold(server, site, name) for name in "ab"]
+    assert held[0][0] == pid and [free().status for _, free in held] == [200] * 2
+
+
+def test_a_killed_keeper_takes_its_processes_along_and_is_replaced(spawn, site):
+    server = spawn(php_pool(site, command=script(site / "run", f"sleep 120 & exec {PHP}")))
+    keeper = parent_of(pid_of(server.get()))
+    family, before = descendants(keeper), urls(server)
+    os.kill(keeper, signal.SIGKILL)
+    wait_for(lambda: not any(map(runs, family)) and not urls(server) & before)
+    assert server.get().status == 200 and len(sockets(server)) == 1
+
+
+# ---- The configuration ----
+
+
+@pytest.mark.parametrize(
+    "line, error",
+    [
+        ("/no/such scheme=fcgi", "/no/such cannot be run: No such file"),
+        ("/etc/passwd scheme=fcgi", "/etc/passwd is not an executable file"),
+        ("/usr scheme=fcgi", "/usr is not an executable file"),
+        ("php-cgi scheme=fcgi", "absolute path"),
+        ("", "absolute path"),
+        (PHP, "scheme= is needed"),
+        (f"{PHP} -b scheme=fcgi", '"-b" is not of the form key=value'),
+        (f"{PHP} scheme=ajp", 'not "ajp"'),
+        (f"{PHP} scheme=scgi", "needs mod_proxy_scgi.c"),
+        (f"{PHP} scheme=fcgi user=root", "other than root"),
+        (f"{PHP} scheme=fcgi group=root", "other than root"),
+        (f"{PHP} scheme=fcgi user=no-such-user", 'not "no-such-user"'),
+        (f"{PHP} scheme=fcgi minprocs=3 maxprocs=2", "minprocs may not exceed maxprocs"),
+        (f"{PHP} scheme=fcgi maxprocs=0", "maxprocs must be"),
+        (f"{PHP} scheme=fcgi idle=soon", "idle must be"),
+        (f"{PHP} scheme=fcgi env=NAME", "NAME=VALUE"),
+        (f"{PHP} scheme=fcgi dir=/no/such", "not a directory"),
+        (f"{PHP} scheme=fcgi procs=2", 'unknown key "procs"'),
+        (f'"{PHP} {{port}} {{socket}}" scheme=fcgi', "either {socket} or {port}"),
+        (f"{PHP} scheme=fcgi\nBallastSpawn {PHP} scheme=fcgi", "has a BallastSpawn line already"),
+        (f"{PHP} scheme=fcgi\n</Proxy>\n<Proxy *>\nBallastSpawn {PHP} scheme=fcgi", "belongs inside"),
+    ],
+)
+def test_a_bad_line_fails_the_configuration_test(configured, line, error):
+    done = configured(f'<Proxy "balancer://app">\nBallastSpawn {line}\n</Proxy>', modules=["proxy_fcgi"]).check()
+    assert done.returncode and error in done.stdout and re.search(r"line \d+ of", done.stdout), done.stdout
+
+
+def test_a_runtime_directory_too_long_for_a_socket_is_refused(configured, spawn, site):
+    longest = site / ("d" * (70 - len(str(site))))
+    for path in (longest, pathlib.Path(f"{longest}d")):
+        path.mkdir()
+    assert spawn(f"DefaultRuntimeDir {longest}\n" + php_pool(site)).get().status == 200
+    done = configured(f"DefaultRuntimeDir {longest}d\n" + php_pool(site), modules=["proxy_fcgi"]).check()
+    assert done.returncode and "at most 71 bytes" in done.stdout
+
+
+def test_htaccess_cannot_name_a_command(spawn, site):
+    server = spawn(f"DocumentRoot {site}\n<Directory {site}>\nAllowOverride All\n</Directory>")
+    (site / ".htaccess").write_text(f"BallastSpawn {PHP} scheme=fcgi\n")
+    assert server.expect_log("BallastSpawn not allowed here").get("/app.py").status == 500
+
+
+# ---- The examples ----
+
+
+def examples(site, *names):
+    return f"Define SITE {site}\nDocumentRoot {site}\n" + "".join(
+        f"Include {ROOT}/conf/examples/{name}.conf\n" for name in names
+    )
+
+
+def test_the_example_serves_php_and_python(spawn, site):
+    server = spawn(examples(site, "spawn") + "BallastSet queuetimeout=30s")
+    (site / "path.php").write_text('<?php echo $_SERVER["SCRIPT_NAME"], " ", $_SERVER["PATH_INFO"], " ", $_GET["q"];')
+    assert server.get("/path.php/more?q=1").text == "/path.php /more 1"
+    assert server.get("/app/").text == "python"
+
+
+def test_x_sendfile_works_with_a_pool(spawn, site):
+    downloads = site.parent / "downloads"
+    downloads.mkdir()
+    (downloads / "big").write_bytes(content := os.urandom(300000))
+    (site / "get.php").write_text(f'<?php header("X-Sendfile: {downloads}/big");')
+    server = spawn(f"Define DOWNLOADS {downloads}\n" + examples(site, "spawn", "xsendfile"), ["xsendfile"])
+    response = server.get("/get.php")
+    assert response.body == content and "X-Sendfile" not in response.headers
+    wait_for(lambda: [member["counters"]["busy"] for member in server.balancer("php")["members"]] == [0])
+
+
+class Authorizer(socketserver.StreamRequestHandler):
+    """Admits requests with the right token as alice."""
+
+    def handle(self):
+        parameters = b""
+        while True:
+            _, kind, request, length, padding = struct.unpack("!BBHHBx", self.rfile.read(8))
+            parameters += self.rfile.read(length + padding)
+            if kind == 4 and not length:
+                break
+        admitted = b"Bearer sesame" in parameters
+        answer = b"Status: 200\r\nVariable-USER_NAME: alice\r\n\r\n" if admitted else b"Status: 401\r\n\r\n"
+        for kind, content in ((6, answer), (6, b""), (3, bytes(8))):
+            self.wfile.write(struct.pack("!BBHHBx", 1, kind, request, len(content), 0) + content)
+        self.rfile.read()
+
+
+def test_a_fastcgi_authorizer_guards_a_pool(spawn, site):
+    (site / "private").mkdir()
+    (site / "private/who.php").write_text('<?php echo $_SERVER["REMOTE_USER"];')
+    with socketserver.ThreadingTCPServer((HOST, 0), Authorizer) as authorizer:
+        threading.Thread(target=authorizer.serve_forever, daemon=True).start()
+        conf = f"Define AUTHORIZER {HOST}:{authorizer.server_address[1]}\n" + examples(site, "spawn", "authorizer")
+        server = spawn(conf, ["authn_core", "authz_user", "authnz_fcgi"])
+        assert server.get("/private/who.php").status == 401 and server.balancer("php")["members"] == []
+        assert server.get("/private/who.php", headers={"Authorization": "Bearer sesame"}).text == "alice"
+        authorizer.shutdown()
