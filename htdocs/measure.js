@@ -70,7 +70,7 @@ function measureMember(fresh, old, time) {
 /** @param {Member[]} members */
 function compare(members) {
   const total = members.reduce((sum, member) => sum + (member.rate ?? 0), 0);
-  // The server counts a failure as a long latency, which says nothing of speed.
+  // How fast an error comes says nothing of how fast the work is done.
   const working = members.filter((member) => member.rate && member.latency && !member.errorRate);
   const latencies = working.map((member) => member.latency).sort((a, b) => a - b);
   const typical = latencies[(latencies.length - 1) >> 1];

@@ -143,7 +143,7 @@ def test_balancers_of_one_name_in_two_virtual_hosts_are_told_apart(page, httpd, 
 def test_the_list_to_watch_has_history_and_leaves_out_repeated_settings(server):
     server.patch("c", loadfactor=2)
     (full,) = server.call("GET", "balancers")["balancers"]
-    (brief,) = server.get(f"{MANAGER}/api/v1/balancers?watch=5").json()["balancers"]
+    (brief,) = server.call("GET", "balancers?watch=5")["balancers"]
     assert [member["settings"] for member in brief["members"]] == [
         full["members"][0]["settings"],
         {"route": "b"},

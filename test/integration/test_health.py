@@ -106,6 +106,27 @@ def test_an_enabled_or_added_member_starts_slowly(site, backends):
     assert server.served(110).count("a") == 100
 
 
+def test_the_start_and_the_end_of_a_slow_start_are_events(site, backends):
+    a, b = backends("ab")
+    server = site([a, (b, "status=+D")], ballast="slowstart=2s")
+    server.edit(b, w_status_D=0)
+    wait_for(lambda: len(server.events()) == 3)
+    began, ended = server.events()[1:]
+    assert [(event["old"], event["new"]) for event in (began, ended)] == [("up", "warming"), ("warming", "up")]
+    assert server.member("b")["since"] > began["when"]
+
+
+def test_an_ejected_member_has_no_share_and_shows_its_real_latency(site, backends):
+    a, b = backends("ab")
+    a.answers(503)
+    server = site([a, b], ballast="ejectafter=1 ejecttime=1ms")
+    server.served(10)
+    server.patch("b", loadfactor=2)
+    member = server.member("a")
+    assert (member["state"], member["reason"], member["share"]) == ("ejected", "it answered 503", 0)
+    assert 0 < member["latency"] < 1
+
+
 def test_no_more_than_ejectmax_are_ejected(site, backends):
     members = backends("abcd")
     for member in members[:3]:

@@ -62,6 +62,29 @@ bool ballast_same_check(const ballast_member_settings_t *one,
            SAME_TEXT(one, other, hcexpr);
 }
 
+static void announce(ballast_board_t *board, ballast_member_t *member, ballast_state_t state,
+                     const char *who, const char *reason)
+{
+    ballast_health_t *health = &member->health;
+    const char *before = ballast_state_names[health->announced % BALLAST_STATES];
+    char url[BALLAST_URL_SIZE];
+    BALLAST_COPY(url, member->url);
+    health->announced = state;
+    health->since = board->host.calendar();
+    BALLAST_COPY(health->reason, state > BALLAST_WARMING ? reason : "");
+    ballast_event_record(board, (ballast_news_t){member->balancer, url, who, "state", before,
+                                                 ballast_state_names[state], reason});
+}
+
+void ballast_health_note_ramp(ballast_board_t *board, ballast_member_t *member, apr_time_t now)
+{
+    ballast_state_t state = ballast_member_state(member, now);
+    if (state <= BALLAST_WARMING && state != member->health.announced) {
+        announce(board, member, state, NULL,
+                 state == BALLAST_WARMING ? "its slow start began" : "its slow start ended");
+    }
+}
+
 /* Makes `next` the member's health, and tells of it if the state differs. */
 static void become(ballast_board_t *board, ballast_member_t *member, ballast_health_t next,
                    const char *who, const char *reason)
@@ -78,16 +101,9 @@ static void become(ballast_board_t *board, ballast_member_t *member, ballast_hea
     if (balancer) {
         balancer->states_epoch++;
     }
-    if (before == after) {
-        return;
+    if (before != after) {
+        announce(board, member, after, who, reason);
     }
-    char url[BALLAST_URL_SIZE];
-    BALLAST_COPY(url, member->url);
-    member->health.since = board->host.calendar();
-    BALLAST_COPY(member->health.reason, after > BALLAST_WARMING ? reason : "");
-    ballast_event_record(board, (ballast_news_t){member->balancer, url, who, "state",
-                                                 ballast_state_names[before],
-                                                 ballast_state_names[after], reason});
 }
 
 static apr_uint32_t backoffs_of(const ballast_health_t *health, apr_time_t now)
@@ -186,7 +202,9 @@ static void consider_ejection(ballast_roster_t *roster, ballast_member_t *member
 {
     const ballast_health_t *health = &member->health;
     char reason[BALLAST_REASON_SIZE];
-    if (health->failures >= settings->ejectafter) {
+    if (health->failures == 1 && settings->ejectafter == 1) {
+        BALLAST_COPY(reason, last);
+    } else if (health->failures >= settings->ejectafter) {
         apr_snprintf(reason, sizeof reason, "%u failures in a row, the last: %s", health->failures,
                      last);
     } else if (is_outlier(roster, member)) {

@@ -67,6 +67,9 @@ void ballast_health_clear_fault(ballast_board_t *board, ballast_member_t *member
 void ballast_health_set_check(ballast_board_t *board, ballast_member_t *member, bool failed,
                               const char *who, const char *reason);
 
+/* Tells of a slow start that has begun or ended, which takes nothing but time or an edit. */
+void ballast_health_note_ramp(ballast_board_t *board, ballast_member_t *member, apr_time_t now);
+
 /* Counts one probe. `failure` says why it failed, or is NULL if it passed. */
 void ballast_health_note_probe(ballast_board_t *board, ballast_member_t *member,
                                const char *failure);

@@ -28,6 +28,11 @@ void ballast_measure_latency(ballast_member_t *member, const ballast_outcome_t *
     float mean = candidate->latency ? (float)candidate->latency : sample;
     candidate->latency = lrintf(mean * powf(sample / mean, 1.0F / (float)member->evidence));
     candidate->measured = now;
+    if (outcome->status) {
+        apr_interval_time_t shown = member->answer_time ? member->answer_time : outcome->latency;
+        member->answer_time =
+            shown + (outcome->latency - shown) / (apr_interval_time_t)member->evidence;
+    }
 }
 
 static void count_answer(ballast_member_counters_t *counters, const ballast_outcome_t *outcome)

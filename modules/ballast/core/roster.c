@@ -330,6 +330,7 @@ static void list_candidates(ballast_roster_t *roster, apr_time_t now)
     roster->valid_until = APR_INT64_MAX;
     for (int i = 0; i < roster->count; i++) {
         ballast_member_t *member = roster->members[i];
+        ballast_health_note_ramp(roster->board, member, now);
         weigh(roster, member, now);
         if (member->health.fault && member->health.until > now) {
             expire_at(roster, member->health.until);

@@ -69,6 +69,7 @@ typedef struct {
     apr_uint32_t backoffs;      /* times out without a lasting recovery in between */
     apr_uint32_t trials;        /* leases in flight that would end the fault */
     apr_uint32_t failures;      /* in a row */
+    apr_uint32_t announced;     /* the state of its last event */
     ballast_tally_t tally;
     apr_time_t until;      /* when the time out ends, or last ended */
     apr_time_t next_probe; /* 0 until the first is planned */
@@ -82,13 +83,14 @@ typedef struct {
         ballast_candidate_t candidate; /* first, so that a candidate leads back to its member */
     apr_uint32_t generation;
     apr_uint32_t balancer;
-    apr_uint32_t presence;    /* a ballast_presence_t */
-    apr_uint32_t added;       /* at run time, rather than by the configuration */
-    apr_uint32_t evidence;    /* how many answers `latency` stands for */
-    apr_uint32_t in_rotation; /* was a candidate when a roster last looked */
-    apr_uint32_t overridden;  /* the fields in which `live` does not follow `configured` */
-    apr_uint64_t position;    /* orders the members of a balancer */
-    apr_uint64_t revision;    /* of the last edit */
+    apr_uint32_t presence;           /* a ballast_presence_t */
+    apr_uint32_t added;              /* at run time, rather than by the configuration */
+    apr_uint32_t evidence;           /* how many answers `latency` stands for */
+    apr_uint32_t in_rotation;        /* was a candidate when a roster last looked */
+    apr_uint32_t overridden;         /* the fields in which `live` does not follow `configured` */
+    apr_uint64_t position;           /* orders the members of a balancer */
+    apr_uint64_t revision;           /* of the last edit */
+    apr_interval_time_t answer_time; /* for people: `latency` without the charge for failures */
     ballast_health_t health;
     ballast_member_counters_t counters;
     ballast_member_settings_t live, configured;

@@ -33,7 +33,8 @@ static void copy_member(ballast_member_shot_t *shot, const ballast_board_t *boar
     shot->added = member->added != 0;
     shot->removed = ballast_draft_presence(member) != BALLAST_PRESENT;
     shot->state = ballast_member_state(member, now);
-    shot->share = member->in_rotation ? member->candidate.weight : 0;
+    shot->share = member->in_rotation && !member->health.fault ? member->candidate.weight : 0;
+    shot->answer_time = member->answer_time;
     shot->health = member->health;
     shot->candidate = member->candidate;
     shot->counters = member->counters;

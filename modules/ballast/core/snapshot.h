@@ -20,6 +20,7 @@ typedef struct {
     bool added, removed;
     ballast_state_t state;
     double share; /* of the new sessions that its load factor entitles it to; 0 out of rotation */
+    apr_interval_time_t answer_time;
     ballast_health_t health;
     ballast_candidate_t candidate;
     ballast_member_counters_t counters;

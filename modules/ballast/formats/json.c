@@ -93,7 +93,7 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_shot_t *member,
     put(object, "added", json_boolean(member->added));
     put(object, "revision", revision_of(pool, member->revision));
     put(object, "share", json_real(member->share));
-    put(object, "latency", fraction(member->candidate.latency, APR_USEC_PER_SEC));
+    put(object, "latency", fraction(member->answer_time, APR_USEC_PER_SEC));
     put_settings(pool, object, &ballast_member_fields, &member->live, &member->configured,
                  member->overridden, known);
 
