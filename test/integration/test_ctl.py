@@ -15,7 +15,6 @@ import pytest
 from rig.httpd import MANAGER, OUT, ROOT, balancer, made
 from rig.net import HOST, Load, free_port, later, request, wait_for
 from rig.programs import Program, certificate
-from rig.protocols import Reply
 
 SOURCE = ROOT / "modules/ballast/ctl"
 STICKY = "stickysession=S"
@@ -420,21 +419,15 @@ def test_roll_waits_for_a_health_check_that_hangs(site, backends, ctl):
     assert ctl.rolled == "ab" and server.states() == ["up", "up"]
 
 
-def test_roll_gives_a_probe_the_time_to_fail(backends, ctl):
-    (fake,) = backends("x")
-    ctl.aim(fake.url)
-    probe = {"probe": "/", "probefails": 1, "probeinterval": 0.2, "probetimeout": 0.1}
-    member = {"id": "1", "url": "a", "settings": probe}
-    looks = itertools.count()
-
-    def manager(call):
-        probe.update(json.loads(call.body or "{}"))
-        member["state"] = "down" if ctl.rolled and next(looks) > 2 else "up"
-        return Reply(200, json.dumps({"name": "app", "members": [member], **member}).encode())
-
-    fake.behaviour = manager
-    assert "its probe to pass" in ctl("roll app --timeout 1s -- sh -c", "echo a >rolled", code=5).err
-    assert probe["disabled"]
+def test_roll_waits_for_probes_that_pass_not_for_a_state_that_has_yet_to_change(site, backends, ctl):
+    a, b = backends("ab")
+    server = site(balancer([a, b], ballast="probe=/ probeinterval=50ms probefails=1000") + COUNTED)
+    a.answers(500)
+    run = ctl.start("roll app", *NOTE).says("waiting for its probe")
+    assert outlasts_polls(server, run, 8) and ctl.rolled == "a" and holds(server) == ["ND", ""]
+    a.recovers()
+    run.ends()
+    assert ctl.rolled == "ab" and holds(server) == ["", ""]
 
 
 def test_without_a_check_only_good_answers_let_the_roll_go_on(site, backends, ctl):

@@ -7,7 +7,6 @@
 #include "text.h"
 #include "verdict.h"
 
-#include <math.h>
 #include <string.h>
 
 /* Traffic is a proof once this many answers are good, and a healthy site has some errors too. */
@@ -65,17 +64,11 @@ static outcome_t await_ready(target_t *target, double deadline)
     return outcome;
 }
 
-/* Waits until the member has read up for `span` seconds on end. */
-static outcome_t await_up(target_t *target, double span, double deadline, const char *awaited)
+static outcome_t await_up(target_t *target, double deadline)
 {
-    double since = INFINITY;
+    const char *awaited = "its health check to pass";
     outcome_t outcome = look_while_out(target);
-    while (!outcome) {
-        double now = pace_now();
-        since = !member_is_up(target->member) ? INFINITY : since < now ? since : now;
-        if (now - since >= span) {
-            break;
-        }
+    while (!outcome && !member_is_up(target->member)) {
         progress("%s: %s, waiting for %s", member_label(target->member),
                  text_at(target->member, "state"), awaited);
         outcome = pace_poll(deadline, awaited);
@@ -84,12 +77,27 @@ static outcome_t await_up(target_t *target, double span, double deadline, const 
     return outcome;
 }
 
-/* One round more than it takes, since the first may have begun before the restart. */
-static double time_to_fail_probe(const json_t *member)
+/* One pass more than it takes, since the first may have begun before the restart. */
+static outcome_t await_probes(target_t *target, double deadline)
 {
-    const json_t *settings = member_settings(member);
-    return (number_at(settings, "probefails") + 1) *
-           (number_at(settings, "probeinterval") + number_at(settings, "probetimeout"));
+    double needed = number_at(member_settings(target->member), "probepasses") + 1;
+    double failed = -1;
+    double base = 0;
+    outcome_t outcome = CTL_OK;
+    while (!outcome) {
+        double passed = member_counter(target->member, "probespassed");
+        if (failed != member_counter(target->member, "probesfailed") || passed < base) {
+            failed = member_counter(target->member, "probesfailed");
+            base = passed;
+        }
+        if (passed - base >= needed) {
+            break;
+        }
+        progress("%s: waiting for its probe to pass", member_label(target->member));
+        outcome = pace_poll(deadline, "its probe to pass");
+        outcome = outcome ? outcome : look_while_out(target);
+    }
+    return outcome;
 }
 
 static outcome_t prove_while_out(target_t *target, proof_t proof, double deadline)
@@ -107,12 +115,10 @@ static outcome_t prove_while_out(target_t *target, proof_t proof, double deadlin
     if (outcome) {
         return outcome;
     }
-    if (proof == PROOF_PROBE) {
-        return await_up(target, time_to_fail_probe(target->member), deadline, "its probe to pass");
+    if (has_probe(target->member) && (outcome = await_probes(target, deadline))) {
+        return outcome;
     }
-    return has_check(target->member) || has_probe(target->member)
-               ? await_up(target, 0, deadline, "its health check to pass")
-               : look_while_out(target);
+    return has_check(target->member) ? await_up(target, deadline) : look_while_out(target);
 }
 
 typedef struct {
