@@ -81,20 +81,34 @@ static void edit_and_request(void)
     }
 }
 
-/* Stops the child again and again until it is caught at the wanted point, and kills it there. */
-static void kill_when(pid_t child, bool committing)
+static int readings_left;
+
+/* A commit reads the clock once for each member. */
+static apr_time_t fatal_clock(void)
 {
-    bool caught = false;
-    while (!caught) {
-        int status;
-        kill(child, SIGCONT);
-        usleep(50 + rig_random(300));
-        kill(child, SIGSTOP);
-        assert_true(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
-        caught = !committing || rig.board->header->committing;
+    if (rig.board->header->committing && !readings_left--) {
+        kill(getpid(), SIGKILL);
     }
-    kill(child, SIGKILL);
+    return rig.now;
+}
+
+static void die_in_a_commit(void)
+{
+    rig.board->host.now = fatal_clock;
+    edit_and_request();
+}
+
+/* A commit is too short for a kill from outside to hit it reliably. */
+static void kill_an_editor(bool committing)
+{
+    readings_left = (int)rig_random(3 * MEMBERS);
+    pid_t child = start(committing ? die_in_a_commit : edit_and_request);
+    if (!committing) {
+        usleep(500 + rig_random(3000));
+        kill(child, SIGKILL);
+    }
     assert_int_equal(waitpid(child, NULL, 0), child);
+    assert_true(!committing || rig.board->header->committing);
     ballast_board_forget(rig.board, child);
 }
 
@@ -102,7 +116,7 @@ TEST(an_edit_is_whole_or_absent_wherever_its_process_is_killed)
 {
     rig_start(MEMBERS, &ballast_byrequests);
     for (int round = 0; round < 120; round++) {
-        kill_when(start(edit_and_request), round % 3 == 0);
+        kill_an_editor(round % 3 == 0);
         rig.now += BALLAST_UPKEEP_EVERY;
         assert_true(ballast_upkeep(rig.board));
         for (int i = 0; i < MEMBERS; i++) {
