@@ -79,8 +79,12 @@ def test_a_hot_key_spills_over_at_hashbound(httpd, backends, hashbound, most):
 
 @pytest.mark.parametrize(
     "setting, said",
-    [("hashkey=%{NO_SUCH}", "does not exist"), ("hashkey=REMOTE_ADDR", "all requests would have one key"), ("hashbound=0.5", "0, or a number from 1"),
-     ("affinitycookie=a;b", "letters, digits"), ("affinitykeyfile=absent", "cannot be read"), ("affinitykeyfile=/dev/null", "openssl rand")],
+    [("hashkey=%{NO_SUCH}", "does not exist"),
+     ("hashkey=REMOTE_ADDR", "all requests would have one key"),
+     ("hashbound=0.5", "0, or a number from 1"),
+     ("affinitycookie=a;b", "letters, digits"),
+     ("affinitykeyfile=absent", "cannot be read"),
+     ("affinitykeyfile=/dev/null", "openssl rand")],
 )  # fmt: skip
 def test_a_bad_setting_fails_the_configuration_test(configured, setting, said):
     result = configured(f"BallastSet {setting}").check()

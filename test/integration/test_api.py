@@ -123,8 +123,16 @@ def test_json_is_read_as_people_save_it(site):
 
 @pytest.mark.parametrize(
     "url, words",
-    [("htp://h", '"htp"'), ("h:80", "scheme://host"), ("http://", "scheme://host"), ("http://h:99999", "port"), ("http://h/a b", "space"),
-     ("http://h/?q", "query"), ("http://u:p@h", "password"), ("http://h/" + "x" * 400, "longer than"), ("unix:/" + "s" * 200 + "|http://h", "too long"), (7, "needs a url")],
+    [("htp://h", '"htp"'),
+     ("h:80", "scheme://host"),
+     ("http://", "scheme://host"),
+     ("http://h:99999", "port"),
+     ("http://h/a b", "space"),
+     ("http://h/?q", "query"),
+     ("http://u:p@h", "password"),
+     ("http://h/" + "x" * 400, "longer than"),
+     ("unix:/" + "s" * 200 + "|http://h", "too long"),
+     (7, "needs a url")],
 )  # fmt: skip
 def test_a_bad_url_is_refused(site, url, words):
     assert refused(site.api("POST", MEMBERS, {"url": url}), 422, "url", words)
@@ -250,7 +258,9 @@ def test_a_body_over_a_megabyte_gets_413(site, framing):
 
 @pytest.mark.parametrize(
     "headers, status",
-    [({"Content-Type": "text/plain"}, 415), ({"Content-Type": "application/x-www-form-urlencoded"}, 415), ({"Content-Type": "application/jsonp"}, 415),
+    [({"Content-Type": "text/plain"}, 415),
+     ({"Content-Type": "application/x-www-form-urlencoded"}, 415),
+     ({"Content-Type": "application/jsonp"}, 415),
      ({"Origin": "http://evil.example"}, 403), ({"Origin": f"http://{HOST}:1"}, 403), ({"Origin": "null"}, 403)],
 )  # fmt: skip
 def test_a_write_that_another_site_could_forge_is_refused(site, headers, status):

@@ -267,8 +267,10 @@ def test_variables_and_notes(compare, backends, settings):
 
 
 PATHS = [
-    "/", "/a/b", "/a//b", "/a/./b", "/a/../b", "/a%20b", "/a%2Fb", "/a%25b", "/a%2525b", "/a%3Fb", "/a%23b", "/a+b", "/a;x=1/b",
-    "/a%3Bx", "/caf%C3%A9", "/%7Euser", "/a%7Cb", "/a[1]", "/a%5Cb", "/a?", "/a?x=1&y=%20", "/a?x=a+b%26c", "/a?x=%", "/a??b",
+    "/", "/a/b", "/a//b", "/a/./b", "/a/../b", "/a%20b", "/a%2Fb",
+    "/a%25b", "/a%2525b", "/a%3Fb", "/a%23b", "/a+b", "/a;x=1/b",
+    "/a%3Bx", "/caf%C3%A9", "/%7Euser", "/a%7Cb", "/a[1]", "/a%5Cb",
+    "/a?", "/a?x=1&y=%20", "/a?x=a+b%26c", "/a?x=%", "/a??b",
     "/a?u=http://h/p", "/a:b@c", "/a%00b", "/a%0Ab", "/a'b(c)!*", "/index.php/extra/path?q=1",
 ]  # fmt: skip
 MAPPINGS = {

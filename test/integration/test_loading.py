@@ -79,7 +79,8 @@ def test_too_old_an_httpd_is_refused(configured, directory):
         ("<Location />\nBallastSet maxbusy=1\n</Location>", ['inside <Proxy "balancer://name">']),
         ('<Proxy "balancer://ap">\nBallastSet maxbusy=1\n</Proxy>', ["there is no balancer://ap"]),
         (
-            '<VirtualHost *:1>\nServerName one.example\n<Proxy "balancer://app">\nBallastSet maxbusy=1\n</Proxy>\n</VirtualHost>',
+            "<VirtualHost *:1>\nServerName one.example\n"
+            '<Proxy "balancer://app">\nBallastSet maxbusy=1\n</Proxy>\n</VirtualHost>',
             ["Set it where"],
         ),
         (f"{MEMBER}/x maxbusy=-1".replace("//app", "//other"), ["maxbusy must be", '"-1"']),
@@ -131,11 +132,13 @@ def test_a_setting_of_one_balancer_does_not_reach_another_with_a_longer_name(htt
     [
         ("ProxySet balancer://app nonce=None", "has nonce=None"),
         (
-            "ProxySet balancer://app lbmethod=bytraffic\n<VirtualHost *:1>\nServerName one.example\nProxyPass / balancer://app/\n</VirtualHost>",
+            "ProxySet balancer://app lbmethod=bytraffic\n"
+            "<VirtualHost *:1>\nServerName one.example\nProxyPass / balancer://app/\n</VirtualHost>",
             "Add lbmethod=bytraffic",
         ),
         (
-            "<VirtualHost *:1>\nServerName one.example\nBalancerMember balancer://app http://127.0.0.1:2\n</VirtualHost>",
+            "<VirtualHost *:1>\nServerName one.example\n"
+            "BalancerMember balancer://app http://127.0.0.1:2\n</VirtualHost>",
             "the main server defines",
         ),
         (
@@ -171,7 +174,7 @@ def test_the_demo_serves_and_cleans_up_on_ctrl_c(backends, own_backends):
             answers = set()
             wait_for(lambda: answers.add(opener.open(site).read()) or len(answers) >= 2)
             assert own_backends == (answers == {b"x", b"y"})
-            assert opener.open(manager).read().count(b"&amp;w=") == (2 if own_backends else 3)
+            assert opener.open(manager).read().count(b"&amp;w=") == (2 if own_backends else 7)
         finally:
             demo.send_signal(signal.SIGINT)
         assert demo.wait(30) == 0

@@ -16,8 +16,10 @@ from rig.net import HOST
 MODULES = ["proxy_ajp", "proxy_hcheck"]
 MARKUP = "<b a='\">&amp;"
 EVERYTHING = (
-    "redirect=b loadfactor=2.5 lbset=0 status=+I min=1 smax=3 max=7 ttl=30 timeout=20 acquire=900 retry=45 keepalive=On "
-    "receivebuffersize=4096 iobuffersize=16384 disablereuse=Off connectiontimeout=700ms flushpackets=auto flushwait=20 ping=800ms"
+    "redirect=b loadfactor=2.5 lbset=0 status=+I min=1 smax=3 max=7 ttl=30 timeout=20 "
+    "acquire=900 retry=45 keepalive=On "
+    "receivebuffersize=4096 iobuffersize=16384 disablereuse=Off connectiontimeout=700ms "
+    "flushpackets=auto flushwait=20 ping=800ms"
 )
 
 

@@ -108,7 +108,8 @@ def test_history_has_five_minutes_of_whole_seconds(httpd, backends):
 
 def test_the_access_log_can_tell_the_member_the_attempts_and_why(httpd, backends):
     a, b, c = backends("abc")
-    log = 'CustomLog why.log "%{BALANCER_WORKER_ROUTE}e %{BALLAST_ATTEMPTS}e %{BALLAST_REASON}e %{BALLAST_QUEUE_MS}e" env=BALLAST_REASON\n'
+    log = 'CustomLog why.log "%{BALANCER_WORKER_ROUTE}e %{BALLAST_ATTEMPTS}e '
+    log += '%{BALLAST_REASON}e %{BALLAST_QUEUE_MS}e" env=BALLAST_REASON\n'
     members = [(a, "retry=600"), b, (c, "status=+D redirect=b")]
     server = httpd(log + balancer(members, "stickysession=ID forcerecovery=Off")).expect_log(*FAILURES)
 

@@ -73,7 +73,8 @@ def test_httpd_as_a_member(front, httpd, backends, directory, scheme, mpm):
         (member.directory / "page").write_text(name)
         member.name, member.url = name, f"{scheme}://{HOST}:{member.port}"
         members.append(member)
-    trust = f"SSLProxyEngine On\nSSLProxyVerify require\nSSLProxyCACertificateFile {certificate(directory)}\nSSLProxyCheckPeerName Off\n"
+    trust = "SSLProxyEngine On\nSSLProxyVerify require\n"
+    trust += f"SSLProxyCACertificateFile {certificate(directory)}\nSSLProxyCheckPeerName Off\n"
     server = front(
         trust + balancer(members, ballast="probe=/page probeinterval=100ms probetimeout=20s"), ["proxy_http2"], mpm=mpm
     )
