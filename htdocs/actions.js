@@ -1,5 +1,5 @@
 // The edits that the dashboard makes, with the questions that come before some of them.
-import { messageOf, Problem, submit } from "./api.js";
+import { messageOf, Problem, requestRestart, submit } from "./api.js";
 import { confirm, notice } from "./dialogs.js";
 import * as format from "./format.js";
 import { refresh } from "./store.js";
@@ -29,6 +29,19 @@ export async function apply(balancer, changes) {
   }
   await refresh();
   return true;
+}
+
+/** @param {Balancer} balancer */
+export async function restart(balancer) {
+  const text = "Each new process starts before an old one goes, and requests in flight will finish.";
+  if (!(await confirm(`Restart the processes of ${balancer.name}?`, text, "Restart"))) return;
+  try {
+    await requestRestart(balancer);
+    notice(`Restarting ${balancer.name}`);
+    await refresh();
+  } catch (error) {
+    notice(messageOf(error), true);
+  }
 }
 
 /** @param {Member[]} members */

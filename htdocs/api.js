@@ -49,6 +49,12 @@ export async function request(route, query = {}, options = {}) {
   throw new Problem(body?.detail ?? fallback, response.status, body?.field);
 }
 
+/** Has the balancer's spawned processes replaced. @param {Balancer} balancer */
+export function requestRestart({ name, vhost }) {
+  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: "{}" };
+  return request(`balancers/${encodeURIComponent(name)}/restart`, { vhost, reason: "in the dashboard" }, options);
+}
+
 /**
  * Applies all of the changes or none.
  * @param {Balancer} balancer @param {Change[]} changes @param {boolean} force

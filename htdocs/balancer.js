@@ -1,4 +1,5 @@
 // One balancer: what is wrong, its charts, its members and its events.
+import { restart } from "./actions.js";
 import { charts } from "./charts.js";
 import { h, setText } from "./dom.js";
 import { editor } from "./editor.js";
@@ -31,12 +32,14 @@ export function balancerView(balancer, search) {
   const history = charts();
   const members = memberTable(balancer, search);
   const events = eventList({ most: 10, key: balancer.key });
+  const restarter = h("button", { click: () => restart(balancer) }, icon("revert"), "Restart");
 
   const tools = h(
     "div",
     { class: "tools" },
     h("div", { class: "method" }, h("span", { class: "muted" }, "Method"), method.element),
     h("button", { click: () => openSettings(balancer) }, icon("settings"), "Settings", overrides),
+    restarter,
     !store.fields.readonly &&
       h("button", { class: "primary", click: () => openAddMembers(balancer) }, icon("plus"), "Add members"),
   );
@@ -56,6 +59,7 @@ export function balancerView(balancer, search) {
       setText(about, [`balancer://${balancer.name}`, format.vhost(balancer.vhost), census].filter(Boolean).join(" · "));
       setText(overrides, overridden ? format.plural(overridden, "override") : "");
       method.update({ balancer });
+      restarter.hidden = !balancer.spawn || store.fields.readonly;
       setText(worst, inBrief(found.filter(isTrouble)));
       worst.title = worst.textContent;
       history.update(balancer.history);

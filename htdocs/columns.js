@@ -32,7 +32,8 @@ function nameCell(row) {
     update(fresh) {
       row = fresh;
       const others = Object.keys(row.member.overrides).filter((field) => !SHOWN.includes(field));
-      const words = [row.member.added && "added live", others.length && `overrides ${others.join(", ")}`];
+      const origin = row.member.spawned ? "spawned" : row.member.added && "added live";
+      const words = [origin, others.length && `overrides ${others.join(", ")}`];
       setText(notes, words.filter(Boolean).join(" · "));
     },
   };

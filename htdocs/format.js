@@ -53,7 +53,7 @@ export function clock(milliseconds) {
 }
 
 /** The commonest scheme says nothing and costs width. @param {string} url */
-export const address = (url) => url.replace(/^http:\/\//, "");
+export const address = (url) => url.replace(/^http:\/\//, "").replace(/^unix:.*\/(ballast-\w{8})\/socket\|.*/, "$1");
 
 /** Only a virtual host is worth naming. @param {string} name */
 export const vhost = (name) => (name === "main" ? "" : name);

@@ -59,10 +59,15 @@ export function memberReason(member) {
 }
 
 /** @param {Balancer} balancer @returns {Finding[]} */
-function ownFindings({ members, history, counters }) {
+function ownFindings({ members, history, counters, spawn }) {
   /** @type {Finding[]} */
   const found = [];
-  if (!members.some(isUsable)) {
+  const onDemand = spawn && !spawn.failure && !members.length;
+  if (spawn?.failure) {
+    const why = `A spawned process ${spawn.failure}`;
+    found.push({ key: "spawn", label: "Cannot start", tone: "bad", icon: "down", why });
+  }
+  if (!members.some(isUsable) && !onDemand) {
     const why = members.length ? "No member is fit to take new requests" : "The balancer has no members";
     found.push({ key: "none", label: "Unavailable", tone: "bad", icon: "down", why });
   }

@@ -21,7 +21,7 @@ const FILTERS = {
   Usable: isUsable,
   Failing: (member) => isTrouble(memberStatus(member)),
   "Taken out": (member) => isOff(member) || Boolean(member.settings.draining),
-  Edited: (member) => member.added || Object.keys(member.overrides).length > 0,
+  Edited: (member) => (member.added && !member.spawned) || Object.keys(member.overrides).length > 0,
 };
 
 /** A whole URL means that member alone, though others may begin with it. @param {Member[]} members @param {string[]} words */

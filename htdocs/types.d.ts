@@ -33,6 +33,7 @@ interface ApiMember extends Configurable {
   reason: string;
   since: string;
   added: boolean;
+  spawned: boolean;
   share: number;
   latency: number;
 }
@@ -64,6 +65,7 @@ interface ApiBalancer extends Configurable {
   name: string;
   vhost: string;
   members: ApiMember[];
+  spawn?: { starting: number; restarting: boolean; failure: string };
   history: Series;
 }
 

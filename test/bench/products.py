@@ -56,7 +56,7 @@ class Apache:
 
     @contextlib.contextmanager
     def configured(self, members):
-        with _directory() as directory:
+        with scratch_directory() as directory:
             loading = load("proxy") if self.kind == "plain" else None
             server = Httpd(
                 directory, self.conf(members), self.mpm, self.kind != OURS, self.modules, loading, self.sizing
@@ -77,7 +77,7 @@ class Apache:
 class _Peer:
     @contextlib.contextmanager
     def running(self, members):
-        with _directory() as directory:
+        with scratch_directory() as directory:
             port = free_port()
             conf = directory / "peer.conf"
             conf.write_text(self.conf(members, port))
@@ -164,7 +164,7 @@ http {{
 
 
 @contextlib.contextmanager
-def _directory():
+def scratch_directory():
     """Open to the user that a server started by root turns into."""
     with tempfile.TemporaryDirectory(prefix="ballast-bench-") as name:
         path = pathlib.Path(name)

@@ -150,6 +150,33 @@ def test_gunicorn_gets_its_socket_and_is_replaced_with_its_workers(spawn, site, 
     assert pid_of(server.get()) != worker
 
 
+@pytest.mark.parametrize("scheme, head", [("scgi", "Status: 200 OK"), ("uwsgi", "HTTP/1.1 200 OK")])
+def test_other_schemes_get_their_socket_by_listen_fds(spawn, site, scheme, head):
+    (site / "serve.py").write_text(
+        f"""
+import os, socket
+assert (os.environ["LISTEN_FDS"], os.environ["LISTEN_PID"]) == ("1", str(os.getpid()))
+listener = socket.socket(fileno=3)
+while True:
+    with listener.accept()[0] as client:
+        if client.recv(65536):
+            client.sendall(b"{head}\\r\\nContent-Length: 2\\r\\n\\r\\nhi")
+            client.shutdown(socket.SHUT_WR)
+            while client.recv(65536):
+                pass
+"""
+    )
+    conf = http_pool(site, "/usr/bin/python3 serve.py").replace("scheme=http", f"scheme={scheme}")
+    assert spawn(conf, [f"proxy_{scheme}"]).get().text == "hi"
+
+
+def test_no_request_waits_for_a_slow_start_while_another_process_is_free(spawn, site):
+    program = script(site / "run", f"mkdir {site}/first 2>/dev/null || exec sleep 120; exec {PHP}")
+    server = spawn(php_pool(site, "minprocs=2 maxprocs=2", program))
+    assert len({pid_of(server.get()) for _ in range(6)}) == 1
+    assert server.balancer()["spawn"]["starting"] == 1
+
+
 # ---- What a process is given ----
 
 
@@ -255,7 +282,7 @@ def test_processes_outlive_a_reload_that_outgrows_the_scoreboard(spawn, site):
     conf = php_pool(site, "maxprocs=2")
     server = spawn(conf)
     pid = pid_of(server.get())
-    server.reload(conf + "".join(f"ProxySet balancer://other{i} timeout=1\n" for i in range(300)))
+    server.reload(conf + "".join(f"<Proxy balancer://other{i} timeout=1>\n</Proxy>\n" for i in range(300)))
     held = [hold(server, site, name) for name in "ab"]
     assert held[0][0] == pid and [free().status for _, free in held] == [200] * 2
 
@@ -284,7 +311,7 @@ def test_old_processes_keep_serving_if_the_new_command_cannot_start(spawn, site,
     assert pid_of(server.get()) == pid
 
 
-@pytest.mark.parametrize("rest", ["", "ProxySet balancer://app timeout=1"])
+@pytest.mark.parametrize("rest", ["", "<Proxy balancer://app timeout=1>\n</Proxy>"])
 def test_removing_the_line_stops_its_processes(spawn, site, rest):
     server = spawn(php_pool(site))
     pid = pid_of(server.get())
@@ -295,7 +322,7 @@ def test_removing_the_line_stops_its_processes(spawn, site, rest):
 
 def test_the_api_and_ballastctl_restart_the_processes(spawn, site):
     program = script(site / "run", f"exec {PHP}")
-    server = spawn(php_pool(site, "minprocs=2", program) + "ProxySet balancer://plain timeout=1\n")
+    server = spawn(php_pool(site, "minprocs=2", program) + "<Proxy balancer://plain timeout=1>\n</Proxy>")
     first = await_members(server, 2)
     assert server.api("POST", "balancers/app/restart?reason=deploy", {}).status == 202
     wait_for(lambda: not urls(server) & first and not server.balancer()["spawn"]["restarting"])

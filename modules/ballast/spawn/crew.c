@@ -100,8 +100,9 @@ static void observe(const round_t *round, const ballast_crew_t *crew, ballast_pl
     if (watch->listed && (!is_present(member) || may_be_stalled(watch, member))) {
         place->retired = round->now;
     }
-    if (!watch->last_used ||
-        (member && (member->candidate.busy || member->counters.elected != watch->elected))) {
+    bool needed = member ? member->candidate.busy || member->counters.elected != watch->elected
+                         : round->supervisor->board->balancers[crew->balancer.slot].waiting != 0;
+    if (needed || !watch->last_used) {
         watch->last_used = round->now;
     }
     watch->elected = member ? member->counters.elected : 0;

@@ -13,7 +13,7 @@ typedef struct {
     ballast_phase_t phase;
     bool outdated;
     bool relieves;        /* cleared once it has taken over from an outdated one */
-    apr_time_t last_used; /* when it last had a request, or else when it was started */
+    apr_time_t last_used; /* when a request last had it or waited for it, or it was started */
     bool retire;          /* set if it is to go */
 } ballast_process_t;
 
