@@ -360,6 +360,7 @@ def test_nothing_outlives_httpd(spawn, site, end, mpm):
     everything = {wait_for(lambda: supervisor_of(server)), keeper, *descendants(keeper)}
     assert len(everything) == 4
     getattr(server, end)()
+    assert end == "kill" or (server.process.returncode == 0 and not sockets(server))
     wait_for(lambda: not any(map(runs, everything)) and not sockets(server), "everything to go")
 
 

@@ -93,7 +93,11 @@ static void stop_supervisor(void)
         }
         apr_sleep(apr_time_from_msec(1));
     }
-    ballast_board_forget(ballast.board, supervisor.pid);
+
+    /* When httpd exits, the scoreboard is unmapped before this runs. */
+    if (ap_state_query(AP_SQ_MAIN_STATE) != AP_SQ_MS_EXITING) {
+        ballast_board_forget(ballast.board, supervisor.pid);
+    }
     supervisor.pid = 0;
 }
 

@@ -6,7 +6,7 @@
 
 void ballast_spawn_register(void);
 
-/* Whether this server has been spawning under an earlier configuration. */
+/* Whether this server has run under an earlier configuration. */
 bool ballast_spawn_is_reloading(void);
 
 /* Starts this configuration's supervisor, if there is work for one, once the scoreboard is ready.

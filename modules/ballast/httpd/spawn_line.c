@@ -7,6 +7,7 @@
 #include "httpd/spawn.h"
 #include "spawn/listener.h"
 
+#include <errno.h>
 #include <grp.h>
 #include <pwd.h>
 #include <stddef.h>
