@@ -18,7 +18,7 @@ from rig.spawning import GUNICORN, PHP, descendants, make_site, parent_of, php_p
 from rig.spawning import status_of, supervisor_of
 
 IS_ROOT = os.geteuid() == 0
-BROKEN_OFF = ("AH01067", "AH01068", "AH01075", "was killed by signal")
+BROKEN_OFF = ("AH01067", "AH01068", "AH01075", "was killed by signal", "left a request unanswered")
 
 
 @pytest.fixture
@@ -115,12 +115,11 @@ def test_at_maxprocs_requests_wait_for_whichever_process_frees_first(spawn, site
 
 
 def test_a_process_that_timed_out_gets_no_further_request(spawn, site):
-    server = spawn(php_pool(site, "maxprocs=1") + "ProxyTimeout 2\n").expect_log("AH01075", "ignored SIGTERM")
-    stalled = pid_of(server.get())
-    before = urls(server)
-    assert server.request("POST", "/?hold=a", b"").status == 504
-    wait_for(lambda: urls(server) - before, "another member")
-    assert pid_of(server.get()) != stalled
+    server = spawn(php_pool(site, "maxprocs=1") + "ProxyTimeout 3\n").expect_log(*BROKEN_OFF, "ignored SIGTERM")
+    stalled = later(server.request, "POST", "/?hold=a", b"")
+    wait_for((site / "a.held").exists)
+    assert pid_of(server.request("POST", "/", b"")) != int((site / "a.held").read_text())
+    assert stalled.result(30).status == 504
     (site / "a.free").touch()
 
 

@@ -78,6 +78,13 @@ void ballast_health_note_probe(ballast_board_t *board, ballast_member_t *member,
 void ballast_health_forget_probes(ballast_board_t *board, ballast_member_t *member,
                                   const char *who);
 
+/* A spawned process that takes one request at a time and has left one unanswered may still be at
+ * it, and the next would wait behind it. It gets no more, and the supervisor replaces it. */
+static inline bool ballast_member_may_be_stalled(const ballast_member_t *member)
+{
+    return member->spawned && member->candidate.limit == 1 && member->counters.failed;
+}
+
 static inline bool ballast_failed_its_check(const ballast_health_t *health)
 {
     return health->check_failed || health->probe_failed;

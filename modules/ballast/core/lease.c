@@ -428,6 +428,10 @@ void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
     ballast_count_outcome(roster->balancer, member, outcome, ticket->lease->sticky, now);
     ballast_health_judge(roster, member, ticket->wish.settings, outcome->verdict, ticket->trial,
                          outcome->reason);
+    if (ballast_member_may_be_stalled(member)) {
+        ballast_health_set_check(roster->board, member, true, NULL,
+                                 "it left a request unanswered, so it is replaced");
+    }
     give_up_and_serve(roster, ticket->lease, now);
     ballast_roster_unlock(roster);
     ticket->lease = NULL;

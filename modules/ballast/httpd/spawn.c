@@ -88,30 +88,32 @@ static void stop_supervisor(void)
 {
     kill(supervisor.pid, SIGTERM);
     for (int ms = 0; waitpid(supervisor.pid, NULL, WNOHANG) == 0; ms++) {
-        if (ms == SUPERVISOR_PATIENCE_MS) {
-            kill(supervisor.pid, SIGKILL);
+        if (ms == SUPERVISOR_PATIENCE_MS && kill(supervisor.pid, SIGKILL) < 0) {
+            return;
         }
         apr_sleep(apr_time_from_msec(1));
     }
-
-    /* When httpd exits, the scoreboard is unmapped before this runs. */
-    if (ap_state_query(AP_SQ_MAIN_STATE) != AP_SQ_MS_EXITING) {
-        ballast_board_forget(ballast.board, supervisor.pid);
-    }
-    supervisor.pid = 0;
 }
 
+/* When httpd exits, the scoreboard is unmapped before this runs. Under -X the parent has given up
+ * root and can signal nobody, so closing the yard must be enough. */
 static apr_status_t end_configuration(void *unused)
 {
     (void)unused;
-    if (getpid() == parent) {
-        if (supervisor.pid) {
-            stop_supervisor();
-        }
-        if (ap_state_query(AP_SQ_MAIN_STATE) == AP_SQ_MS_EXITING) {
-            ballast_yard_close(retained->yard, 2 * BALLAST_STOP_DEADLINE);
-        }
+    if (getpid() != parent) {
+        return APR_SUCCESS;
     }
+    bool exiting = ap_state_query(AP_SQ_MAIN_STATE) == AP_SQ_MS_EXITING;
+    retained->yard->closed = exiting;
+    if (supervisor.pid) {
+        stop_supervisor();
+    }
+    if (exiting) {
+        ballast_yard_close(retained->yard, 2 * BALLAST_STOP_DEADLINE);
+    } else if (supervisor.pid) {
+        ballast_board_forget(ballast.board, supervisor.pid);
+    }
+    supervisor.pid = 0;
     retained = NULL;
     return APR_SUCCESS;
 }

@@ -78,7 +78,7 @@ _Noreturn void ballast_supervise(const ballast_grounds_t *grounds, int inbox)
         {signalfd(-1, &stop, 0), POLLIN, 0}, {grounds->httpd, POLLIN, 0}, {inbox, POLLIN, 0}};
 
     apr_time_t next_vacate = 0;
-    while (!watched[0].revents && !watched[1].revents) {
+    while (!watched[0].revents && !watched[1].revents && !grounds->yard->closed) {
         /* A note names its place by number, so that is not freed while any are unread. */
         if (read_notes(supervisor, inbox) && ballast_now() >= next_vacate) {
             next_vacate = ballast_now() + VACATE_EVERY;

@@ -5,7 +5,7 @@
 #include "spawn/yard.h"
 
 /* Runs in a process that httpd's parent has just forked with all signals blocked, and exits on
- * SIGTERM or when that parent is gone. `inbox` receives the notes. */
+ * SIGTERM, when the yard closes or when that parent is gone. `inbox` receives the notes. */
 _Noreturn void ballast_supervise(const ballast_grounds_t *grounds, int inbox);
 
 #endif

@@ -1,6 +1,7 @@
 #include "spawn/crew.h"
 
 #include "core/edit.h"
+#include "core/health.h"
 #include "core/text.h"
 #include "spawn/keeper.h"
 #include "spawn/listener.h"
@@ -86,18 +87,11 @@ static void withdraw(const round_t *round, const ballast_member_t *member)
     }
 }
 
-/* A process that takes one request at a time and has left one unanswered may still be at it, and
- * the next would wait behind it. */
-static bool may_be_stalled(const ballast_watch_t *watch, const ballast_member_t *member)
-{
-    return member->candidate.limit == 1 && member->counters.failed > watch->failed;
-}
-
 static void observe(const round_t *round, const ballast_crew_t *crew, ballast_place_t *place)
 {
     const ballast_member_t *member = member_of(round, place);
     ballast_watch_t *watch = watch_of(round, place);
-    if (watch->listed && (!is_present(member) || may_be_stalled(watch, member))) {
+    if (watch->listed && (!is_present(member) || ballast_member_may_be_stalled(member))) {
         place->retired = round->now;
     }
     bool needed = member ? member->candidate.busy || member->counters.elected != watch->elected
@@ -106,7 +100,6 @@ static void observe(const round_t *round, const ballast_crew_t *crew, ballast_pl
         watch->last_used = round->now;
     }
     watch->elected = member ? member->counters.elected : 0;
-    watch->failed = member ? member->counters.failed : 0;
     place->outdated |=
         crew->bounds.maxrequests && watch->elected >= (apr_uint64_t)crew->bounds.maxrequests;
 }

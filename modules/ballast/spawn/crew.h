@@ -21,7 +21,7 @@ typedef struct {
 /* What the supervisor remembers of a place. Zero is a sound start. */
 typedef struct {
     bool listed; /* it was a member at the last look */
-    apr_uint64_t elected, failed;
+    apr_uint64_t elected;
     apr_time_t last_used;
 } ballast_watch_t;
 
