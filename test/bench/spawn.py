@@ -16,6 +16,7 @@ from rig.programs import Program, find, php_fpm
 PROCESSES = 4
 STARTS = 7
 NEVER_EXITS = f"{OURS}, PHP_FCGI_MAX_REQUESTS=0"
+FORKS = f"{OURS}, PHP_FCGI_CHILDREN={PROCESSES}"
 STOCK = "stock, php-fpm"
 
 
@@ -37,10 +38,10 @@ def _pool(keys):
 
 
 @contextlib.contextmanager
-def _ours(site, keys=""):
-    with _httpd(site, _pool(f"minprocs={PROCESSES} maxprocs={PROCESSES} {keys}")) as server:
+def _ours(site, keys="", count=PROCESSES):
+    with _httpd(site, _pool(f"minprocs={count} maxprocs={count} {keys}")) as server:
         server.start()
-        wait_for(lambda: len(server.balancer()["members"]) == PROCESSES, "the processes to start")
+        wait_for(lambda: len(server.balancer()["members"]) == count, "the processes to start")
         yield server
 
 
@@ -76,6 +77,9 @@ PRODUCTS = {
     "lighttpd": _lighttpd,
     OURS: _ours,
     NEVER_EXITS: lambda site: _ours(site, "env=PHP_FCGI_MAX_REQUESTS=0"),
+    FORKS: lambda site: _ours(
+        site, f"env=PHP_FCGI_MAX_REQUESTS=0 env=PHP_FCGI_CHILDREN={PROCESSES}\nBallastSet maxbusy=0", count=1
+    ),
 }
 
 
@@ -139,7 +143,9 @@ def run(bench):
         "Spawned PHP",
         f"""{PROCESSES} PHP processes with no php.ini run a script that prints 2 bytes; wrk with {WRK_CONNECTIONS}
         connections for {seconds} s, after 1 s of warm-up. php-cgi exits every 500 requests in the row "{OURS}"; in the
-        others no process exits. The first request is the median of {STARTS} with `minprocs=0`, and php-cgi's own
+        others no process exits. With PHP_FCGI_CHILDREN one member forks them and has `maxbusy=0`, so requests wait in
+        its socket's backlog, as under php-fpm and lighttpd.
+        The first request is the median of {STARTS} with `minprocs=0`, and php-cgi's own
         start-up lasts until it accepts a connection.""",
     )
     report.medians(results, {"Requests a second": "rate"})
@@ -149,7 +155,7 @@ def run(bench):
     report.comparisons(
         [
             (f"throughput, {ours} / {peer}", report.ratios(results.get(ours), results.get(peer), "rate"), goal)
-            for ours in (OURS, NEVER_EXITS)
+            for ours in (OURS, NEVER_EXITS, FORKS)
             for peer, goal in goals.items()
         ]
         + [("first request / own start-up", start, report.Target(2))]
