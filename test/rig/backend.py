@@ -6,6 +6,8 @@ import struct
 import threading
 import time
 
+import h2.exceptions
+
 from rig.net import HOST, free_port, wait_for
 from rig.protocols import SERVERS, Reply, Reset
 
@@ -78,7 +80,7 @@ class Backend:
                 SERVERS[self.protocol](connection, stream, self)
             except Reset:
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            except (OSError, EOFError, ValueError):
+            except (OSError, EOFError, ValueError, h2.exceptions.ProtocolError):
                 pass
             finally:
                 self.connections.discard(connection)

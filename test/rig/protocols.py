@@ -1,4 +1,4 @@
-"""The server side of HTTP/1.1, FastCGI, AJP and h2c, each as a function that serves a connection.
+"""The server side of the protocols that members speak, each as a function that serves a connection.
 
 They are small on purpose: a test must be able to make a member fail at an exact point.
 """
@@ -236,4 +236,43 @@ def serve_h2c(sock, stream, backend):
         sock.sendall(session.data_to_send())
 
 
-SERVERS = {"http": serve_http, "fcgi": serve_fcgi, "ajp": serve_ajp, "h2c": serve_h2c}
+def _answer_as_cgi(sock, stream, backend, words, status_prefix):
+    variables = dict(zip(words[::2], words[1::2]))
+    body = stream.read(int(variables.get("CONTENT_LENGTH", 0)))
+    reply = backend.answer(Request(variables["REQUEST_METHOD"], variables["REQUEST_URI"], variables, body))
+    sock.sendall(f"{status_prefix} {reply.status} X\r\nContent-Type: text/plain\r\n\r\n".encode() + reply.body)
+
+
+def serve_scgi(sock, stream, backend):
+    size = b""
+    while (digit := stream.read(1)).isdigit():
+        size += digit
+    _answer_as_cgi(sock, stream, backend, stream.read(int(size) + 1)[:-1].decode().split("\0"), "Status:")
+
+
+def serve_uwsgi(sock, stream, backend):
+    data, words = stream.read(int.from_bytes(stream.read(4)[1:3], "little")), []
+    while data:
+        end = 2 + int.from_bytes(data[:2], "little")
+        words.append(data[2:end].decode())
+        data = data[end:]
+    _answer_as_cgi(sock, stream, backend, words, "HTTP/1.1")
+
+
+def serve_declining(sock, stream, backend):
+    """Says 503 instead of 100 Continue, and keeps the connection."""
+    while stream.readline().strip():
+        pass
+    sock.sendall(b"HTTP/1.1 503 Busy\r\nContent-Length: 4\r\n\r\nbusy")
+    stream.read()
+
+
+SERVERS = {
+    "http": serve_http,
+    "fcgi": serve_fcgi,
+    "ajp": serve_ajp,
+    "h2c": serve_h2c,
+    "scgi": serve_scgi,
+    "uwsgi": serve_uwsgi,
+    "declining": serve_declining,
+}

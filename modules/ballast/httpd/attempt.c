@@ -43,6 +43,8 @@ static bool on_answer(void *context)
     if (!attempt->gate.ended) {
         ballast_answer_begins(&call->ticket, &attempt->outcome);
     }
+    attempt->overridden =
+        attempt->real_config && ballast_overrides(attempt->real_config, attempt->outcome.status);
     if (ballast_retry_reserve(attempt)) {
         return true;
     }
@@ -50,7 +52,8 @@ static bool on_answer(void *context)
     if (*call->settings->affinitycookie && call->ticket.wish.affinity != member) {
         ballast_set_affinity(call->r, call->view, call->settings->affinitycookie, member);
     }
-    return false;
+    attempt->replaced = attempt->overridden;
+    return attempt->replaced;
 }
 
 static bool client_ended_it(const ballast_attempt_t *attempt)
@@ -112,6 +115,14 @@ static void work_out_end(ballast_attempt_t *attempt, const proxy_worker *worker)
         end_passed_answer(attempt);
         return;
     }
+    if (attempt->replaced) {
+        attempt->gate.state = BALLAST_GATE_OPEN;
+        attempt->status = attempt->outcome.status;
+        r->status = HTTP_OK;
+        r->status_line = NULL;
+        ballast_forget_end_of_response(r);
+        return;
+    }
     if (attempt->gate.state == BALLAST_GATE_DROPPED) {
         return;
     }
@@ -126,6 +137,14 @@ static void work_out_end(ballast_attempt_t *attempt, const proxy_worker *worker)
     }
 
     ballast_transport_end_t end = ballast_transport_end(r, worker, status, elapsed(call));
+
+    /* mod_proxy_http loses the answer of a member that declines a body of known length. */
+    if (call->replay.declined_with >= HTTP_MULTIPLE_CHOICES && status > OK && !end.overridden) {
+        status = attempt->status = call->replay.declined_with;
+        end.overridden = true;
+        r->status = HTTP_OK;
+        r->status_line = NULL;
+    }
     if (end.overridden && status > OK) {
         attempt->outcome.status = status;
         attempt->gate.state = on_answer(attempt) ? BALLAST_GATE_DROPPED : BALLAST_GATE_OPEN;
@@ -154,8 +173,9 @@ static void send_over(ballast_attempt_t *attempt, ballast_lane_t *lane)
                                      .context = attempt,
                                      .may_cut = ballast_transport_stops_quietly(worker)};
     ballast_gate_insert(&attempt->gate, r);
-    attempt->transport_status =
-        ballast_run_transport(r, worker, call->conf, !ballast_is_idempotent(r));
+    attempt->real_config = ballast_take_over_override(r, worker);
+    attempt->transport_status = ballast_run_transport(r, worker, call->conf, !ballast_is_safe(r));
+    r->per_dir_config = attempt->real_config ? attempt->real_config : r->per_dir_config;
     ballast_gate_remove(&attempt->gate);
     work_out_end(attempt, worker);
 

@@ -31,10 +31,14 @@ typedef struct {
     int transport_status; /* what the transport itself returned */
     bool unsent;          /* the member cannot have acted on the request */
     bool member_down;
+    bool overridden; /* ProxyErrorOverride replaces the answer, and that is left to us */
+    bool replaced;   /* and no retry follows */
+    ap_conf_vector_t *real_config; /* from ballast_take_over_override() */
     ballast_outcome_t outcome;
 } ballast_attempt_t;
 
 #define BALLAST_SAVED_TABLES 6
+#define BALLAST_RESPONSE_TABLES 3 /* the first of them */
 
 /* What transports change in a request_rec. */
 typedef struct {
@@ -42,7 +46,7 @@ typedef struct {
     const char *status_line, *content_type;
     char *path_info;
     int status, no_cache;
-    apr_off_t sent_bodyct, clength;
+    apr_off_t sent_bodyct, clength, read_length;
     apr_time_t mtime;
 } ballast_saved_t;
 
@@ -63,6 +67,11 @@ struct ballast_call {
     ballast_replay_t replay;
     ballast_saved_t saved;
 
+    struct {
+        ballast_saved_t head;
+        apr_bucket_brigade *body; /* NULL if there is no such answer */
+    } fallback;
+
     /* The last sent attempt that failed. Its member is blamed unless the next fails the same way.
      */
     struct {
@@ -77,15 +86,26 @@ struct ballast_call {
 /* Sends the request to the ticket's member and releases the lease. */
 void ballast_attempt_run(ballast_attempt_t *attempt, ballast_call_t *call);
 
-/* ---- retry.c ---- */
-
-bool ballast_is_idempotent(const request_rec *r);
+/* ---- rewind.c ---- */
 
 /* Remembers the request as it is before its first attempt. */
 void ballast_request_save(ballast_call_t *call);
 
 /* Undoes what an attempt did to the response; with `all`, to the request and its variables too. */
 void ballast_request_restore(ballast_call_t *call, bool all);
+
+/* httpd notes the end of a response when it is offered to a filter, even if that drops it. */
+void ballast_forget_end_of_response(request_rec *r);
+
+/* Keeps the attempt's dropped answer, if all of it came, in case no later member answers. */
+void ballast_fallback_keep(const ballast_attempt_t *attempt);
+
+/* Gives the client the kept answer. Returns a status for httpd. */
+int ballast_fallback_send(ballast_call_t *call);
+
+/* ---- retry.c ---- */
+
+bool ballast_is_safe(const request_rec *r);
 
 /* Sets `member_down` and the outcome's verdict and reason from how the attempt ended. */
 void ballast_attempt_judge(ballast_attempt_t *attempt);

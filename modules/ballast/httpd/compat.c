@@ -349,6 +349,28 @@ static int run_through_remote(request_rec *r, proxy_worker *worker, proxy_server
     return status;
 }
 
+bool ballast_overrides(const ap_conf_vector_t *config, int status)
+{
+    return ap_proxy_should_override(ap_get_module_config(config, &proxy_module), status);
+}
+
+ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker *worker)
+{
+    ap_conf_vector_t *own = r->per_dir_config;
+    proxy_dir_conf *conf = ap_get_module_config(own, &proxy_module);
+    if (!conf->error_override || !speaks(worker, "mod_proxy_fcgi.c") || !ap_is_initial_req(r)) {
+        return NULL;
+    }
+    r->per_dir_config = ap_create_per_dir_config(r->pool);
+    for (const module *each = ap_top_module; each; each = each->next) {
+        ap_set_module_config(r->per_dir_config, each, ap_get_module_config(own, each));
+    }
+    conf = apr_pmemdup(r->pool, conf, sizeof *conf);
+    conf->error_override = 0;
+    ap_set_module_config(r->per_dir_config, &proxy_module, conf);
+    return own;
+}
+
 int ballast_run_transport(request_rec *r, proxy_worker *worker, proxy_server_conf *conf, bool once)
 {
     char *url = apr_pstrdup(r->pool, r->filename + strlen("proxy:"));
@@ -357,10 +379,17 @@ int ballast_run_transport(request_rec *r, proxy_worker *worker, proxy_server_con
     if (sending_once) {
         watch_open_connection(worker);
     }
+
+    /* mod_proxy_ajp says 503 for a failed ping, but also for a sent request that it thinks safe to
+     * repeat. It thinks that of none with a query, which it takes from `url` in any case. */
+    bool disguised = !r->args && worker->s->ping_timeout_set && speaks(worker, "mod_proxy_ajp.c");
+    r->args = disguised ? apr_pstrdup(r->pool, "") : r->args;
+
     int status = run_through_remote(r, worker, conf, url);
     if (status == DECLINED) {
         status = proxy_run_scheme_handler(r, worker, conf, url, NULL, 0);
     }
+    r->args = disguised ? NULL : r->args;
     sending_once = outer;
     return status;
 }
@@ -389,7 +418,9 @@ ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker
                                               int status, apr_interval_time_t waited)
 {
     ballast_transport_end_t end = {
-        .overridden = apr_table_get(r->notes, "proxy-error-override") != NULL,
+        .overridden = apr_table_get(r->notes, "proxy-error-override") ||
+                      (speaks(worker, "mod_proxy_uwsgi.c") && worker->s->read > 0 &&
+                       ballast_overrides(r->per_dir_config, status)),
         /* Only mod_proxy_http always leaves the note. */
         .timed_out = apr_table_get(r->notes, "proxy_timedout") || status == HTTP_GATEWAY_TIME_OUT ||
                      waited >= timeout_of(r, worker) * 19 / 20,
@@ -405,8 +436,8 @@ ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker
     } else if ((end.unreachable = setup_failure(r))) {
         end.unsent = true;
     } else if (status == HTTP_SERVICE_UNAVAILABLE && worker->s->ping_timeout_set &&
-               (http || speaks(worker, "mod_proxy_ajp.c"))) {
-        /* mod_proxy_ajp also says 503 for a request that it knows to be safe to repeat. */
+               (http ? ap_request_has_body(r) : speaks(worker, "mod_proxy_ajp.c"))) {
+        /* An HTTP ping holds the body back. Without one, the member has had the whole request. */
         end.unreachable = "it did not answer the ping";
         end.unsent = true;
     }

@@ -23,6 +23,7 @@ int ap_proxy_canon_url(request_rec *r);
 #pragma weak ap_proxy_define_worker_ex
 #pragma weak ap_proxy_get_balancer
 #pragma weak ap_proxy_initialize_worker
+#pragma weak ap_proxy_should_override
 #pragma weak ap_proxy_show_hcmethod
 #pragma weak ap_proxy_worker_name
 
@@ -90,6 +91,14 @@ void ballast_lane_worker_reset(proxy_worker *worker, apr_interval_time_t down_fo
 
 /* Points the request at `path` on the worker, and lets the worker's transport encode it. */
 int ballast_aim_request(request_rec *r, const proxy_worker *worker, const char *path);
+
+/* Whether ProxyErrorOverride replaces an answer with this status. */
+bool ballast_overrides(const ap_conf_vector_t *config, int status);
+
+/* mod_proxy_fcgi applies ProxyErrorOverride by sending the error page itself, which leaves no
+ * chance of a retry. If it would, this hides the directive from it, and returns the real
+ * `per_dir_config` for the caller to apply and to put back. Otherwise NULL. */
+ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker *worker);
 
 /* Runs the transport, through a ProxyRemote if one applies. With `once`, the transport may not
  * send the request again by itself, as mod_proxy_http2 would after a silent failure. */

@@ -12,12 +12,30 @@ static void inspect(ballast_gate_t *gate, apr_bucket_brigade *brigade)
     for (apr_bucket *bucket = APR_BRIGADE_FIRST(brigade); bucket != APR_BRIGADE_SENTINEL(brigade);
          bucket = APR_BUCKET_NEXT(bucket)) {
         if (!APR_BUCKET_IS_METADATA(bucket)) {
+            gate->unbounded |= bucket->length == (apr_size_t)-1;
             gate->bytes += bucket->length == (apr_size_t)-1 ? 0 : (apr_off_t)bucket->length;
         } else {
             gate->cut_short |= AP_BUCKET_IS_ERROR(bucket);
             gate->ended |= APR_BUCKET_IS_EOS(bucket);
         }
     }
+}
+
+/* A copy, because the member's buckets last only as long as its connection. */
+static void set_aside(ballast_gate_t *gate, apr_bucket_brigade *brigade)
+{
+    apr_bucket_alloc_t *buckets = gate->r->connection->bucket_alloc;
+    char *bytes;
+    apr_size_t length;
+    if (gate->bytes > MOST_DROPPED || gate->unbounded ||
+        apr_brigade_pflatten(brigade, &bytes, &length, gate->r->pool) != APR_SUCCESS) {
+        gate->unbounded = true;
+        gate->dropped = NULL;
+        return;
+    }
+    gate->dropped = gate->dropped ? gate->dropped : apr_brigade_create(gate->r->pool, buckets);
+    APR_BRIGADE_INSERT_TAIL(gate->dropped,
+                            apr_bucket_pool_create(bytes, length, gate->r->pool, buckets));
 }
 
 static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *brigade)
@@ -38,6 +56,9 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
         apr_status_t status = ap_pass_brigade(filter->next, brigade);
         gate->client_failed |= status != APR_SUCCESS;
         return status;
+    }
+    if (gate->state == BALLAST_GATE_DROPPED) {
+        set_aside(gate, brigade);
     }
     apr_brigade_cleanup(brigade);
     bool enough = !gate->ended && (gate->may_cut || gate->bytes > MOST_DROPPED);

@@ -24,7 +24,9 @@ typedef struct {
     ap_filter_t *filter, *upgrade_filter;
     ballast_gate_state_t state;
     bool ended, cut_short, client_failed;
+    bool unbounded; /* the answer is not known to be small */
     apr_off_t bytes;
+    apr_bucket_brigade *dropped; /* as much as has come of a small answer that was not wanted */
 } ballast_gate_t;
 
 void ballast_gate_register(void);

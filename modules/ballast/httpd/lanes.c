@@ -3,6 +3,7 @@
 #include "httpd/runtime.h"
 
 static _Atomic(ballast_lane_t *) discarded;
+static _Thread_local int held;
 
 void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *pattern,
                         ap_conf_vector_t *section, int most)
@@ -78,7 +79,7 @@ static bool wait_for_turn(ballast_lanes_t *lanes)
 ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server)
 {
     pthread_mutex_lock(&lanes->mutex);
-    if (lanes->most && !wait_for_turn(lanes)) {
+    if (lanes->most && !held && !wait_for_turn(lanes)) {
         pthread_mutex_unlock(&lanes->mutex);
         return NULL;
     }
@@ -90,6 +91,7 @@ ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server)
         lanes->idle = lane->next;
     }
     lanes->borrowed++;
+    held++;
     pthread_mutex_unlock(&lanes->mutex);
 
     if (!lane && !(lane = open_lane(lanes, server))) {
@@ -107,6 +109,7 @@ void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane)
         lanes->idle = lane;
     }
     lanes->borrowed--;
+    held--;
     if (lanes->most) {
         pthread_cond_signal(&lanes->returned);
     }

@@ -34,7 +34,8 @@ void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *patte
                         ap_conf_vector_t *section, int most);
 
 /* Never gives a lane that is past its `ttl`. Waits while `most` are out. NULL after `acquire` has
- * passed, or if no lane can be made. */
+ * passed, or if no lane can be made. A thread that holds a lane already, as for a page with an
+ * include, does not wait: it might be for itself. */
 ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server);
 void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane);
 

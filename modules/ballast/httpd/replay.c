@@ -4,6 +4,9 @@
 
 static ap_filter_rec_t *replay_filter;
 
+static const char *const body_headers[BALLAST_BODY_HEADERS] = {"Content-Length", "Content-Encoding",
+                                                               "Content-MD5"};
+
 static void keep(ballast_replay_t *replay, const char *bytes, apr_size_t length)
 {
     apr_off_t needed = replay->kept_length + (apr_off_t)length;
@@ -61,6 +64,34 @@ static apr_status_t deliver_pending(ballast_replay_t *replay, apr_bucket_brigade
     return APR_SUCCESS;
 }
 
+static apr_status_t read_client(ballast_replay_t *replay, apr_bucket_brigade *out,
+                                apr_read_type_e block, apr_off_t most)
+{
+    const char *before[BALLAST_BODY_HEADERS];
+    for (int i = 0; i < BALLAST_BODY_HEADERS; i++) {
+        before[i] = apr_table_get(replay->r->headers_in, body_headers[i]);
+    }
+    apr_time_t start = ballast_now();
+    apr_status_t status = ap_get_brigade(replay->filter->next, out, AP_MODE_READBYTES, block, most);
+    replay->client_wait += ballast_now() - start;
+    for (int i = 0; i < BALLAST_BODY_HEADERS; i++) {
+        const char *after = apr_table_get(replay->r->headers_in, body_headers[i]);
+        if (after != before[i]) {
+            replay->headers[i].changed = true;
+            replay->headers[i].value = after;
+        }
+    }
+    return status;
+}
+
+/* When a member answers "Expect: 100-continue" with an error, httpd would pretend that the body has
+ * ended, for good. The next member would get none, and the real one be taken for a request. */
+static bool body_is_declined(const request_rec *r, apr_read_type_e block)
+{
+    return block == APR_BLOCK_READ && r->expecting_100 && r->proto_num >= HTTP_VERSION(1, 1) &&
+           !ap_is_HTTP_SUCCESS(r->status);
+}
+
 static apr_status_t filter_input(ap_filter_t *filter, apr_bucket_brigade *out, ap_input_mode_t mode,
                                  apr_read_type_e block, apr_off_t most)
 {
@@ -73,9 +104,12 @@ static apr_status_t filter_input(ap_filter_t *filter, apr_bucket_brigade *out, a
     if (replay->ended || !APR_BRIGADE_EMPTY(replay->pending)) {
         return deliver_pending(replay, out, most);
     }
-    apr_time_t start = ballast_now();
-    apr_status_t status = ap_get_brigade(filter->next, out, mode, block, most);
-    replay->client_wait += ballast_now() - start;
+    if (body_is_declined(replay->r, block)) {
+        replay->declined_with = replay->r->status;
+        APR_BRIGADE_INSERT_TAIL(out, apr_bucket_eos_create(out->bucket_alloc));
+        return APR_SUCCESS;
+    }
+    apr_status_t status = read_client(replay, out, block, most);
     if (status == APR_SUCCESS) {
         status = record(replay, out);
     }
@@ -102,6 +136,8 @@ void ballast_replay_begin(ballast_replay_t *replay, request_rec *r, apr_off_t li
     bool bare = r->input_filters == r->proto_input_filters;
     replay->filter = ap_add_input_filter_handle(replay_filter, replay, r, r->connection);
     if (bare) {
+        const char *length = apr_table_get(r->headers_in, "Content-Length");
+        replay->promised = length ? apr_atoi64(length) : 0;
         r->proto_input_filters = r->input_filters;
     }
 }
@@ -115,7 +151,8 @@ void ballast_replay_end(ballast_replay_t *replay)
 
 bool ballast_replay_is_whole(const ballast_replay_t *replay)
 {
-    return replay->taken == replay->kept_length && !replay->client_failed;
+    return replay->taken == replay->kept_length && !replay->client_failed &&
+           !(replay->ended && replay->taken < replay->promised);
 }
 
 /* Whatever follows the delivered bytes is the transport's own, such as its end-of-stream bucket. */
@@ -148,5 +185,17 @@ bool ballast_replay_rewind(ballast_replay_t *replay, bool unsent)
     }
     replay->delivered = 0;
     replay->client_wait = 0;
+    replay->declined_with = 0;
     return complete;
+}
+
+void ballast_replay_redo_headers(const ballast_replay_t *replay)
+{
+    for (int i = 0; i < BALLAST_BODY_HEADERS; i++) {
+        if (replay->headers[i].changed && replay->headers[i].value) {
+            apr_table_setn(replay->r->headers_in, body_headers[i], replay->headers[i].value);
+        } else if (replay->headers[i].changed) {
+            apr_table_unset(replay->r->headers_in, body_headers[i]);
+        }
+    }
 }

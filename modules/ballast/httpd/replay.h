@@ -8,6 +8,8 @@
 
 #include "httpd/compat.h"
 
+#define BALLAST_BODY_HEADERS 3
+
 typedef struct {
     request_rec *r;
     ap_filter_t *filter; /* NULL if the request has no body */
@@ -18,12 +20,21 @@ typedef struct {
     apr_off_t taken; /* from the client so far; all is kept while this equals kept_length */
     bool ended;
 
+    apr_off_t promised; /* Content-Length, if no filter changes the length; else 0 */
+
+    /* What other filters have made of the headers that describe the body. */
+    struct {
+        bool changed;
+        const char *value;
+    } headers[BALLAST_BODY_HEADERS];
+
     apr_bucket_brigade *pending; /* to deliver before reading from the client again */
 
     /* Of the current attempt. */
     apr_off_t delivered;
     apr_interval_time_t client_wait;
     bool client_failed;
+    int declined_with; /* the member's status, if it said that instead of "100 Continue" */
 } ballast_replay_t;
 
 void ballast_replay_register(void);
@@ -38,5 +49,9 @@ bool ballast_replay_is_whole(const ballast_replay_t *replay);
 /* Puts the body back for another attempt. If the last attempt was `unsent`, what it read ahead
  * serves as well, at any size. Returns false if the body would be incomplete. */
 bool ballast_replay_rewind(ballast_replay_t *replay, bool unsent);
+
+/* The kept bytes have passed the other filters already, so once the request's headers have been
+ * restored, they need those filters' changes again. */
+void ballast_replay_redo_headers(const ballast_replay_t *replay);
 
 #endif

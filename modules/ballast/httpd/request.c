@@ -134,10 +134,15 @@ static int attempt_until_done(ballast_call_t *call)
     }
     ballast_retry_conclude(call);
 
-    /* httpd makes its own error page, which must carry nothing of a member's answer. */
-    if (attempt.gate.state != BALLAST_GATE_OPEN && attempt.status > OK) {
-        ballast_request_restore(call, false);
+    if (attempt.gate.state == BALLAST_GATE_OPEN || attempt.status <= OK) {
+        return attempt.status;
     }
+    if (call->fallback.body && attempt.end != BALLAST_END_OTHER) {
+        return ballast_fallback_send(call);
+    }
+
+    /* httpd makes its own error page, which must carry nothing of a member's answer. */
+    ballast_request_restore(call, false);
     return attempt.status;
 }
 

@@ -6,80 +6,16 @@
 /* An upload that kept an attempt waiting this long may be why the member gave up on it. */
 #define STALLED_UPLOAD apr_time_from_msec(500)
 
-static bool is_safe(const request_rec *r)
+bool ballast_is_safe(const request_rec *r)
 {
     return r->method_number == M_GET || r->method_number == M_OPTIONS;
 }
 
-bool ballast_is_idempotent(const request_rec *r)
+static bool is_idempotent(const request_rec *r)
 {
-    return is_safe(r) || r->method_number == M_PUT || r->method_number == M_DELETE ||
+    return ballast_is_safe(r) || r->method_number == M_PUT || r->method_number == M_DELETE ||
            r->method_number == M_TRACE || r->method_number == M_PROPFIND ||
            r->method_number == M_REPORT;
-}
-
-static apr_table_t **table_at(request_rec *r, int index)
-{
-    apr_table_t **tables[BALLAST_SAVED_TABLES] = {&r->headers_out,  &r->err_headers_out,
-                                                  &r->trailers_out, &r->headers_in,
-                                                  &r->notes,        &r->subprocess_env};
-    return tables[index];
-}
-
-#define RESPONSE_TABLES 3
-
-void ballast_request_save(ballast_call_t *call)
-{
-    request_rec *r = call->r;
-    ballast_saved_t *saved = &call->saved;
-    *saved = (ballast_saved_t){.status_line = r->status_line,
-                               .content_type = r->content_type,
-                               .path_info = r->path_info,
-                               .status = r->status,
-                               .no_cache = r->no_cache,
-                               .sent_bodyct = r->sent_bodyct,
-                               .clength = r->clength,
-                               .mtime = r->mtime};
-    for (int i = 0; i < BALLAST_SAVED_TABLES; i++) {
-        apr_table_t *table = saved->tables[i] = *table_at(r, i);
-        saved->contents[i] = apr_is_empty_table(table) ? NULL : apr_table_copy(r->pool, table);
-    }
-}
-
-static int add_entry(void *table, const char *key, const char *value)
-{
-    apr_table_addn(table, key, value);
-    return 1;
-}
-
-void ballast_request_restore(ballast_call_t *call, bool all)
-{
-    request_rec *r = call->r;
-    const ballast_saved_t *saved = &call->saved;
-
-    /* In place, because other modules may hold these tables. */
-    for (int i = 0; i < (all ? BALLAST_SAVED_TABLES : RESPONSE_TABLES); i++) {
-        apr_table_t *table = *table_at(r, i) = saved->tables[i];
-        if (table) {
-            apr_table_clear(table);
-        }
-        if (saved->contents[i]) {
-            apr_table_do(add_entry, table, saved->contents[i], NULL);
-        }
-    }
-    r->status = saved->status;
-    r->status_line = saved->status_line;
-    r->content_type = saved->content_type;
-    r->path_info = saved->path_info;
-    r->no_cache = saved->no_cache;
-    r->sent_bodyct = saved->sent_bodyct;
-    r->clength = saved->clength;
-    r->mtime = saved->mtime;
-
-    /* httpd notes the end of a response when it is offered to a filter, even if that drops it. */
-    for (request_rec *link = r; link; link = link->prev) {
-        link->eos_sent = 0;
-    }
 }
 
 static bool is_condemned(const ballast_attempt_t *attempt)
@@ -122,10 +58,11 @@ void ballast_retry_conclude(ballast_call_t *call)
 }
 
 /* A request that fails in the same way on two members would fail anywhere, and counts against
- * neither. So a failure is held back until the next attempt, if there is one, has ended. */
+ * neither. So a failure is held back until the next attempt, if there is one, has ended. Under
+ * failonstatus the first member is down at once, but the second is still spared. */
 static void weigh_against_suspect(ballast_call_t *call, ballast_outcome_t *outcome)
 {
-    bool failed = outcome->verdict == BALLAST_FAILED;
+    bool failed = outcome->verdict == BALLAST_FAILED || outcome->verdict == BALLAST_CONDEMNED;
     if (failed && call->suspect.reason && strcmp(call->suspect.reason, outcome->reason) == 0) {
         call->suspect.pending = false;
         outcome->verdict = BALLAST_NO_VERDICT;
@@ -133,7 +70,7 @@ static void weigh_against_suspect(ballast_call_t *call, ballast_outcome_t *outco
     }
     ballast_retry_conclude(call);
     call->suspect.reason = failed ? outcome->reason : NULL;
-    if (failed && !call->ticket.trial) {
+    if (outcome->verdict == BALLAST_FAILED && !call->ticket.trial) {
         call->suspect.pending = true;
         call->suspect.member = call->ticket.member;
         outcome->verdict = BALLAST_NO_VERDICT;
@@ -175,7 +112,7 @@ static bool is_listed_for_retry(const ballast_attempt_t *attempt)
                (ballast_list_has_status(settings->failonstatus, attempt->outcome.status) &&
                 strcmp(settings->retryon, "none") != 0);
     case BALLAST_END_TIMEOUT:
-        return strstr(settings->retryon, "timeout") && is_safe(attempt->call->r);
+        return strstr(settings->retryon, "timeout") && ballast_is_safe(attempt->call->r);
     case BALLAST_END_OTHER:
         return false;
     default:
@@ -185,7 +122,7 @@ static bool is_listed_for_retry(const ballast_attempt_t *attempt)
 
 static bool body_fits(const ballast_call_t *call)
 {
-    const apr_table_t *headers = call->saved.contents[RESPONSE_TABLES];
+    const apr_table_t *headers = call->saved.contents[BALLAST_RESPONSE_TABLES];
     const char *length = headers ? apr_table_get(headers, "Content-Length") : NULL;
     return ballast_replay_is_whole(&call->replay) &&
            (!length || apr_atoi64(length) <= call->settings->replaylimit);
@@ -197,15 +134,16 @@ static bool may_send_again(const ballast_attempt_t *attempt)
     bool bound =
         call->ticket.decision.sticky && (call->settings->nofailover || !attempt->member_down);
     return attempt->gate.state != BALLAST_GATE_OPEN && is_listed_for_retry(attempt) && !bound &&
-           call->retries < call->settings->retrymax && ballast_is_idempotent(call->r) &&
-           body_fits(call) && !call->r->connection->aborted;
+           call->retries < call->settings->retrymax && is_idempotent(call->r) && body_fits(call) &&
+           !call->r->connection->aborted;
 }
 
 static bool may_fail_over(const ballast_attempt_t *attempt)
 {
     const ballast_call_t *call = attempt->call;
     apr_int64_t most = call->settings->maxattempts;
-    return is_listed_for_retry(attempt) &&
+    bool bound = call->ticket.decision.sticky && attempt->end == BALLAST_END_NO_LANE;
+    return is_listed_for_retry(attempt) && !bound &&
            call->failovers < (most == BALLAST_AUTO ? call->ticket.member_count - 1 : most);
 }
 
@@ -242,6 +180,7 @@ bool ballast_retry_prepare(ballast_attempt_t *attempt)
 {
     ballast_call_t *call = attempt->call;
     if (attempt->gate.state == BALLAST_GATE_DROPPED) {
+        ballast_fallback_keep(attempt);
         call->ticket = call->reserved;
         attempt->status = HTTP_BAD_GATEWAY;
     } else if (attempt->unsent ? may_fail_over(attempt) : may_send_again(attempt)) {
