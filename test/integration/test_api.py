@@ -351,3 +351,23 @@ def test_a_manager_sees_its_own_virtual_host_unless_scope_is_all(httpd, backends
     assert [len(server.call("GET", "events", headers=headers)["events"]) for headers in (one, admin)] == [0, 1]
     assert server.call("GET", "events?vhost=one.example", headers=admin)["events"] == []
     assert "two.example" not in server.get(f"{MANAGER}/metrics", headers=one).text
+
+
+@pytest.mark.parametrize("section", [f"Location {MANAGER}", "LocationMatch ^/lb"])
+def test_opening_the_metrics_opens_nothing_else(httpd, backends, section):
+    base = section.split()[1].lstrip("^")
+    conf = f"<{section}>\nSetHandler balancer-manager\nRequire all denied\n</{section.split()[0]}>\n"
+    conf += f"<Location {base}/metrics>\nRequire all granted\n</Location>\n"
+    server = httpd(conf + balancer(backends("ab"), path="/app")).expect_log("AH01630")
+    edit = json.dumps({"disabled": True}), {"Content-Type": "application/json"}
+    assert server.get(f"{base}/metrics").status == 200
+    assert server.request("PATCH", f"{base}/api/v1/{A}", *edit).status == 403
+    assert server.request("PATCH", f"{base}/metrics/api/v1/{A}", *edit).status == 404
+    assert server.get(f"{base}/metrics/").status == 404
+
+
+def test_a_closed_api_has_no_other_address(httpd, backends):
+    server = httpd(f"<Location {MANAGER}/api>\nRequire all denied\n</Location>\n" + balancer(backends("ab")))
+    edit = json.dumps({"disabled": True}), {"Content-Type": "application/json"}
+    server.request("PATCH", f"{MANAGER}/x/api/v1/{A}", *edit)
+    assert server.served(2) == "ab"

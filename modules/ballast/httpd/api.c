@@ -62,8 +62,12 @@ static ballast_problem_t *find_view(const exchange_t *exchange, const char *name
     }
     return matches ? NULL
                    : ballast_problem(exchange->pool, BALLAST_NOT_FOUND, "balancer",
-                                     "This manager sees no balancer \"%.200s\"%s%.200s.", name,
-                                     vhost ? " of " : "", vhost ? vhost : "");
+                                     "This manager sees no balancer \"%.200s\"%s%.200s.%s", name,
+                                     vhost ? " of " : "", vhost ? vhost : "",
+                                     exchange->manager->conf->all_vhosts == true
+                                         ? ""
+                                         : " To see those of other virtual hosts, it needs "
+                                           "BallastManager scope=all.");
 }
 
 static ballast_problem_t *look_at(exchange_t *exchange, const char *member)

@@ -8,7 +8,9 @@
 #include "httpd/store.h"
 #include "httpd/vet.h"
 
+#define HANDLER "balancer-manager"
 #define API "/api/v1/"
+#define METRICS "/metrics"
 
 static void write_to_client(void *r, const char *bytes, apr_size_t length)
 {
@@ -175,39 +177,88 @@ static int send_metrics(const ballast_manager_t *manager)
     return OK;
 }
 
-/* httpd does not say which <Location> chose the handler, so our routes are known by their own text.
- * That lets the manager live at any path. */
-static const char *route_after(ballast_manager_t *manager, const char *marker, bool whole)
+static bool sets_our_handler(request_rec *r, const core_dir_config *section)
 {
-    const char *uri = manager->r->uri;
-    const char *found = NULL;
-    for (const char *at = uri; (at = strstr(at, marker)); at++) {
-        found = !whole || !at[strlen(marker)] ? at : found;
+    const char *error = NULL;
+    const char *handler = section->expr_handler ? ap_expr_str_exec(r, section->expr_handler, &error)
+                                                : section->handler;
+    return handler && ap_cstr_casecmp(handler, HANDLER) == 0;
+}
+
+/* The length of the shortest plain <Location> that gives the request our handler, or -1. */
+static int length_of_location(request_rec *r)
+{
+    const core_server_config *core = ap_get_core_module_config(r->server->module_config);
+    int shortest = -1;
+    for (int i = 0; i < core->sec_url->nelts; i++) {
+        const core_dir_config *section =
+            ap_get_core_module_config(APR_ARRAY_IDX(core->sec_url, i, ap_conf_vector_t *));
+        int length = (int)strlen(section->d);
+        length -= length && section->d[length - 1] == '/';
+        if (!section->r && (shortest < 0 || length < shortest) &&
+            strncmp(r->uri, section->d, (size_t)length) == 0 &&
+            (!r->uri[length] || r->uri[length] == '/') && sets_our_handler(r, section)) {
+            shortest = length;
+        }
     }
-    if (found) {
-        manager->base = apr_pstrmemdup(manager->r->pool, uri, (apr_size_t)(found - uri));
+    return shortest;
+}
+
+static bool starts_with(const char *path, const char *segments)
+{
+    apr_size_t length = strlen(segments);
+    length -= segments[length - 1] == '/';
+    return strncmp(path, segments, length) == 0 && (!path[length] || path[length] == '/');
+}
+
+static bool is_route(const char *path)
+{
+    return starts_with(path, "/api") || starts_with(path, BALLAST_ASSETS) ||
+           starts_with(path, METRICS);
+}
+
+/* The end of the path that names one of our routes, or NULL. Each has just one address, so that a
+ * <Location> for it guards all of it and opens nothing else. Where something other than a plain
+ * <Location> chose the handler, the first text that looks like a route is taken for one. */
+static const char *find_route(request_rec *r)
+{
+    int length = length_of_location(r);
+    int before_metrics = length - (int)strlen(METRICS);
+    if (before_metrics >= 0 && starts_with(r->uri + before_metrics, METRICS)) {
+        return r->uri + before_metrics;
     }
-    return found ? found + strlen(marker) : NULL;
+    if (length >= 0) {
+        return is_route(r->uri + length) ? r->uri + length : NULL;
+    }
+    const char *path = r->uri;
+    while (path && !starts_with(path, API) && !starts_with(path, BALLAST_ASSETS) &&
+           !starts_with(path, METRICS)) {
+        path = *path ? strchr(path + 1, '/') : NULL;
+    }
+    return path;
 }
 
 static int handle(request_rec *r)
 {
-    if (!r->handler || strcmp(r->handler, "balancer-manager") != 0) {
+    if (!r->handler || strcmp(r->handler, HANDLER) != 0) {
         return DECLINED;
     }
     ballast_manager_t manager = open_manager(r);
     if (r->args && ballast_form_parse(r->pool, r->args, strlen(r->args), manager.query)) {
         return HTTP_BAD_REQUEST;
     }
-    const char *route = route_after(&manager, API, false);
-    if (route) {
-        return ballast_api_handle(&manager, route);
+    const char *route = find_route(r);
+    if (!route) {
+        return ballast_page_handle(&manager);
     }
-    if ((route = route_after(&manager, BALLAST_ASSETS, false))) {
-        return ballast_assets_handle(r, route);
+    manager.base = apr_pstrmemdup(r->pool, r->uri, (apr_size_t)(route - r->uri));
+    if (strncmp(route, API, strlen(API)) == 0) {
+        return ballast_api_handle(&manager, route + strlen(API));
     }
-    return route_after(&manager, "/metrics", true) ? send_metrics(&manager)
-                                                   : ballast_page_handle(&manager);
+    if (strncmp(route, BALLAST_ASSETS, strlen(BALLAST_ASSETS)) == 0) {
+        return ballast_assets_handle(r, route + strlen(BALLAST_ASSETS));
+    }
+    return strcmp(route, METRICS) == 0 ? send_metrics(&manager) : HTTP_NOT_FOUND;
 }
 
 static apr_status_t balancer_manage(request_rec *r, apr_table_t *fields)
