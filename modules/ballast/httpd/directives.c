@@ -1,5 +1,6 @@
 #include "httpd/directives.h"
 
+#include "core/text.h"
 #include "core/values.h"
 #include "httpd/keys.h"
 
@@ -212,6 +213,28 @@ void ballast_directives_begin(apr_pool_t *scratch)
     APR_REGISTER_OPTIONAL_FN(set_worker_hc_param);
 }
 
+/* mod_proxy reads these up to the first character that is no digit. */
+static void check_number(const cmd_parms *cmd, const char *word)
+{
+    static const struct {
+        const char *key, *unit;
+    } numbers[] = {{"retry=", "s"}, {"ttl=", "s"}, {"maxattempts=", ""}};
+    for (int i = 0; i < BALLAST_COUNT_OF(numbers); i++) {
+        apr_size_t length = strlen(numbers[i].key);
+        if (ap_cstr_casecmpn(word, numbers[i].key, length) != 0) {
+            continue;
+        }
+        const char *rest = word + length + strspn(word + length, "0123456789");
+        if (*rest && strcmp(rest, numbers[i].unit) != 0) {
+            ballast_warn("mod_proxy reads %s on line %d of %s as %s%d%s. Write a whole number%s, "
+                         "or leave it out.",
+                         word, cmd->directive->line_num, cmd->directive->filename, numbers[i].key,
+                         (int)apr_atoi64(word + length), numbers[i].unit,
+                         *numbers[i].unit ? " of seconds" : "");
+        }
+    }
+}
+
 /* httpd gives a directive to every module that lists it, so mod_proxy still gets these. */
 static const char *observe(cmd_parms *cmd, void *config, const char *arguments)
 {
@@ -222,6 +245,9 @@ static const char *observe(cmd_parms *cmd, void *config, const char *arguments)
     while (*arguments) {
         const char *word = ap_getword_conf(cmd->temp_pool, &arguments);
         names_method |= ap_cstr_casecmpn(word, "lbmethod=", strlen("lbmethod=")) == 0;
+        if (balancer) {
+            check_number(cmd, word);
+        }
         if (!balancer) {
             balancer = balancer_in(cmd->temp_pool, word);
         } else if (!url && !strchr(word, '=')) {
@@ -250,6 +276,12 @@ static const char *set_state_dir(cmd_parms *cmd, void *config, const char *path)
     const char *error = ap_check_cmd_context(cmd, GLOBAL_ONLY);
     if (!error && !(parsed.state_dir = ap_server_root_relative(cmd->pool, path))) {
         error = apr_psprintf(cmd->pool, "BallastStateDir: \"%s\" is not a valid path.", path);
+    }
+
+    /* A link is followed if a slash comes after it. */
+    apr_size_t length = error ? 0 : strlen(parsed.state_dir);
+    if (length > 1 && parsed.state_dir[length - 1] == '/') {
+        parsed.state_dir = apr_pstrmemdup(cmd->pool, parsed.state_dir, length - 1);
     }
     return error;
 }
