@@ -167,6 +167,35 @@ def test_state_follows_its_virtual_host_when_they_are_reordered(httpd, backends)
     ]
 
 
+@pytest.mark.parametrize("address", [HOST, "127.0.0.2", "*"], ids=["same", "other", "any"])
+def test_a_drain_survives_a_new_virtual_host_of_the_same_name(httpd, backends, address):
+    first = f"<VirtualHost {HOST}:*>\nServerName shop\n{balancer(backends('ab'), path='/app')}</VirtualHost>\n"
+    server = httpd(first)
+    server.patch("a", draining=True)
+    server.reload(first + f"<VirtualHost {address}:*>\nServerName shop\n</VirtualHost>\n")
+    assert server.member("a")["settings"]["draining"]
+
+
+def test_edits_that_were_dropped_do_not_return_with_persistence(httpd, backends):
+    conf = balancer(backends("ab"))
+    server = httpd(PERSIST + conf)
+    server.patch("a", disabled=True)
+    server.reload("BalancerPersist Off\n" + conf)
+    restart(server, "stop", PERSIST + conf)
+    assert server.served(2) == "ab" and "disabled" in state_file(server).with_suffix(".xml.unused").read_text()
+
+
+@pytest.mark.parametrize("name", ["link", "link/"])
+def test_a_state_directory_that_is_a_link_is_not_followed(httpd, backends, directory, name):
+    target = directory / "elsewhere"
+    target.mkdir()
+    target.chmod(0o777)
+    (directory / "link").symlink_to(target)
+    server = httpd(f"{PERSIST}BallastStateDir {directory}/{name}\n" + balancer(backends("ab")))
+    response = server.expect_log("not a link").api("PATCH", "balancers/app/members/a", {"draining": True})
+    assert response.status == 507 and not list(target.iterdir())
+
+
 def test_a_virtual_hosts_new_value_beats_an_override_too(httpd, backends):
     def conf(cookie):
         return (
@@ -226,19 +255,22 @@ def test_state_is_carried_over_when_the_configuration_outgrows_the_scoreboard(ht
     server = httpd(balancer([a, b]))
     server.patch("b", draining=True)
     server.call("POST", "balancers/app/members", {"url": c.url, "route": "c", "lbset": 1})
-    held = later(server.get, "/?hold=1")
-    a.wait_held()
+    held = [later(server.get, "/?hold=1") for _ in range(6)]
+    a.wait_held(6)
     before, nonce, old_segments = edits_of(server), server.nonce(), segments()
 
     many = "".join(f"BalancerMember balancer://b{n // 12} http://m{n}.example\n" for n in range(5400))
     server.reload(many + balancer([a, b]), wait_for_old=False)
     wait_for(lambda: server.api("GET", "balancers/b449").status == 200)
-    assert len(segments()) == len(old_segments) and segments() != old_segments
-    assert (edits_of(server), server.nonce(), server.member("a")["counters"]["busy"]) == (before, nonce, 1)
+    assert (edits_of(server), server.nonce(), server.member("a")["counters"]["busy"]) == (before, nonce, 6)
+    a.release(5)
+    wait_for(lambda: server.member("a")["counters"]["busy"] == 1)
     a.release()
-    assert held.result().status == 200
+    assert [call.result().status for call in held] == [200] * 6
     wait_for(lambda: server.member("a")["counters"]["busy"] == 0)
-    assert server.served(2) == "aa" and server.member("a")["counters"]["elected"] == 3
+    assert server.served(2) == "aa" and server.member("a")["counters"]["elected"] == 8
+    server.reload()
+    assert len(segments()) == len(old_segments) and segments() != old_segments
 
 
 def test_edits_are_carried_over_to_a_release_with_another_layout(httpd, backends, directory):

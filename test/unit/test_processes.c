@@ -128,6 +128,29 @@ TEST(an_edit_is_whole_or_absent_wherever_its_process_is_killed)
     assert_true(rig_member(0)->live.loadfactor > 100);
 }
 
+/* What the parent does when it has waited too long for the edit lock. */
+static ballast_problem_t *store_through_a_reload(apr_pool_t *pool, ballast_board_t *board)
+{
+    (void)pool;
+    ballast_lock_forget(&board->header->edit_lock, board->pid);
+    ballast_edit_lock(board);
+    ballast_edit_unlock(board);
+    return NULL;
+}
+
+TEST(an_edit_that_a_reload_cancelled_is_not_acknowledged)
+{
+    rig_start(2, &ballast_byrequests);
+    rig.roster->balancer->persistent = true;
+    ballast_edit_t *edit = ballast_edit_create(rig.pool, "test", "");
+    edit->store = store_through_a_reload;
+    ballast_edit_push(edit, rig_change(0, "draining", "On"));
+    const ballast_problem_t *problem = ballast_edit_submit(rig.board, edit);
+    assert_true(problem && problem->kind == BALLAST_TRY_AGAIN);
+    assert_false(rig_member(0)->live.draining);
+}
+
 RUN_TESTS(cmocka_unit_test(shares_are_exact_over_processes),
+          cmocka_unit_test(an_edit_that_a_reload_cancelled_is_not_acknowledged),
           cmocka_unit_test(a_lock_whose_holder_has_exited_is_taken_before_anyone_reports_that),
           cmocka_unit_test(an_edit_is_whole_or_absent_wherever_its_process_is_killed))

@@ -77,6 +77,8 @@ void ballast_board_move(ballast_board_t *to, ballast_board_t *from)
     for (apr_uint32_t slot = 0; slot < ballast_lease_slots(to); slot++) {
         if (to->leases[slot].state != BALLAST_LEASE_HELD) {
             memset(&to->leases[slot], 0, sizeof *to->leases);
+        } else {
+            to->leases[slot].carried = true;
         }
     }
     for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(to); slot++) {

@@ -301,6 +301,11 @@ ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edi
     work.index = ballast_member_index(edit->pool, board);
 
     ballast_problem_t *problem = draft_all(&work);
+    if (!ballast_lock_is_held(&board->header->edit_lock, board->pid)) {
+        return ballast_problem(
+            edit->pool, BALLAST_TRY_AGAIN, NULL,
+            "The disk was so slow that a reload cancelled the edit. Send it again.");
+    }
     if (problem) {
         ballast_drafts_discard(board);
     } else {

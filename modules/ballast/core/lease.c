@@ -85,6 +85,7 @@ static void give_up(ballast_roster_t *roster, ballast_lease_t *lease)
     apr_uint32_t state = lease->state;
     ballast_member_t *member = ballast_member_at(roster->board, lease->member);
     atomic_store_explicit(&lease->state, BALLAST_LEASE_IDLE, memory_order_release);
+    lease->carried = false;
     if (state == BALLAST_LEASE_WAITING) {
         roster->balancer->waiting--;
     } else if (state == BALLAST_LEASE_ADMITTED) {
@@ -430,17 +431,29 @@ void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
     ticket->lease = NULL;
 }
 
+/* The holder of a carried lease knows only the former scoreboard, and returns it there. */
+static bool is_orphan(const ballast_board_t *board, apr_uint32_t slot)
+{
+    const ballast_lease_t *lease = &board->leases[slot];
+    if (lease->owner == BALLAST_ORPHAN) {
+        return true;
+    }
+    return lease->carried && slot < board->former_lease_count &&
+           (board->former_leases[slot].state != BALLAST_LEASE_HELD ||
+            board->former_leases[slot].started != lease->started);
+}
+
 void ballast_reclaim_orphans(ballast_board_t *board)
 {
     for (apr_uint32_t slot = 0; slot < ballast_lease_slots(board); slot++) {
         ballast_lease_t *lease = &board->leases[slot];
         apr_uint32_t balancer = lease->balancer;
-        if (lease->owner != BALLAST_ORPHAN || !ballast_balancer_at(board, balancer)) {
+        if (!is_orphan(board, slot) || !ballast_balancer_at(board, balancer)) {
             continue;
         }
         ballast_roster_t *roster = &board->rosters[balancer];
         ballast_balancer_lock(board, roster->balancer);
-        if (lease->owner == BALLAST_ORPHAN && lease->balancer == balancer) {
+        if (is_orphan(board, slot) && lease->balancer == balancer) {
             give_up_and_serve(roster, lease, board->host.now());
         }
         ballast_roster_unlock(roster);

@@ -94,6 +94,11 @@ void ballast_unlock(ballast_lock_t *lock, pid_t self)
     hand_on(lock, self, 0);
 }
 
+bool ballast_lock_is_held(const ballast_lock_t *lock, pid_t self)
+{
+    return (lock->word & ~CONTENDED) == (apr_uint32_t)self;
+}
+
 void ballast_lock_forget(ballast_lock_t *lock, pid_t dead)
 {
     hand_on(lock, dead, ABANDONED);

@@ -25,6 +25,9 @@ bool ballast_lock(ballast_lock_t *lock, pid_t self, apr_interval_time_t patience
 
 void ballast_unlock(ballast_lock_t *lock, pid_t self);
 
+/* False if the lock has been taken from `self` by force. */
+bool ballast_lock_is_held(const ballast_lock_t *lock, pid_t self);
+
 /* Says that `dead` has exited, before its id can pass to a new process. Takes no lock. */
 void ballast_lock_forget(ballast_lock_t *lock, pid_t dead);
 

@@ -160,6 +160,7 @@ typedef struct {
     ballast_word_t balancer;
     apr_uint32_t member; /* the one held, or the only one that a waiter will take */
     apr_uint32_t sticky, trial, unanswered;
+    apr_uint32_t carried; /* a copy of the lease in this slot of the former scoreboard */
     apr_uint64_t ticket;
     apr_uint64_t client; /* a hash of its address */
     apr_time_t started;
@@ -207,6 +208,8 @@ typedef struct ballast_board {
     ballast_balancer_t *balancers;
     ballast_member_t *members;
     ballast_lease_t *leases;
+    const ballast_lease_t *former_leases; /* of the scoreboard that this one outgrew, or NULL */
+    apr_uint32_t former_lease_count;
     char *annexes;
     ballast_roster_t *rosters; /* one for each balancer slot */
 } ballast_board_t;

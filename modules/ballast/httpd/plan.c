@@ -25,28 +25,28 @@ static void *get(apr_hash_t *hash, const void *address)
     return apr_hash_get(hash, &address, sizeof address);
 }
 
-/* A name that does not depend on the order of the virtual hosts: "host:port", and the address too
- * where that is not enough. Only outright duplicates are numbered. */
-static const char *vhost_name(apr_pool_t *pool, const server_rec *server, bool with_address)
+/* A name that depends on no other virtual host: "host:port", with "@address" if it has one. */
+static const char *vhost_name(apr_pool_t *pool, const server_rec *server)
 {
     const server_addr_rec *address = server->addrs;
     if (!server->is_virtual || !address) {
         return BALLAST_MAIN_VHOST;
     }
+    bool any = apr_sockaddr_is_wildcard(address->host_addr);
     return apr_psprintf(pool, "%.200s:%s%s%.64s",
                         server->server_hostname ? server->server_hostname : "",
                         address->host_port ? apr_itoa(pool, address->host_port) : "*",
-                        with_address ? "@" : "", with_address ? address->virthost : "");
+                        any ? "" : "@", any ? "" : address->virthost);
 }
 
-static int count_use(apr_hash_t *uses, const char *name, int step)
+static int count_use(apr_hash_t *uses, const char *name)
 {
     int *count = apr_hash_get(uses, name, APR_HASH_KEY_STRING);
     if (!count) {
         count = apr_pcalloc(apr_hash_pool_get(uses), sizeof *count);
         apr_hash_set(uses, name, APR_HASH_KEY_STRING, count);
     }
-    return *count += step;
+    return ++*count;
 }
 
 /* httpd lists the main server first, and then the virtual hosts from the last to the first. */
@@ -65,20 +65,17 @@ static apr_array_header_t *servers_in_order(apr_pool_t *pool)
     return servers;
 }
 
+/* Outright duplicates are numbered, from the second on. */
 static void name_vhosts(const builder_t *builder)
 {
     apr_hash_t *uses = apr_hash_make(builder->scratch);
-    for (const server_rec *server = ballast.main_server; server; server = server->next) {
-        count_use(uses, vhost_name(builder->scratch, server, false), 1);
-    }
-    for (const server_rec *server = ballast.main_server; server; server = server->next) {
-        const char *name = vhost_name(ballast.pool, server, false);
-        if (server->is_virtual && count_use(uses, name, 0) > 1) {
-            name = vhost_name(ballast.pool, server, true);
-            int use = count_use(uses, name, 1);
-            name = use > 1 ? apr_psprintf(ballast.pool, "%s#%d", name, use) : name;
-        }
-        put(builder->vhosts, server, name);
+    const apr_array_header_t *servers = servers_in_order(builder->scratch);
+    for (int i = 0; i < servers->nelts; i++) {
+        const server_rec *server = APR_ARRAY_IDX(servers, i, server_rec *);
+        const char *name = vhost_name(ballast.pool, server);
+        int use = count_use(uses, name);
+        put(builder->vhosts, server,
+            use > 1 ? apr_psprintf(ballast.pool, "%s#%d", name, use) : name);
     }
 }
 
@@ -186,7 +183,7 @@ static void note_variants(const builder_t *builder, const ballast_view_t *view)
         }
         const char *value = ballast_value_text(builder->scratch, field, &view->configured);
         const char *key = apr_psprintf(builder->scratch, "%pp/%d/%s", (void *)plan, i, value);
-        if (count_use(builder->variants, key, 1) == 1) {
+        if (count_use(builder->variants, key) == 1) {
             plan->variants[i] += (apr_uint32_t)(ballast_hash(value) >> 40) + 1;
         }
     }

@@ -21,6 +21,11 @@ typedef struct {
     apr_uint32_t layout;
     apr_uint32_t balancers, members, leases, annex_size;
     char *edits; /* from malloc, in the state file's format, as of the last reload */
+
+    /* The outgrown segment, kept while requests that began in it may be in flight. */
+    apr_pool_t *former_pool;
+    const void *former_leases;
+    apr_uint32_t former_lease_count;
 } retained_t;
 
 static const ballast_host_t host = {ballast_now, apr_time_now, ballast_log_event,
@@ -46,6 +51,8 @@ static ballast_board_t *open_board(const retained_t *retained)
     ballast_board_t *board =
         ballast_board_open(ballast.pool, apr_shm_baseaddr_get(retained->segment), &capacity, &host);
     board->is_parent = true;
+    board->former_leases = retained->former_leases;
+    board->former_lease_count = retained->former_lease_count;
     board->threads = mpm_figure(AP_MPMQ_MAX_DAEMONS) * mpm_figure(AP_MPMQ_MAX_THREADS);
     return board;
 }
@@ -55,13 +62,36 @@ static bool is_our_layout(const retained_t *retained)
     return retained->layout == BALLAST_LAYOUT && retained->annex_size == ballast_annex_size();
 }
 
-static ballast_board_t *reopen_board(const retained_t *retained)
+static void drop_former_segment(retained_t *retained)
+{
+    if (retained->former_pool) {
+        apr_pool_destroy(retained->former_pool);
+    }
+    retained->former_pool = NULL;
+    retained->former_leases = NULL;
+    retained->former_lease_count = 0;
+}
+
+static bool carries_leases(const ballast_board_t *board)
+{
+    bool carries = false;
+    for (apr_uint32_t slot = 0; !carries && slot < ballast_lease_slots(board); slot++) {
+        carries = board->leases[slot].carried;
+    }
+    return carries;
+}
+
+static ballast_board_t *reopen_board(retained_t *retained)
 {
     if (!retained->segment || !is_our_layout(retained)) {
         return NULL;
     }
     ballast_board_t *board = open_board(retained);
     if (ballast_board_is_sound(board)) {
+        if (!carries_leases(board)) {
+            drop_former_segment(retained);
+            board->former_lease_count = 0;
+        }
         return board;
     }
     ap_log_error(
@@ -81,14 +111,15 @@ static apr_status_t replace_board(retained_t *retained, const ballast_plan_t *pl
                                    .annex_size = ballast_annex_size()};
     ballast_plan_capacity(plan, old, &capacity);
 
-    retained_t next = {NULL,
-                       NULL,
-                       BALLAST_LAYOUT,
-                       capacity.balancers,
-                       capacity.members,
-                       capacity.leases,
-                       capacity.annex_size,
-                       retained->edits};
+    retained_t next = {.layout = BALLAST_LAYOUT,
+                       .balancers = capacity.balancers,
+                       .members = capacity.members,
+                       .leases = capacity.leases,
+                       .annex_size = capacity.annex_size,
+                       .edits = retained->edits,
+                       .former_pool = retained->pool,
+                       .former_leases = old ? old->leases : NULL,
+                       .former_lease_count = old ? old->capacity.leases : 0};
     apr_pool_create(&next.pool, ballast.main_server->process->pool);
     apr_status_t status =
         apr_shm_create(&next.segment, ballast_board_size(&capacity), NULL, next.pool);
@@ -102,10 +133,11 @@ static apr_status_t replace_board(retained_t *retained, const ballast_plan_t *pl
     } else {
         ballast_board_format(ballast.board);
     }
-    if (retained->pool) {
-        apr_pool_destroy(retained->pool);
-    }
+    drop_former_segment(retained);
     *retained = next;
+    if (!old) {
+        drop_former_segment(retained);
+    }
     return APR_SUCCESS;
 }
 

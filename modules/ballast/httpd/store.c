@@ -21,7 +21,7 @@ static bool file_is_in_the_way;
 
 static int open_directory(void)
 {
-    return open(ballast_state_dir(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return open(ballast_state_dir(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
 static apr_status_t write_next(int directory, const ballast_buffer_t *text)
@@ -73,7 +73,8 @@ ballast_problem_t *ballast_store_write(apr_pool_t *pool, ballast_board_t *board)
     ballast_problem_t *problem = ballast_problem(
         pool, BALLAST_NOT_STORED, NULL,
         "%s/" FILE_NAME " cannot be written (%pm), so edits are refused under BalancerPersist On. "
-        "Make the directory writable by httpd's User, or name another with BallastStateDir.",
+        "Make it a directory, not a link, that is writable by httpd's User, or name another with "
+        "BallastStateDir.",
         ballast_state_dir(), &status);
     ap_log_error(APLOG_MARK, APLOG_ERR, 0, ballast.main_server, "%s", problem->detail);
     return problem;
@@ -84,7 +85,7 @@ static void make_directory(apr_pool_t *pool)
     const char *path = ballast_state_dir();
     apr_dir_make_recursive(ap_make_dirstr_parent(pool, path), APR_FPROT_OS_DEFAULT, pool);
     bool made = mkdir(path, 0700) == 0;
-    int directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC | (made ? O_NOFOLLOW : 0));
+    int directory = open_directory();
     struct stat info;
     if (directory < 0) {
         return;
@@ -169,6 +170,22 @@ static void warn_of_stock_files(apr_pool_t *pool)
     }
 }
 
+/* Edits go on without the file, so it must not come back when persistence does. */
+static void retire_file(void)
+{
+    int directory = open_directory();
+    if (directory < 0) {
+        return;
+    }
+    if (renameat(directory, FILE_NAME, directory, FILE_NAME ".unused") == 0) {
+        ap_log_error(APLOG_MARK, APLOG_NOTICE, 0, ballast.main_server,
+                     "No balancer has BalancerPersist On, so %s/" FILE_NAME
+                     " is set aside as " FILE_NAME ".unused.",
+                     ballast_state_dir());
+    }
+    close(directory);
+}
+
 void ballast_store_open(const ballast_plan_t *plan)
 {
     bool persistent = false;
@@ -178,6 +195,7 @@ void ballast_store_open(const ballast_plan_t *plan)
     file_is_in_the_way = false;
     warn_of_stock_files(plan->pool);
     if (!persistent) {
+        retire_file();
         return;
     }
     make_directory(plan->pool);
