@@ -279,7 +279,7 @@ static const char *set_state_dir(cmd_parms *cmd, void *config, const char *path)
     }
 
     /* A link is followed if a slash comes after it. */
-    apr_size_t length = error ? 0 : strlen(parsed.state_dir);
+    apr_size_t length = parsed.state_dir ? strlen(parsed.state_dir) : 0;
     if (length > 1 && parsed.state_dir[length - 1] == '/') {
         parsed.state_dir = apr_pstrmemdup(cmd->pool, parsed.state_dir, length - 1);
     }

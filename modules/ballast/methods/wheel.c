@@ -33,7 +33,8 @@ static apr_uint64_t stride_for(apr_uint64_t length)
 static wheel_t *build(const ballast_choice_t *choice)
 {
     size_t count = (size_t)choice->count;
-    wheel_t *wheel = malloc(sizeof *wheel + count * (sizeof *wheel->ends + sizeof *wheel->guide));
+    size_t size = sizeof(wheel_t) + count * (sizeof(apr_uint64_t) + sizeof(int));
+    wheel_t *wheel = count ? malloc(size) : NULL;
     if (!wheel) {
         return NULL;
     }
