@@ -192,10 +192,11 @@ MaxKeepAliveRequests 0
         if self.process and self.process.poll() is None:
             self.process.terminate()
             try:
-                self.process.wait(30)
+                status = self.process.wait(30)
             except subprocess.TimeoutExpired:
                 self.kill()
                 raise
+            assert status in (0, -signal.SIGTERM), f"httpd ended with {status}"
 
     def kill(self):
         """kill -9 of the parent and all its children."""

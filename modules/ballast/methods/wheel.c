@@ -33,8 +33,7 @@ static apr_uint64_t stride_for(apr_uint64_t length)
 static wheel_t *build(const ballast_choice_t *choice)
 {
     size_t count = (size_t)choice->count;
-    size_t size = sizeof(wheel_t) + count * (sizeof(apr_uint64_t) + sizeof(int));
-    wheel_t *wheel = count ? malloc(size) : NULL;
+    wheel_t *wheel = malloc(sizeof *wheel + count * (sizeof *wheel->ends + sizeof *wheel->guide));
     if (!wheel) {
         return NULL;
     }
@@ -48,6 +47,10 @@ static wheel_t *build(const ballast_choice_t *choice)
     for (size_t i = 0; i < count; i++) {
         wheel->length += choice->candidates[i]->weight / unit;
         wheel->ends[i] = wheel->length;
+    }
+    if (!wheel->length) {
+        free(wheel);
+        return NULL;
     }
     for (size_t step = 0, arc = 0; step < count; step++) {
         while (arc < count - 1 && wheel->ends[arc] <= step * wheel->length / count) {

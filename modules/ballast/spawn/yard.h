@@ -7,9 +7,9 @@
  *
  * Why it has this shape
  *   Keepers outlive reloads and supervisors; the supervisor outlives nothing. It is forked anew
- * with each configuration, so it always has the current code, scoreboard, commands and error log,
- * and none of those is ever sent anywhere. All that must last is in the yard, so the death of a
- *   supervisor interrupts no request.
+ *   with each configuration, so it always has the current code, scoreboard, commands and error
+ *   log, and none of those is ever sent anywhere. All that must last is in the yard, so the death
+ *   of a supervisor interrupts no request.
  *
  *   A keeper holds its socket open while it replaces a process that has exited. A request that
  *   arrives meanwhile waits in the backlog, so php-cgi's routine exits lose no POST and change no
@@ -20,8 +20,8 @@
  *
  * Trust
  *   The supervisor and the keepers run as root. The yard is left out of every other fork, so
- * httpd's children cannot write it. They can move numbers in the scoreboard and send notes, which
- * at most starts or stops the configured commands, within the configured bounds.
+ *   httpd's children cannot write it. They can move numbers in the scoreboard and send notes,
+ *   which at most starts or stops the configured commands, within the configured bounds.
  */
 #ifndef BALLAST_YARD_H
 #define BALLAST_YARD_H
