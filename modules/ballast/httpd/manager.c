@@ -185,25 +185,6 @@ static bool sets_our_handler(request_rec *r, const core_dir_config *section)
     return handler && ap_cstr_casecmp(handler, HANDLER) == 0;
 }
 
-/* The length of the shortest plain <Location> that gives the request our handler, or -1. */
-static int length_of_location(request_rec *r)
-{
-    const core_server_config *core = ap_get_core_module_config(r->server->module_config);
-    int shortest = -1;
-    for (int i = 0; i < core->sec_url->nelts; i++) {
-        const core_dir_config *section =
-            ap_get_core_module_config(APR_ARRAY_IDX(core->sec_url, i, ap_conf_vector_t *));
-        int length = (int)strlen(section->d);
-        length -= length && section->d[length - 1] == '/';
-        if (!section->r && (shortest < 0 || length < shortest) &&
-            strncmp(r->uri, section->d, (size_t)length) == 0 &&
-            (!r->uri[length] || r->uri[length] == '/') && sets_our_handler(r, section)) {
-            shortest = length;
-        }
-    }
-    return shortest;
-}
-
 static bool starts_with(const char *path, const char *segments)
 {
     apr_size_t length = strlen(segments);
@@ -217,18 +198,37 @@ static bool is_route(const char *path)
            starts_with(path, METRICS);
 }
 
+/* What follows the section's path, if it is a plain <Location> that gives the request our handler.
+ * One for "/metrics" itself serves only that. */
+static const char *below(request_rec *r, const core_dir_config *section)
+{
+    apr_size_t length = strlen(section->d);
+    length -= length && section->d[length - 1] == '/';
+    if (section->r || strncmp(r->uri, section->d, length) != 0 ||
+        (r->uri[length] && r->uri[length] != '/') || !sets_our_handler(r, section)) {
+        return NULL;
+    }
+    const char *rest = r->uri + length;
+    bool is_metrics = length >= strlen(METRICS) && starts_with(rest - strlen(METRICS), METRICS);
+    return is_metrics ? rest - strlen(METRICS) : rest;
+}
+
 /* The end of the path that names one of our routes, or NULL. Each has just one address, so that a
  * <Location> for it guards all of it and opens nothing else. Where something other than a plain
  * <Location> chose the handler, the first text that looks like a route is taken for one. */
 static const char *find_route(request_rec *r)
 {
-    int length = length_of_location(r);
-    int before_metrics = length - (int)strlen(METRICS);
-    if (before_metrics >= 0 && starts_with(r->uri + before_metrics, METRICS)) {
-        return r->uri + before_metrics;
+    const core_server_config *core = ap_get_core_module_config(r->server->module_config);
+    const char *first = NULL;
+    bool located = false;
+    for (int i = 0; i < core->sec_url->nelts; i++) {
+        const char *rest = below(
+            r, ap_get_core_module_config(APR_ARRAY_IDX(core->sec_url, i, ap_conf_vector_t *)));
+        located |= rest != NULL;
+        first = rest && is_route(rest) && (!first || rest < first) ? rest : first;
     }
-    if (length >= 0) {
-        return is_route(r->uri + length) ? r->uri + length : NULL;
+    if (located) {
+        return first;
     }
     const char *path = r->uri;
     while (path && !starts_with(path, API) && !starts_with(path, BALLAST_ASSETS) &&
