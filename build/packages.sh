@@ -37,6 +37,10 @@ dependencies_of() {
     apt-cache depends --important "$1" | sed -n 's/^ *|\{0,1\}Depends: \([^<].*\)/\1/p'
 }
 
+download() {
+    (cd out/tools/download && apt-get -qq -o APT::Sandbox::User=root download "$1")
+}
+
 # unpack_server PROGRAM PACKAGE: installing a server would start it, so it is unpacked into
 # out/tools instead, unless the machine has it already. A package that only depends on the real one
 # is followed there.
@@ -45,12 +49,13 @@ unpack_server() {
         [ ! -x "$found" ] || return 0
     done
     echo "Unpacking $2"
-    update_lists
+    # Unpacking needs no root, so the lists are updated only if they fail.
+    apt-cache show "$2" >/dev/null 2>&1 || update_lists
     real=$(dependencies_of "$2" | grep -x "php.*-fpm" || echo "$2")
     # shellcheck disable=SC2046 # one word for each package
     install_packages $(dependencies_of "$real" | grep -E '^(lib|zlib|tzdata)')
     mkdir -p out/tools/download
-    (cd out/tools/download && apt-get -qq -o APT::Sandbox::User=root download "$real")
+    download "$real" || { update_lists && download "$real"; }
     dpkg -x out/tools/download/*.deb out/tools
     rm -r out/tools/download
 }
