@@ -37,8 +37,14 @@ dependencies_of() {
     apt-cache depends --important "$1" | sed -n 's/^ *|\{0,1\}Depends: \([^<].*\)/\1/p'
 }
 
+try_download() {
+    (cd "$1" && apt-get -qq -o APT::Sandbox::User=root download "$2")
+}
+
+# download DIRECTORY PACKAGE: this needs no root, so the lists are updated only if they fail.
 download() {
-    (cd out/tools/download && apt-get -qq -o APT::Sandbox::User=root download "$1")
+    mkdir -p "$1"
+    try_download "$@" || { update_lists && try_download "$@"; }
 }
 
 # unpack_server PROGRAM PACKAGE: installing a server would start it, so it is unpacked into
@@ -49,19 +55,25 @@ unpack_server() {
         [ ! -x "$found" ] || return 0
     done
     echo "Unpacking $2"
-    # Unpacking needs no root, so the lists are updated only if they fail.
     apt-cache show "$2" >/dev/null 2>&1 || update_lists
     real=$(dependencies_of "$2" | grep -x "php.*-fpm" || echo "$2")
     # shellcheck disable=SC2046 # one word for each package
     install_packages $(dependencies_of "$real" | grep -E '^(lib|zlib|tzdata)')
-    mkdir -p out/tools/download
-    download "$real" || { update_lists && download "$real"; }
+    download out/tools/download "$real"
     dpkg -x out/tools/download/*.deb out/tools
     rm -r out/tools/download
 }
 
-# Builds the module and ballastctl into out/. Arguments go to make.
-build_module() {
+# Debian's own apache2, for the tests of our package. Installing it would start a server.
+download_apache2() {
+    release=$(dpkg-query -W -f '${Version}' apache2-bin)
+    for part in apache2 apache2-data; do
+        [ -n "$(find out/tools -name "${part}_${release}_*.deb" 2>/dev/null)" ] ||
+            { rm -f "out/tools/${part}_"*.deb && download out/tools "$part=$release"; }
+    done
+}
+
+configure_tree() {
     install_packages apache2-bin apache2-dev autoconf automake gcc make pkg-config python3 \
         libxml2-dev libjansson-dev libcurl4-openssl-dev
     if [ -z "$(find configure -newer build/configure.ac 2>/dev/null)" ]; then
@@ -70,5 +82,10 @@ build_module() {
     if [ -z "$(find Makefile -newer configure -newer Makefile.in 2>/dev/null)" ]; then
         ./configure --quiet
     fi
+}
+
+# Builds the module and ballastctl into out/. Arguments go to make.
+build_module() {
+    configure_tree
     make -s -j"$(nproc)" "$@"
 }

@@ -39,13 +39,12 @@ static const char *find_obstacle(apr_pool_t *pool)
 {
     if (times_loaded > 1) {
         return "mod_ballast is loaded twice, as ballast_module and as proxy_balancer_module. "
-               "Remove "
-               "one of the LoadModule lines.";
+               "Remove one of the LoadModule lines.";
     }
     for (const module *other = ap_top_module; other; other = other->next) {
         if (other != &ballast_module && strcmp(other->name, STOCK_NAME) == 0) {
             return "mod_ballast replaces mod_proxy_balancer, and both are loaded. Remove the "
-                   "LoadModule line of mod_proxy_balancer.";
+                   "LoadModule line of mod_proxy_balancer; on Debian, a2dismod -f proxy_balancer.";
         }
     }
     return ballast_compat_obstacle(pool);
