@@ -28,39 +28,55 @@ static void ignore_kept(const ballast_balancer_plan_t *balancer, const char *mem
     (void)what;
 }
 
-static ballast_plan_t whole_plan(void)
+ballast_plan_t rig_whole_plan(void)
 {
-    static ballast_balancer_plan_t *balancers[] = {&rig.plan};
-    return (ballast_plan_t){rig.pool, balancers, 1, NULL, ignore_kept};
+    static ballast_balancer_plan_t *balancers[] = {&rig.plan, &rig.second};
+    return (ballast_plan_t){rig.pool, balancers, rig.second.name ? 2 : 1, NULL, ignore_kept};
 }
 
 bool rig_reload(void)
 {
-    ballast_plan_t plan = whole_plan();
+    ballast_plan_t plan = rig_whole_plan();
     return ballast_configure(rig.board, &plan);
 }
 
-static void plan_members(int count)
+static ballast_balancer_plan_t plan_balancer(const char *name, int count)
 {
-    rig.plan = (ballast_balancer_plan_t){.vhost = "main",
-                                         .name = "app",
-                                         .nonce = "nonce",
-                                         .secret = "secret",
-                                         .keeping = BALLAST_KEEP_IN_MEMORY,
-                                         .member_count = count};
-    ballast_values_default(rig.pool, &ballast_balancer_fields, &rig.plan.settings);
-    ballast_values_default(rig.pool, &ballast_member_fields, &rig.plan.member_defaults);
-    rig.plan.members = apr_pcalloc(rig.pool, (apr_size_t)count * sizeof *rig.plan.members);
+    ballast_balancer_plan_t plan = {.vhost = "main",
+                                    .name = name,
+                                    .nonce = "00000000-0000-0000-0000-000000000001",
+                                    .secret = "00000000-0000-0000-0000-000000000002",
+                                    .keeping = BALLAST_KEEP_IN_MEMORY,
+                                    .member_count = count};
+    ballast_values_default(rig.pool, &ballast_balancer_fields, &plan.settings);
+    ballast_values_default(rig.pool, &ballast_member_fields, &plan.member_defaults);
+    plan.members = apr_pcalloc(rig.pool, (apr_size_t)count * sizeof *plan.members);
     for (int i = 0; i < count; i++) {
-        rig.plan.members[i].url = apr_psprintf(rig.pool, "m%d", i);
-        rig.plan.members[i].settings = rig.plan.member_defaults;
-        BALLAST_COPY(rig.plan.members[i].settings.route, rig.plan.members[i].url);
+        plan.members[i].url = apr_psprintf(rig.pool, "m%d", i);
+        plan.members[i].settings = plan.member_defaults;
+        BALLAST_COPY(plan.members[i].settings.route, plan.members[i].url);
     }
+    return plan;
+}
+
+void rig_add_second(int count)
+{
+    rig.second = plan_balancer("second", count);
+    rig_reload();
+}
+
+ballast_board_t *rig_board_create(const ballast_capacity_t *capacity)
+{
+    static const ballast_host_t host = {now, now, count_event, NULL};
+    apr_shm_t *segment;
+    if (apr_shm_create(&segment, ballast_board_size(capacity), NULL, rig.pool) != APR_SUCCESS) {
+        abort();
+    }
+    return ballast_board_open(rig.pool, apr_shm_baseaddr_get(segment), capacity, &host);
 }
 
 void rig_start(int count, const ballast_lbmethod_t *method)
 {
-    static const ballast_host_t host = {now, now, count_event, NULL};
     if (rig.pool) {
         apr_pool_destroy(rig.pool);
     } else if (apr_initialize() != APR_SUCCESS || atexit(apr_terminate) != 0) {
@@ -68,16 +84,12 @@ void rig_start(int count, const ballast_lbmethod_t *method)
     }
     rig = (rig_t){.method = method, .now = apr_time_from_sec(1000), .seed = 1};
     apr_pool_create(&rig.pool, NULL);
-    plan_members(count);
+    rig.plan = plan_balancer("app", count);
 
-    ballast_plan_t plan = whole_plan();
+    ballast_plan_t plan = rig_whole_plan();
     ballast_capacity_t capacity = {.leases = 2048};
-    apr_shm_t *segment;
     ballast_plan_capacity(&plan, NULL, &capacity);
-    if (apr_shm_create(&segment, ballast_board_size(&capacity), NULL, rig.pool) != APR_SUCCESS) {
-        abort();
-    }
-    rig.board = ballast_board_open(rig.pool, apr_shm_baseaddr_get(segment), &capacity, &host);
+    rig.board = rig_board_create(&capacity);
     rig.board->threads = 400;
     ballast_board_format(rig.board);
     rig_reload();
@@ -159,6 +171,12 @@ int rig_request(const char *route, ballast_verdict_t verdict)
     }
     rig_release(&ticket, verdict);
     return rig_index(ticket.decision.member);
+}
+
+int rig_rounds(int usual)
+{
+    const char *factor = getenv("BALLAST_ROUNDS");
+    return factor ? usual * (int)strtol(factor, NULL, 10) : usual;
 }
 
 apr_uint32_t rig_random(apr_uint32_t bound)

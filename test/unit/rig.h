@@ -12,11 +12,11 @@ typedef struct {
     apr_pool_t *pool;
     ballast_board_t *board;
     ballast_roster_t *roster;
-    ballast_balancer_plan_t plan;
+    ballast_balancer_plan_t plan, second; /* the second has no name until it is added */
     const ballast_lbmethod_t *method;
-    apr_time_t now;
-    apr_uint64_t seed;
-    int events;
+    _Atomic apr_time_t now;
+    _Atomic apr_uint64_t seed;
+    atomic_int events;
 } rig_t;
 
 extern rig_t rig;
@@ -25,7 +25,16 @@ extern rig_t rig;
  * The scoreboard is shared with any process that is forked later. */
 void rig_start(int count, const ballast_lbmethod_t *method);
 
-/* Applies rig.plan again, as a reload does. */
+/* Zeroed, and not formatted. */
+ballast_board_t *rig_board_create(const ballast_capacity_t *capacity);
+
+/* Reloads with a second balancer, whose members are named like the first one's. */
+void rig_add_second(int count);
+
+/* The balancers as ballast_configure() takes them. */
+ballast_plan_t rig_whole_plan(void);
+
+/* Applies them again, as a reload does. */
 bool rig_reload(void);
 
 ballast_member_t *rig_member(int index);
@@ -45,6 +54,9 @@ void rig_release(ballast_ticket_t *ticket, ballast_verdict_t verdict);
 
 /* One whole request that ends with `verdict`. Returns its member's index, or -1 if it had none. */
 int rig_request(const char *route, ballast_verdict_t verdict);
+
+/* A test's usual number of rounds, times the variable BALLAST_ROUNDS. */
+int rig_rounds(int usual);
 
 /* From rig.seed: a number below `bound`, and one from 0 to 1. */
 apr_uint32_t rig_random(apr_uint32_t bound);

@@ -201,7 +201,7 @@ static bool draft_configured_member(const work_t *work, const ballast_balancer_p
     }
     follow_member_plan(work, balancer, member, &plan->settings);
     member->added = false;
-    member->spawned = false;
+    member->draft.spawned = false;
     member->position = (apr_uint64_t)position;
     plan->ref = (ballast_ref_t){ballast_member_slot(work->board, member), member->generation};
     work->in_plan[plan->ref.slot] = true;

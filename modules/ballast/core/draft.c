@@ -37,6 +37,7 @@ void ballast_draft_open_member(ballast_member_t *member)
     if (!member->draft.open) {
         member->draft.live = member->live;
         member->draft.presence = member->presence;
+        member->draft.spawned = member->spawned;
         member->draft.overridden = member->overridden;
         member->draft.clear_fault = false;
         member->draft.check = BALLAST_CHECK_KEEP;
@@ -91,6 +92,7 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
     member->candidate.limit = (apr_uint32_t)next->maxbusy;
     member->overridden = member->draft.overridden;
     member->presence = member->draft.presence;
+    member->spawned = member->draft.spawned;
     commit_health(board, member, same_check, who);
     if (!took_sessions && takes_new_sessions(member)) {
         member->health.joined = board->host.now();

@@ -168,8 +168,8 @@ static ballast_problem_t *add(work_t *work, const ballast_change_t *change,
         member->added = true;
         member->configured = balancer->member_defaults;
     }
-    member->spawned = change->spawned;
     ballast_draft_open_member(member);
+    member->draft.spawned = change->spawned;
     member->draft.presence = BALLAST_PRESENT;
     member->draft.live = member->configured;
     member->draft.overridden = 0;

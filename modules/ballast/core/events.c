@@ -3,6 +3,13 @@
 #include "core/scoreboard.h"
 #include "core/text.h"
 
+typedef union {
+    ballast_event_t event;
+    apr_uint64_t words[BALLAST_EVENT_WORDS];
+} entry_t;
+
+_Static_assert(sizeof(ballast_event_t) % sizeof(apr_uint64_t) == 0, "an event is whole words");
+
 static const char *or_empty(const char *text)
 {
     return text ? text : "";
@@ -27,8 +34,10 @@ void ballast_event_record(ballast_board_t *board, ballast_news_t news)
 
     apr_size_t index = event.id % BALLAST_EVENTS_KEPT;
     atomic_store(&ring->ids[index], 0);
-    atomic_thread_fence(memory_order_release);
-    ring->entries[index] = event;
+    entry_t entry = {event};
+    for (apr_size_t i = 0; i < BALLAST_EVENT_WORDS; i++) {
+        atomic_store_explicit(&ring->entries[index][i], entry.words[i], memory_order_release);
+    }
     atomic_store(&ring->ids[index], event.id);
 
     board->host.on_event(&event);
@@ -48,10 +57,12 @@ apr_array_header_t *ballast_events_since(apr_pool_t *pool, const ballast_board_t
         if (ring->ids[index] != id) {
             continue;
         }
-        ballast_event_t event = ring->entries[index];
-        atomic_thread_fence(memory_order_acquire);
+        entry_t entry;
+        for (apr_size_t i = 0; i < BALLAST_EVENT_WORDS; i++) {
+            entry.words[i] = ring->entries[index][i];
+        }
         if (ring->ids[index] == id) {
-            APR_ARRAY_PUSH(events, ballast_event_t) = event;
+            APR_ARRAY_PUSH(events, ballast_event_t) = entry.event;
         }
     }
     return events;

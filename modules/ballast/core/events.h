@@ -20,10 +20,13 @@ typedef struct {
     char why[160];
 } ballast_event_t;
 
+#define BALLAST_EVENT_WORDS (sizeof(ballast_event_t) / sizeof(apr_uint64_t))
+
+/* An entry may be read while it is written, so it is copied in atomic words. */
 typedef struct {
     _Atomic apr_uint64_t last_id;
     _Atomic apr_uint64_t ids[BALLAST_EVENTS_KEPT]; /* 0 while the entry is being written */
-    ballast_event_t entries[BALLAST_EVENTS_KEPT];
+    _Atomic apr_uint64_t entries[BALLAST_EVENTS_KEPT][BALLAST_EVENT_WORDS];
 } ballast_event_ring_t;
 
 /* What an event says. Any text may be NULL; `who` then is the balancer itself. */

@@ -85,7 +85,7 @@ static void give_up(ballast_roster_t *roster, ballast_lease_t *lease)
     apr_uint32_t state = lease->state;
     ballast_member_t *member = ballast_member_at(roster->board, lease->member);
     atomic_store_explicit(&lease->state, BALLAST_LEASE_IDLE, memory_order_release);
-    lease->carried = false;
+    atomic_store_explicit(&lease->carried, false, memory_order_relaxed);
     if (state == BALLAST_LEASE_WAITING) {
         roster->balancer->waiting--;
     } else if (state == BALLAST_LEASE_ADMITTED) {
@@ -455,12 +455,13 @@ void ballast_reclaim_orphans(ballast_board_t *board)
     for (apr_uint32_t slot = 0; slot < ballast_lease_slots(board); slot++) {
         ballast_lease_t *lease = &board->leases[slot];
         apr_uint32_t balancer = lease->balancer;
-        if (!is_orphan(board, slot) || !ballast_balancer_at(board, balancer)) {
+        bool suspect = lease->owner == BALLAST_ORPHAN || lease->carried;
+        if (!suspect || !ballast_balancer_at(board, balancer)) {
             continue;
         }
         ballast_roster_t *roster = &board->rosters[balancer];
         ballast_balancer_lock(board, roster->balancer);
-        if (is_orphan(board, slot) && lease->balancer == balancer) {
+        if (lease->balancer == balancer && is_orphan(board, slot)) {
             give_up_and_serve(roster, lease, board->host.now());
         }
         ballast_roster_unlock(roster);

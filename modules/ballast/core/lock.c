@@ -13,6 +13,13 @@
 #define SPINS 100
 #define CHECK_HOLDER_EVERY apr_time_from_msec(20)
 
+apr_time_t ballast_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return apr_time_make(now.tv_sec, now.tv_nsec / 1000);
+}
+
 static bool wait_timed_out(ballast_word_t *word, apr_uint32_t value, apr_interval_time_t timeout)
 {
     struct timespec span = {apr_time_sec(timeout), apr_time_usec(timeout) * 1000};
@@ -57,20 +64,21 @@ bool ballast_lock(ballast_lock_t *lock, pid_t self, apr_interval_time_t patience
 
     /* Whoever has slept cannot know whether others still do, so it keeps CONTENDED set. */
     apr_uint32_t mine = (apr_uint32_t)self | CONTENDED;
-    for (apr_interval_time_t waited = 0;;) {
+    apr_time_t deadline = patience ? ballast_now() + patience : 0;
+    for (;;) {
         apr_uint32_t seen = atomic_load(&lock->word);
         apr_uint32_t holder = seen & ~CONTENDED;
         if (!seen || holder == ABANDONED) {
             if (replace(lock, seen, mine)) {
                 return !seen;
             }
+        } else if (deadline && ballast_now() >= deadline) {
+            lock->word = mine;
+            return false;
         } else if (replace(lock, seen, seen | CONTENDED) &&
-                   wait_timed_out(&lock->word, seen | CONTENDED, CHECK_HOLDER_EVERY)) {
-            waited += CHECK_HOLDER_EVERY;
-            bool forfeit = ballast_has_exited((pid_t)holder) || (patience && waited >= patience);
-            if (forfeit && replace(lock, seen | CONTENDED, mine)) {
-                return false;
-            }
+                   wait_timed_out(&lock->word, seen | CONTENDED, CHECK_HOLDER_EVERY) &&
+                   ballast_has_exited((pid_t)holder) && replace(lock, seen | CONTENDED, mine)) {
+            return false;
         }
     }
 }

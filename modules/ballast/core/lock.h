@@ -18,6 +18,9 @@ typedef struct {
     ballast_word_t word;
 } ballast_lock_t;
 
+/* The monotonic clock, on which waits are timed. The rest of core takes time from its host. */
+apr_time_t ballast_now(void);
+
 /* Takes the lock for process `self`; other threads of `self` wait like anyone else. With a
  * `patience` above 0 it is taken by force after that long. Returns false if the last holder never
  * released it: the caller holds it all the same, and must repair what it guards. */

@@ -3,6 +3,7 @@
 #include "core/text.h"
 
 #include <apr_hash.h>
+#include <stddef.h>
 #include <string.h>
 
 /* Children of the last configuration may still read a request for a dropped balancer from a
@@ -45,6 +46,19 @@ ballast_member_t *ballast_member_find(const ballast_member_index_t *index, apr_u
     return apr_hash_get(index->members, &key, sizeof key);
 }
 
+/* A scan under the former balancer's lock may have seen the slot as its own, and must be over
+ * before the slot shows anything of its next member. */
+static void disown(ballast_board_t *board, ballast_member_t *member)
+{
+    ballast_balancer_t *former = ballast_balancer_at(board, member->balancer);
+    if (former) {
+        ballast_balancer_lock(board, former);
+        member->balancer = BALLAST_NO_SLOT;
+        member->generation++;
+        ballast_balancer_unlock(board, former);
+    }
+}
+
 ballast_member_t *ballast_member_prepare(ballast_board_t *board, ballast_member_index_t *index,
                                          apr_uint32_t balancer, const char *url)
 {
@@ -57,14 +71,13 @@ ballast_member_t *ballast_member_prepare(ballast_board_t *board, ballast_member_
     }
     ballast_slot_used(&board->header->members_used, ballast_member_slot(board, member));
 
-    *member = (ballast_member_t){
-        .candidate.id = ballast_hash(url),
-        .generation = member->generation + 1,
-        .balancer = balancer,
-        .position = ++board->header->next_position + BALLAST_ADDED_POSITION,
-        .health.since = board->host.calendar(),
-    };
+    disown(board, member);
+    memset(&member->presence, 0, sizeof *member - offsetof(ballast_member_t, presence));
+    member->candidate = (ballast_candidate_t){.id = ballast_hash(url)};
+    member->position = ++board->header->next_position + BALLAST_ADDED_POSITION;
+    member->health.since = board->host.calendar();
     BALLAST_COPY(member->url, url);
+    member->balancer = balancer;
     enter(index, member);
     return member;
 }

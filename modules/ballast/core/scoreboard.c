@@ -1,5 +1,6 @@
 #include "core/scoreboard.h"
 
+#include "core/draft.h"
 #include "core/roster.h"
 #include "core/text.h"
 
@@ -72,18 +73,25 @@ static bool member_is_sound(const ballast_board_t *board, const ballast_member_t
             member->candidate.id == ballast_hash(url));
 }
 
-bool ballast_board_is_sound(const ballast_board_t *board)
+bool ballast_board_is_sound(ballast_board_t *board)
 {
     const ballast_header_t *header = board->header;
-    bool sound = header->magic == MAGIC && header->balancers_used <= board->capacity.balancers &&
-                 header->members_used <= board->capacity.members &&
-                 header->leases_used <= board->capacity.leases;
+    if (header->magic != MAGIC || header->balancers_used > board->capacity.balancers ||
+        header->members_used > board->capacity.members ||
+        header->leases_used > board->capacity.leases) {
+        return false;
+    }
+
+    /* A member that is being added at this moment would look like garbage. */
+    bool sound = true;
+    ballast_edit_lock(board);
     for (apr_uint32_t slot = 0; sound && slot < ballast_balancer_slots(board); slot++) {
         sound = board->balancers[slot].presence <= BALLAST_LEAVING;
     }
     for (apr_uint32_t slot = 0; sound && slot < ballast_member_slots(board); slot++) {
         sound = member_is_sound(board, &board->members[slot]);
     }
+    ballast_edit_unlock(board);
     return sound;
 }
 

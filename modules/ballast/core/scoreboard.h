@@ -5,8 +5,9 @@
  *   The edit lock      which slots are in use, names, `configured` settings, and all drafts.
  *   A balancer's lock  health, counters and candidates of its members, the contents of its leases,
  *                      and each process's roster of it.
- *   Both together      `live` settings and `presence`: holding either is enough to read them.
- *   Atomic             a lease's `owner` and `state`, the event ring, and the header's words.
+ *   Both together      `live` settings, `presence` and `spawned`: either is enough to read them.
+ *   Atomic             every ballast_word_t, and the event ring. A scan under one balancer's lock
+ *                      reads `balancer` first, and nothing else of another's member or lease.
  *
  * Lock order
  *   The edit lock, then one balancer's lock. Never two balancers' at once. Requests take only a
@@ -79,10 +80,9 @@ typedef struct {
 } ballast_health_t;
 
 typedef struct {
-    _Alignas(64)
-        ballast_candidate_t candidate; /* first, so that a candidate leads back to its member */
-    apr_uint32_t generation;
-    apr_uint32_t balancer;
+    /* First, so that a candidate leads back to its member. */
+    _Alignas(64) ballast_candidate_t candidate;
+    ballast_word_t generation, balancer;
     apr_uint32_t presence;           /* a ballast_presence_t */
     apr_uint32_t added;              /* at run time, rather than by the configuration */
     apr_uint32_t spawned;            /* added by the supervisor, and so never saved */
@@ -98,7 +98,7 @@ typedef struct {
     char url[BALLAST_URL_SIZE];
 
     struct {
-        apr_uint32_t open, presence, overridden;
+        apr_uint32_t open, presence, spawned, overridden;
         apr_uint32_t clear_fault;
         enum { BALLAST_CHECK_KEEP, BALLAST_CHECK_PASS, BALLAST_CHECK_FAIL } check;
         ballast_member_settings_t live;
@@ -173,7 +173,7 @@ typedef struct {
     ballast_word_t balancer;
     apr_uint32_t member; /* the one held, or the only one that a waiter will take */
     apr_uint32_t sticky, trial, unanswered;
-    apr_uint32_t carried; /* a copy of the lease in this slot of the former scoreboard */
+    ballast_word_t carried; /* a copy of the lease in this slot of the former scoreboard */
     apr_uint64_t ticket;
     apr_uint64_t client; /* a hash of its address */
     apr_time_t started;
@@ -235,8 +235,8 @@ ballast_board_t *ballast_board_open(apr_pool_t *pool, void *memory,
                                     const ballast_capacity_t *capacity, const ballast_host_t *host);
 void ballast_board_format(ballast_board_t *board);
 
-/* Whether the memory still looks like a scoreboard. */
-bool ballast_board_is_sound(const ballast_board_t *board);
+/* Whether the memory still looks like a scoreboard. Takes the edit lock. */
+bool ballast_board_is_sound(ballast_board_t *board);
 
 /* How many slots of each kind can be in use: the bound for a loop over them. */
 apr_uint32_t ballast_balancer_slots(const ballast_board_t *board);

@@ -19,7 +19,7 @@ static bool is_present(const ballast_member_t *member)
 static bool is_edited(const ballast_member_t *member)
 {
     ballast_presence_t presence = ballast_draft_presence(member);
-    if (member->spawned) {
+    if (member->draft.open ? member->draft.spawned : member->spawned) {
         return false;
     }
     if (presence != BALLAST_PRESENT) {

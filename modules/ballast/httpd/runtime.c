@@ -3,16 +3,7 @@
 #include "core/text.h"
 #include "core/values.h"
 
-#include <time.h>
-
 ballast_runtime_t ballast;
-
-apr_time_t ballast_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return apr_time_make(now.tv_sec, now.tv_nsec / 1000);
-}
 
 static int out_of_memory(int status)
 {

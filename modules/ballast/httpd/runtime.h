@@ -64,8 +64,6 @@ extern ballast_runtime_t ballast;
 /* A filter type that sorts before every one of httpd's. */
 #define BALLAST_FTYPE_FIRST ((ap_filter_type)1)
 
-apr_time_t ballast_now(void);
-
 /* A pool with no parent, which any thread may create or destroy at any time. */
 apr_pool_t *ballast_pool_create(void);
 
