@@ -64,12 +64,23 @@ unpack_server() {
     rm -r out/tools/download
 }
 
-# Debian's own apache2, for the tests of our package. Installing it would start a server.
-download_apache2() {
-    release=$(dpkg-query -W -f '${Version}' apache2-bin)
+# What the unit, integration and torture tests need.
+prepare_tests() {
+    install_packages apache2-utils curl default-jdk-headless gunicorn libapache2-mod-xsendfile \
+        libcmocka-dev libtomcat10-embed-java libtomcat10-java openssl php-cgi strace python3-bs4 \
+        python3-h2 python3-jsonschema python3-lxml python3-pytest python3-pytest-xdist \
+        python3-websockets
+    unpack_server php-fpm php-fpm
+    unpack_server promtool prometheus
+    unpack_server prometheus-apache-exporter prometheus-apache-exporter
+}
+
+# What the tests of our package need. Debian's apache2 is only downloaded, since installing it would
+# start a server.
+prepare_package_tests() {
+    install_packages apache2-bin build-essential debhelper lintian media-types procps
     for part in apache2 apache2-data; do
-        [ -n "$(find out/tools -name "${part}_${release}_*.deb" 2>/dev/null)" ] ||
-            { rm -f "out/tools/${part}_"*.deb && download out/tools "$part=$release"; }
+        [ -n "$(find out/tools -name "${part}_*.deb" 2>/dev/null)" ] || download out/tools $part
     done
 }
 

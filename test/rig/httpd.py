@@ -23,6 +23,11 @@ MPMS = ["event", "worker", "prefork"]
 # mod_http2 under prefork.
 HARMLESS = ["AH01882", "AH01873", "AH00542", "AH10034"]
 
+# httpd frees nothing at its exit, and a large quarantine would look like a leak to tests that watch memory.
+ASAN_OPTIONS = (
+    "detect_leaks=0:quarantine_size_mb=1:thread_local_quarantine_size_kb=16:allocator_release_to_os_interval_ms=0"
+)
+
 # Several children, so that whatever is not really shared between processes shows.
 THREADED = """
 ServerLimit 12
@@ -138,7 +143,7 @@ MaxKeepAliveRequests 0
     @staticmethod
     def _environment():
         """BALLAST_PRELOAD names a sanitizer's runtime, which must come before httpd's libraries."""
-        return {**os.environ, "LD_PRELOAD": os.environ.get("BALLAST_PRELOAD", "")}
+        return {**os.environ, "LD_PRELOAD": os.environ.get("BALLAST_PRELOAD", ""), "ASAN_OPTIONS": ASAN_OPTIONS}
 
     def check(self):
         """Runs httpd -t."""
