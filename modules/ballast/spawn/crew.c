@@ -147,8 +147,7 @@ static void start(const round_t *round, ballast_crew_t *crew, bool relieves)
         *watch_of(round, place) = (ballast_watch_t){0};
     }
     if (!place ||
-        !ballast_listener_name(place, &crew->program, supervisor->socket_prefix,
-                               round->yard->serial++) ||
+        !ballast_listener_name(round->yard, place, &crew->program, supervisor->socket_prefix) ||
         !ballast_keeper_start(&supervisor->grounds, place, &crew->program)) {
         supervisor->log(crew, NULL, true,
                         apr_psprintf(round->pool, "cannot start a process: %s", strerror(errno)));

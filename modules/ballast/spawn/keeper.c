@@ -30,6 +30,7 @@ typedef struct {
     const ballast_program_t *program;
     int signals, listener, knock, output[2];
     bool stopping;
+    bool displaced;      /* someone else has its address, so a new place must take over */
     ballast_note_t line; /* of output, as far as it has come */
     apr_size_t length;
 
@@ -182,6 +183,7 @@ static bool start_process(keeper_t *keeper)
     keeper->proven = false;
     if (keeper->listener < 0 &&
         !ballast_listener_open(keeper->place, keeper->program, &keeper->listener)) {
+        keeper->displaced = errno == EADDRINUSE;
         return false;
     }
     pid_t pid =
@@ -271,7 +273,7 @@ static void back_off(keeper_t *keeper, const char *end, int strikes, apr_interva
 static void keep(keeper_t *keeper)
 {
     int strikes = 0;
-    while (!keeper->stopping) {
+    while (!keeper->stopping && !keeper->displaced) {
         char end[96];
         ballast_run_t run = run_process(keeper, end, sizeof end);
         apr_interval_time_t pause = ballast_pause_after(&run, &strikes);

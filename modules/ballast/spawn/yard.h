@@ -29,7 +29,7 @@
 #include "core/scoreboard.h"
 
 /* Raise this with any change to the structures below, which keepers of an older release share. */
-#define BALLAST_YARD_LAYOUT 1
+#define BALLAST_YARD_LAYOUT 2
 
 #define BALLAST_PLACES 4096
 #define BALLAST_SOCKET_SIZE 96 /* mod_proxy's limit, terminator included */
@@ -53,6 +53,7 @@ typedef struct {
     apr_time_t retired; /* when it stopped being a member for good, or 0 */
     atomic_bool dismissed;
     apr_uint16_t port; /* 0 for a unix socket */
+    uid_t directory_user;
     char socket[BALLAST_SOCKET_SIZE], url[160];
 
     /* The keeper's. */
