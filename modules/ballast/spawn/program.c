@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define FIRST_LISTEN_FD 3
@@ -55,10 +56,19 @@ static void require(bool done, const char *action, const char *object)
     }
 }
 
+const char *ballast_find_mark(const char *text, const char *mark)
+{
+    const char *at = strcasestr(text, mark);
+    while (at && at > text && at[-1] == '$') {
+        at = strcasestr(at + 1, mark);
+    }
+    return at;
+}
+
 static const char *replace(apr_pool_t *pool, const char *text, const char *mark, const char *value)
 {
     const char *done = "";
-    for (const char *at; (at = strstr(text, mark)); text = at + strlen(mark)) {
+    for (const char *at; (at = ballast_find_mark(text, mark)); text = at + strlen(mark)) {
         done = apr_psprintf(pool, "%s%.*s%s", done, (int)(at - text), text, value);
     }
     return apr_pstrcat(pool, done, text, NULL);
@@ -89,14 +99,11 @@ static void arrange_descriptors(ballast_handover_t handover, int listener, int o
     ballast_close_others(FIRST_LISTEN_FD + (handover == BALLAST_LISTEN_FDS), NULL, 0);
 }
 
-static void become_user(const ballast_program_t *program)
+static bool become_user(const ballast_program_t *program)
 {
-    require(geteuid() != 0 || setgroups(0, NULL) == 0, "drop", "the supplementary groups");
-    require(setresgid(program->group, program->group, program->group) == 0, "change to",
-            "the group");
-    require(setresuid(program->user, program->user, program->user) == 0, "change to", "the user");
-    errno = EPERM;
-    require(geteuid() != 0, "run as", "root");
+    return (geteuid() != 0 || setgroups(0, NULL) == 0) &&
+           setresgid(program->group, program->group, program->group) == 0 &&
+           setresuid(program->user, program->user, program->user) == 0;
 }
 
 static void reset_signals(void)
@@ -122,7 +129,26 @@ static void execute(const ballast_program_t *program, const ballast_place_t *pla
     APR_ARRAY_PUSH(environment, const char *) = NULL;
     const char *path = APR_ARRAY_IDX(words, 0, const char *);
     execve(path, (char **)words->elts, (char **)environment->elts);
+    bool lacks_interpreter = errno == ENOENT && access(path, F_OK) == 0;
+    require(!lacks_interpreter, "find the interpreter (is the #! line right, and free of CRLF?) of",
+            path);
     require(false, "execute", path);
+}
+
+ballast_access_t ballast_program_access(const ballast_program_t *program)
+{
+    pid_t pid = fork();
+    if (pid == 0) {
+        const char *path = APR_ARRAY_IDX(program->words, 0, const char *);
+        _exit(!become_user(program)           ? BALLAST_MAY_RUN
+              : chdir(program->directory) < 0 ? BALLAST_MAY_NOT_ENTER
+              : access(path, X_OK) < 0        ? BALLAST_MAY_NOT_EXECUTE
+                                              : BALLAST_MAY_RUN);
+    }
+    int status = 0;
+    while (pid > 0 && waitpid(pid, &status, 0) < 0 && errno == EINTR) {
+    }
+    return WIFEXITED(status) ? (ballast_access_t)WEXITSTATUS(status) : BALLAST_MAY_RUN;
 }
 
 pid_t ballast_program_start(const ballast_program_t *program, const ballast_place_t *place,
@@ -135,7 +161,12 @@ pid_t ballast_program_start(const ballast_program_t *program, const ballast_plac
     }
     setsid();
     arrange_descriptors(program->handover, listener, output);
-    become_user(program);
+
+    /* Only its owner can open a pipe again as /dev/stderr. */
+    require(fchown(STDERR_FILENO, program->user, (gid_t)-1) == 0 && become_user(program),
+            "change to", "the user and group");
+    errno = EPERM;
+    require(geteuid() != 0, "run as", "root");
 
     /* A change of user clears this signal. */
     require(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == keeper, "follow", "the keeper");

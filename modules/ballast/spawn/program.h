@@ -27,8 +27,18 @@ static inline bool ballast_program_binds(const ballast_program_t *program)
     return program->handover >= BALLAST_OWN_SOCKET;
 }
 
+/* The first of these marks in the text, in any case, or NULL. "${port}" is a shell's and no mark.
+ */
+const char *ballast_find_mark(const char *text, const char *mark);
+
 /* Equal for programs whose processes can stand in for each other. */
 apr_uint64_t ballast_program_digest(apr_pool_t *pool, const ballast_program_t *program);
+
+typedef enum { BALLAST_MAY_RUN, BALLAST_MAY_NOT_ENTER, BALLAST_MAY_NOT_EXECUTE } ballast_access_t;
+
+/* Whether its user may enter its directory and execute its command. Tries in a child process, and
+ * gives the benefit of the doubt if the caller cannot become that user. */
+ballast_access_t ballast_program_access(const ballast_program_t *program);
 
 /* Starts a process in a session of its own, which dies with the caller. It writes to `output`, also
  * why it could not run the program. `listener` is -1 if it binds. Returns as fork() does. */
