@@ -12,12 +12,14 @@ typedef struct {
     char after[16];
 } result_t;
 
-/* A letter for each process: Ready, Idle, Starting, Failing or Outdated; and in lower case a
- * relief. The result has "-" for those that are to go. */
+/* A letter for each process: Ready, Idle, Starting, Failing or Outdated; in lower case a
+ * relief; and at the end "-" for each that is leaving. The result has "-" for those that are to go.
+ */
 static result_t decide(int least, int most, int waiting, int maxbusy, const char *letters)
 {
     ballast_process_t processes[15];
-    int count = (int)strlen(letters);
+    int count = (int)strcspn(letters, "-");
+    int leaving = (int)strlen(letters) - count;
     for (int i = 0; i < count; i++) {
         char letter = letters[i];
         processes[i] =
@@ -28,10 +30,11 @@ static result_t decide(int least, int most, int waiting, int maxbusy, const char
                                 .relieves = letter >= 'a',
                                 .last_used = letter == 'I' ? NOW - IDLE : NOW - IDLE + 1};
     }
-    result_t result = {ballast_decide(&(ballast_bounds_t){least, most, IDLE, 0},
-                                      &(ballast_demand_t){(apr_uint32_t)waiting, maxbusy, NOW},
-                                      processes, count),
-                       ""};
+    result_t result = {
+        ballast_decide(&(ballast_bounds_t){least, most, IDLE, 0},
+                       &(ballast_demand_t){(apr_uint32_t)waiting, maxbusy, NOW, leaving}, processes,
+                       count),
+        ""};
     for (int i = 0; i < count; i++) {
         result.after[i] = (char)(processes[i].retire ? '-' : letters[i]);
     }
@@ -87,6 +90,15 @@ TEST(an_outdated_process_goes_only_once_its_relief_is_ready)
     assert_false(decide(2, 2, 0, 1, "ORr").orders.relief);
 }
 
+TEST(leaving_processes_hold_up_starts_only_at_twice_maxprocs_and_one)
+{
+    assert_true(decide(2, 2, 0, 1, "OR--").orders.relief);
+    assert_false(decide(2, 2, 0, 1, "OR---").orders.relief);
+    assert_int_equal(decide(2, 2, 0, 1, "---").orders.more, 2);
+    assert_int_equal(decide(2, 2, 0, 1, "----").orders.more, 1);
+    assert_int_equal(decide(2, 2, 9, 1, "-----").orders.more, 0);
+}
+
 TEST(a_routine_exit_is_followed_at_once)
 {
     int strikes = 2;
@@ -121,6 +133,7 @@ RUN_TESTS(cmocka_unit_test(minprocs_start_unasked),
           cmocka_unit_test(idle_processes_stop_down_to_minprocs),
           cmocka_unit_test(a_lower_maxprocs_sheds_the_least_useful),
           cmocka_unit_test(an_outdated_process_goes_only_once_its_relief_is_ready),
+          cmocka_unit_test(leaving_processes_hold_up_starts_only_at_twice_maxprocs_and_one),
           cmocka_unit_test(a_routine_exit_is_followed_at_once),
           cmocka_unit_test(a_serving_place_backs_off_from_its_third_quick_crash),
           cmocka_unit_test(failed_starts_back_off_up_to_a_limit_even_with_status_0))

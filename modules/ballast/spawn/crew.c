@@ -63,18 +63,23 @@ static ballast_watch_t *watch_of(const round_t *round, const ballast_place_t *pl
     return &round->supervisor->watches[place - round->yard->places];
 }
 
-static bool is_active(const ballast_place_t *place)
+static bool is_kept(const ballast_place_t *place)
 {
     apr_uint32_t phase = place->phase;
-    return phase != BALLAST_VACANT && phase != BALLAST_ENDED && !place->retired;
+    return phase != BALLAST_VACANT && phase != BALLAST_ENDED;
 }
 
-static bool submit(const round_t *round, ballast_action_t action, ballast_ref_t balancer,
-                   const char *url)
+static bool is_active(const ballast_place_t *place)
+{
+    return is_kept(place) && !place->retired;
+}
+
+static const ballast_problem_t *submit(const round_t *round, ballast_action_t action,
+                                       ballast_ref_t balancer, const char *url)
 {
     ballast_edit_t *edit = ballast_edit_create(round->pool, "supervisor", "");
     ballast_edit_push(edit, (ballast_change_t){action, balancer, url, .spawned = true});
-    return !ballast_edit_submit(round->supervisor->board, edit);
+    return ballast_edit_submit(round->supervisor->board, edit);
 }
 
 static void withdraw(const round_t *round, const ballast_member_t *member)
@@ -115,8 +120,15 @@ static void wake_waiters(const ballast_board_t *board, apr_uint32_t balancer)
     }
 }
 
+static void refuse(const round_t *round, ballast_crew_t *crew, const ballast_place_t *place,
+                   const char *what, const char *why)
+{
+    round->supervisor->log(crew, place, true, apr_pstrcat(round->pool, what, ": ", why, NULL));
+    crew->next_start = round->now + PAUSE_AFTER_REFUSAL;
+}
+
 /* Returns whether it has just become a member. */
-static bool enlist(const round_t *round, const ballast_crew_t *crew, ballast_place_t *place,
+static bool enlist(const round_t *round, ballast_crew_t *crew, ballast_place_t *place,
                    ballast_phase_t phase)
 {
     ballast_watch_t *watch = watch_of(round, place);
@@ -126,53 +138,60 @@ static bool enlist(const round_t *round, const ballast_crew_t *crew, ballast_pla
         return false;
     }
     watch->last_used = round->now;
-    if (!submit(round, BALLAST_ADD, crew->balancer, place->url)) {
-        round->supervisor->log(crew, place, true, "could not be made a member, so it is replaced");
+    const ballast_problem_t *problem = submit(round, BALLAST_ADD, crew->balancer, place->url);
+    if (problem) {
+        refuse(round, crew, place, "could not be made a member, so it is replaced",
+               problem->detail);
     }
-    return true;
+    return !problem;
 }
 
-static void start(const round_t *round, ballast_crew_t *crew, bool relieves)
+/* Returns whether it did. */
+static bool start(const round_t *round, ballast_crew_t *crew, bool relieves)
 {
     ballast_supervisor_t *supervisor = round->supervisor;
-    if (round->now < crew->next_start) {
-        return;
+    if (crew->obstacle || round->now < crew->next_start) {
+        return false;
     }
     ballast_place_t *place = ballast_yard_claim(round->yard);
-    errno = EAGAIN;
-    if (place) {
-        place->owner = crew->owner;
-        place->digest = crew->digest;
-        place->relieves = relieves;
-        *watch_of(round, place) = (ballast_watch_t){0};
+    if (!place) {
+        refuse(round, crew, NULL, "cannot start a process", BALLAST_YARD_IS_FULL);
+        return false;
     }
-    if (!place ||
-        !ballast_listener_name(round->yard, place, &crew->program, supervisor->socket_prefix) ||
+    place->owner = crew->owner;
+    place->digest = crew->digest;
+    place->relieves = relieves;
+    *watch_of(round, place) = (ballast_watch_t){0};
+    if (!ballast_listener_name(round->yard, place, &crew->program, supervisor->socket_prefix) ||
         !ballast_keeper_start(&supervisor->grounds, place, &crew->program)) {
-        supervisor->log(crew, NULL, true,
-                        apr_psprintf(round->pool, "cannot start a process: %s", strerror(errno)));
-        crew->next_start = round->now + PAUSE_AFTER_REFUSAL;
+        refuse(round, crew, NULL, "cannot start a process", strerror(errno));
+        return false;
     }
+    return true;
 }
 
 typedef struct {
     ballast_place_t **places;
     ballast_process_t *processes;
-    int count;
+    int count, leaving;
 } muster_t;
 
 static muster_t muster(const round_t *round, const ballast_crew_t *crew, bool restart)
 {
     ballast_yard_t *yard = round->yard;
     muster_t found = {apr_palloc(round->pool, yard->used * sizeof(void *)),
-                      apr_palloc(round->pool, yard->used * sizeof *found.processes), 0};
+                      apr_palloc(round->pool, yard->used * sizeof *found.processes), 0, 0};
     for (ballast_place_t *place = yard->places; place < yard->places + yard->used; place++) {
-        if (place->owner != crew->owner || !is_active(place)) {
+        if (place->owner != crew->owner || !is_kept(place)) {
             continue;
         }
-        place->outdated |= restart;
-        observe(round, crew, place);
         if (!place->retired) {
+            place->outdated |= restart;
+            observe(round, crew, place);
+        }
+        if (place->retired) {
+            found.leaving++;
+        } else {
             found.places[found.count] = place;
             found.processes[found.count++] =
                 (ballast_process_t){place->phase, place->outdated || place->digest != crew->digest,
@@ -182,11 +201,12 @@ static muster_t muster(const round_t *round, const ballast_crew_t *crew, bool re
     return found;
 }
 
-static void publish(const muster_t *found, int starts, ballast_spawning_t *shown)
+static void publish(const ballast_crew_t *crew, const muster_t *found, int starts,
+                    ballast_spawning_t *shown)
 {
     apr_uint32_t starting = (apr_uint32_t)starts;
     apr_uint32_t outdated = 0;
-    const char *failure = "";
+    const char *failure = crew->obstacle ? crew->obstacle : "";
     for (int i = 0; i < found->count; i++) {
         const ballast_process_t *process = &found->processes[i];
         if (!process->retire) {
@@ -230,17 +250,19 @@ static void tend_crew(const round_t *round, ballast_crew_t *crew)
         wake_waiters(board, crew->balancer.slot);
     }
 
-    ballast_demand_t demand = {unserved(round, crew, &found), crew->maxbusy, round->now};
+    ballast_demand_t demand = {unserved(round, crew, &found), crew->maxbusy, round->now,
+                               found.leaving};
     ballast_orders_t orders = ballast_decide(&crew->bounds, &demand, found.processes, found.count);
     shown->has_room = orders.room;
     for (int i = 0; i < found.count; i++) {
         found.places[i]->relieves = found.processes[i].relieves;
         found.places[i]->retired = found.processes[i].retire ? round->now : 0;
     }
+    int starts = 0;
     for (int i = 0; i < orders.more + orders.relief; i++) {
-        start(round, crew, i == orders.more);
+        starts += start(round, crew, i == orders.more);
     }
-    publish(&found, orders.more + orders.relief, shown);
+    publish(crew, &found, starts, shown);
     shown->restarts_begun = restarts;
 }
 

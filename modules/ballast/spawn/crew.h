@@ -15,7 +15,8 @@ typedef struct {
     apr_uint64_t owner, digest;
     ballast_ref_t balancer;
     apr_int64_t maxbusy;
-    apr_time_t next_start; /* after one that the system refused */
+    apr_time_t next_start; /* after one that was refused */
+    const char *obstacle;  /* why no new process could serve, or NULL */
 } ballast_crew_t;
 
 /* What the supervisor remembers of a place. Zero is a sound start. */

@@ -108,15 +108,17 @@ ballast_orders_t ballast_decide(const ballast_bounds_t *bounds, const ballast_de
     shrink(bounds, demand, processes, count);
 
     census_t census = take_census(processes, count);
-    if (census.failing) {
+    apr_int64_t vacancies = 2 * bounds->maxprocs + 1 - count - demand->leaving;
+    if (census.failing || vacancies <= 0) {
         return (ballast_orders_t){0};
     }
     int size = census.all - census.reliefs;
     apr_int64_t more = processes_for(demand) - (census.starting - census.reliefs);
     more = more > bounds->minprocs - size ? more : bounds->minprocs - size;
     more = more < bounds->maxprocs - size ? more : bounds->maxprocs - size;
+    more = more < vacancies ? more : vacancies;
     more = more > 0 ? more : 0;
-    return (ballast_orders_t){(int)more, census.outdated && !census.reliefs,
+    return (ballast_orders_t){(int)more, census.outdated && !census.reliefs && more < vacancies,
                               size + more < bounds->maxprocs};
 }
 

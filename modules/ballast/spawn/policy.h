@@ -21,6 +21,7 @@ typedef struct {
     apr_uint32_t waiting;
     apr_int64_t maxbusy; /* what one new process would take; 0 for any number */
     apr_time_t now;
+    int leaving; /* retired processes that have not ended yet */
 } ballast_demand_t;
 
 typedef struct {
@@ -30,7 +31,8 @@ typedef struct {
 } ballast_orders_t;
 
 /* Outdated processes are replaced one at a time, each only after its relief is ready; so for a
- * while there may be one more than `maxprocs`. Nothing starts while a start is failing. */
+ * while there may be one more than `maxprocs`. Nothing starts while a start is failing, nor while
+ * there are twice `maxprocs` and one, counting those that are leaving. */
 ballast_orders_t ballast_decide(const ballast_bounds_t *bounds, const ballast_demand_t *demand,
                                 ballast_process_t *processes, int count);
 

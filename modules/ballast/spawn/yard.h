@@ -21,17 +21,21 @@
  * Trust
  *   The supervisor and the keepers run as root. The yard is left out of every other fork, so
  *   httpd's children cannot write it. They can move numbers in the scoreboard and send notes,
- *   which at most starts or stops the configured commands, within the configured bounds.
+ *   which at most starts or stops the configured commands, within the bounds that policy.h gives,
+ *   or puts a line in the error log.
  */
 #ifndef BALLAST_YARD_H
 #define BALLAST_YARD_H
 
 #include "core/scoreboard.h"
 
+#include <apr_general.h>
+
 /* Raise this with any change to the structures below, which keepers of an older release share. */
 #define BALLAST_YARD_LAYOUT 2
 
 #define BALLAST_PLACES 4096
+#define BALLAST_YARD_IS_FULL "a server may have at most " APR_STRINGIFY(BALLAST_PLACES) " processes"
 #define BALLAST_SOCKET_SIZE 96 /* mod_proxy's limit, terminator included */
 #define BALLAST_SOCKET_NAME "/socket"
 #define BALLAST_NOTE_SIZE 2048
@@ -79,8 +83,8 @@ typedef struct {
 /* What keepers inherit. */
 typedef struct {
     ballast_yard_t *yard;
-    int notes; /* a datagram socket */
-    int httpd; /* a pidfd of httpd's parent */
+    int notes;    /* a datagram socket */
+    int httpd;    /* a pidfd of httpd's parent */
     apr_time_t (*now)(void);
 } ballast_grounds_t;
 
