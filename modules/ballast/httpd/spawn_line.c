@@ -4,9 +4,9 @@
 #include "core/values.h"
 #include "httpd/directives.h"
 #include "httpd/plan.h"
-#include "httpd/spawn.h"
 #include "spawn/listener.h"
 
+#include <apr_lib.h>
 #include <errno.h>
 #include <grp.h>
 #include <pwd.h>
@@ -37,6 +37,37 @@ const char *ballast_socket_prefix(apr_pool_t *pool)
     return ap_runtime_dir_relative(pool, "ballast-");
 }
 
+static bool is_quote(char c)
+{
+    return c == '"' || c == '\'';
+}
+
+/* ap_getword_conf() would see a quote only at the start of a word, and so cut --name='a b' in two.
+ * Returns the quote that is left open, or 0. */
+static char split_command(const char *text, apr_array_header_t *words)
+{
+    char *out = apr_palloc(words->pool, strlen(text) + 1);
+    char quote = 0;
+    while (*text) {
+        if (apr_isspace(*text)) {
+            text++;
+            continue;
+        }
+        APR_ARRAY_PUSH(words, const char *) = out;
+        for (; *text && (quote || !apr_isspace(*text)); text++) {
+            if (*text == '\\' && text[1] && strchr("\\\"' ", text[1])) {
+                *out++ = *++text;
+            } else if (quote ? *text == quote : is_quote(*text)) {
+                quote = (char)(quote ? 0 : *text);
+            } else {
+                *out++ = *text;
+            }
+        }
+        *out++ = '\0';
+    }
+    return quote;
+}
+
 const char *ballast_spawn_line_begin(cmd_parms *cmd, const char *balancer, const char *command,
                                      ballast_spawn_line_t **line)
 {
@@ -52,8 +83,10 @@ const char *ballast_spawn_line_begin(cmd_parms *cmd, const char *balancer, const
     program->environment = apr_array_make(cmd->pool, 4, sizeof(char *));
     APR_ARRAY_PUSH(program->environment, const char *) = USUAL_PATH;
     program->words = apr_array_make(cmd->pool, 4, sizeof(char *));
-    while (*command) {
-        APR_ARRAY_PUSH(program->words, const char *) = ap_getword_conf(cmd->pool, &command);
+    char open_quote = split_command(command, program->words);
+    if (open_quote) {
+        return apr_psprintf(cmd->pool, "BallastSpawn: a %c in the command is never closed.",
+                            open_quote);
     }
     if (!program->words->nelts || *APR_ARRAY_IDX(program->words, 0, const char *) != '/') {
         return "BallastSpawn: the command comes first, and begins with an absolute path.";
@@ -78,7 +111,8 @@ static const char *take_user(apr_pool_t *pool, ballast_spawn_line_t *line, const
 {
     const struct passwd *user = getpwnam(value);
     if (!user || user->pw_uid == 0) {
-        return apr_psprintf(pool, "user must name a user other than root, not \"%s\".", value);
+        return apr_psprintf(pool, "user must be the name of a user other than root, not \"%s\".",
+                            value);
     }
     line->has_user = true;
     line->crew.program.user = user->pw_uid;
@@ -90,7 +124,8 @@ static const char *take_group(apr_pool_t *pool, ballast_spawn_line_t *line, cons
 {
     const struct group *group = getgrnam(value);
     if (!group || group->gr_gid == 0) {
-        return apr_psprintf(pool, "group must name a group other than root, not \"%s\".", value);
+        return apr_psprintf(pool, "group must be the name of a group other than root, not \"%s\".",
+                            value);
     }
     line->has_group = true;
     line->crew.program.group = group->gr_gid;
@@ -103,6 +138,15 @@ static const char *take_variable(apr_pool_t *pool, apr_array_header_t *environme
     apr_size_t length = strcspn(value, "=");
     if (!length || !value[length]) {
         return apr_psprintf(pool, "env must be NAME=VALUE, not \"%s\".", value);
+    }
+    const char *text = value + length + 1;
+    if (is_quote(*text)) {
+        apr_size_t size = strlen(text);
+        if (size < 2 || text[size - 1] != *text) {
+            return "a value with spaces is written as env=\"NAME=two words\".";
+        }
+        value = apr_psprintf(environment->pool, "%.*s=%.*s", (int)length, value, (int)size - 2,
+                             text + 1);
     }
     for (int i = 0; i < environment->nelts; i++) {
         if (strncmp(APR_ARRAY_IDX(environment, i, const char *), value, length + 1) == 0) {
@@ -117,7 +161,7 @@ static const char *take_variable(apr_pool_t *pool, apr_array_header_t *environme
 const char *ballast_spawn_line_take(cmd_parms *cmd, void *line, const char *key, const char *value)
 {
     apr_pool_t *pool = cmd->temp_pool;
-    ballast_crew_t *crew = line;
+    ballast_crew_t *crew = &((ballast_spawn_line_t *)line)->crew;
     const ballast_field_t *field = ballast_field_named(&bounds, key);
     if (field) {
         const ballast_problem_t *problem = ballast_value_parse(pool, field, value, &crew->bounds);
@@ -136,7 +180,7 @@ const char *ballast_spawn_line_take(cmd_parms *cmd, void *line, const char *key,
         return take_variable(pool, crew->program.environment, value);
     }
     if (ap_cstr_casecmp(key, "dir") == 0) {
-        crew->program.directory = ap_server_root_relative(cmd->pool, value);
+        crew->program.directory = *value ? ap_server_root_relative(cmd->pool, value) : NULL;
         return crew->program.directory ? NULL : "dir must be a path.";
     }
     return apr_psprintf(pool,
@@ -175,12 +219,12 @@ static const char *settle_users(ballast_spawn_line_t *line)
 static const char *settle_handover(apr_pool_t *pool, ballast_program_t *program)
 {
     if (!program->scheme) {
-        return "scheme= is needed: fcgi, http, scgi or uwsgi";
+        return "scheme= is needed, outside the command's quotes: fcgi, http, scgi or uwsgi";
     }
     const char *text =
         apr_array_pstrcat(pool, apr_array_append(pool, program->words, program->environment), '\n');
-    bool has_socket = strstr(text, BALLAST_SOCKET_MARK);
-    if (strstr(text, BALLAST_PORT_MARK)) {
+    bool has_socket = ballast_find_mark(text, BALLAST_SOCKET_MARK);
+    if (ballast_find_mark(text, BALLAST_PORT_MARK)) {
         program->handover = BALLAST_OWN_PORT;
         return has_socket ? "use either {socket} or {port}" : NULL;
     }
@@ -190,38 +234,73 @@ static const char *settle_handover(apr_pool_t *pool, ballast_program_t *program)
                                    : BALLAST_LISTEN_FDS;
     const char *prefix = ballast_socket_prefix(pool);
     if (!prefix || strlen(prefix) + BALLAST_SOCKET_SUFFIX >= BALLAST_SOCKET_SIZE ||
-        strpbrk(prefix, "|%?#")) {
-        return "sockets are made in DefaultRuntimeDir, which may then have at most 71 bytes and "
+        strpbrk(prefix, "|%?#") || !ballast_text_is_printable(prefix)) {
+        return "sockets are made in DefaultRuntimeDir, which may then have at most 71 bytes of "
+               "UTF-8 and "
                "none of | % ? #";
     }
     return NULL;
 }
 
-static const char *missing_part(apr_pool_t *pool, const ballast_program_t *program)
+static bool is_cut_at_a_space(apr_pool_t *pool, const apr_array_header_t *words)
+{
+    const char *path = APR_ARRAY_IDX(words, 0, const char *);
+    for (int i = 1; i < words->nelts; i++) {
+        path = apr_pstrcat(pool, path, " ", APR_ARRAY_IDX(words, i, const char *), NULL);
+        if (access(path, F_OK) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static const char *unusable_file(apr_pool_t *pool, const ballast_program_t *program)
 {
     const char *path = APR_ARRAY_IDX(program->words, 0, const char *);
-    const char *module_name = ballast_scheme_module(program->scheme);
     struct stat info;
+    const char *fault = NULL;
     if (stat(path, &info) < 0) {
-        return apr_psprintf(pool, "%s cannot be run: %s", path, strerror(errno));
+        fault = apr_psprintf(pool, "%s cannot be run: %s", path, strerror(errno));
+    } else if (!S_ISREG(info.st_mode) || !(info.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH))) {
+        fault = apr_psprintf(pool, "%s is not an executable file", path);
     }
-    if (!S_ISREG(info.st_mode) || !(info.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH))) {
-        return apr_psprintf(pool, "%s is not an executable file", path);
+    if (fault) {
+        return apr_pstrcat(pool, fault,
+                           is_cut_at_a_space(pool, program->words)
+                               ? "; put quotes of its own around a path with spaces"
+                               : "",
+                           NULL);
     }
     if (!ap_is_directory(pool, program->directory)) {
         return apr_psprintf(pool, "dir=%s is not a directory", program->directory);
     }
-    return ap_find_linked_module(module_name)
-               ? NULL
-               : apr_psprintf(pool, "scheme=%s needs %s, which is not loaded", program->scheme,
-                              module_name);
+    switch (ballast_program_access(program)) {
+    case BALLAST_MAY_NOT_ENTER:
+        return apr_psprintf(pool, "dir=%s cannot be entered by user %u, group %u",
+                            program->directory, program->user, program->group);
+    case BALLAST_MAY_NOT_EXECUTE:
+        return apr_psprintf(pool, "%s cannot be run by user %u, group %u", path, program->user,
+                            program->group);
+    default:
+        return NULL;
+    }
 }
 
-/* An error during a reload would end httpd, and with it the processes that still work. */
-static const char *check_parts(apr_pool_t *pool, const ballast_spawn_line_t *line)
+/* An error during a reload would end httpd, and with it the processes that still work. A file may
+ * yet be mended, so its starts are tried. A process without its module would start well, and
+ * displace one that serves. */
+static const char *check_parts(apr_pool_t *pool, ballast_spawn_line_t *line)
 {
-    const char *missing = missing_part(pool, &line->crew.program);
-    if (missing && ballast_spawn_is_reloading()) {
+    const ballast_program_t *program = &line->crew.program;
+    const char *module_name = ballast_scheme_module(program->scheme);
+    const char *missing = unusable_file(pool, program);
+    if (!ap_find_linked_module(module_name)) {
+        missing = apr_psprintf(pool, "scheme=%s needs %s, which is not loaded", program->scheme,
+                               module_name);
+        line->crew.obstacle = apr_pstrcat(ballast.pool, "cannot be started: ", missing, NULL);
+    }
+    bool is_reload = ap_state_query(AP_SQ_CONFIG_GEN) > 1;
+    if (missing && is_reload) {
         ballast_warn("BallastSpawn on %s: %s.", line->where, missing);
         return NULL;
     }
@@ -264,9 +343,14 @@ static const char *attach(apr_pool_t *pool, ballast_spawn_line_t *line)
 
 const char *ballast_spawn_lines_resolve(apr_pool_t *scratch)
 {
+    apr_int64_t fewest = 0;
     for (int i = 0; i < ballast.spawn_lines->nelts; i++) {
         ballast_spawn_line_t *line = APR_ARRAY_IDX(ballast.spawn_lines, i, ballast_spawn_line_t *);
         const char *error = settle_bounds(&line->crew.bounds);
+        fewest += line->crew.bounds.minprocs;
+        if (!error && fewest > BALLAST_PLACES) {
+            error = "minprocs is too high, with the other lines': " BALLAST_YARD_IS_FULL;
+        }
         error = error ? error : settle_users(line);
         error = error ? error : settle_handover(scratch, &line->crew.program);
         error = error ? error : check_parts(scratch, line);
