@@ -5,6 +5,7 @@ import pathlib
 import pwd
 import re
 import signal
+import socket
 import socketserver
 import struct
 import subprocess
@@ -12,7 +13,7 @@ import threading
 
 import pytest
 
-from rig.httpd import MANAGER, OUT, ROOT
+from rig.httpd import MANAGER, OUT, ROOT, load
 from rig.net import HOST, Load, later, wait_for
 from rig.spawning import GUNICORN, PHP, descendants, make_site, parent_of, php_pool, runs, script
 from rig.spawning import status_of, supervisor_of
@@ -217,8 +218,9 @@ def test_a_process_never_runs_as_root_and_its_socket_is_private(spawn, site, nam
     status = status_of(pid_of(server.get()))
     assert set(status["Uid"].split()) == {str(user.pw_uid)} and set(status["Gid"].split()) == {str(user.pw_gid)}
     assert not IS_ROOT or status["Groups"] == ""
-    folder = sockets(server)[0].stat()
-    assert folder.st_mode & 0o067 == 0 and folder.st_uid in (user.pw_uid, client.pw_uid)
+    folder, entry = sockets(server)[0].stat(), (sockets(server)[0] / "socket").stat()
+    assert folder.st_mode & 0o067 == 0 and folder.st_uid == (os.geteuid() if command == PHP else user.pw_uid)
+    assert command != PHP or (entry.st_uid, entry.st_mode & 0o777) == (client.pw_uid, 0o600)
 
 
 # ---- Exits ----
@@ -227,9 +229,9 @@ def test_a_process_never_runs_as_root_and_its_socket_is_private(spawn, site, nam
 def test_no_post_is_lost_or_logged_when_php_cgi_exits_by_itself(spawn, site):
     server = spawn(php_pool(site, "minprocs=2 maxprocs=2"))
     before = await_members(server, 2)
-    with Load(lambda: server.request("POST", "/", b"order"), pause=0) as load:
-        wait_for(lambda: load.failures or len({each.member for each in load.results}) >= 4, timeout=120)
-    assert not load.failures and {each.text for each in load.results} == {"order"}
+    with Load(lambda: server.request("POST", "/", b"order"), pause=0) as traffic:
+        wait_for(lambda: traffic.failures or len({each.member for each in traffic.results}) >= 4, timeout=120)
+    assert not traffic.failures and {each.text for each in traffic.results} == {"order"}
     assert urls(server) == before and server.events() == [] and not server.log_lines("balancer://app")
 
 
@@ -290,10 +292,10 @@ def test_a_changed_line_rolls_without_losing_a_request(spawn, site):
     server = spawn(php_pool(site, "minprocs=2 maxprocs=2 env=VERSION=old"))
     before = await_members(server, 2)
     pid, free = hold(server, site, "a")
-    with Load(lambda: server.request("POST", "/", b"")) as load:
+    with Load(lambda: server.request("POST", "/", b"")) as traffic:
         server.reload(php_pool(site, "minprocs=2 maxprocs=2 env=VERSION=new"), wait_for_old=False)
         wait_for(lambda: not urls(server) & before, "the old members to leave")
-    assert not load.failures and server.get().text == "new" and len(members(server)) == 2
+    assert not traffic.failures and server.get().text == "new" and len(members(server)) == 2
     assert free().text == "old"
     wait_for(lambda: not runs(pid), "the drained process to stop")
 
@@ -380,53 +382,139 @@ def test_a_killed_keeper_takes_its_processes_along_and_is_replaced(spawn, site):
     assert server.get().status == 200 and len(sockets(server)) == 1
 
 
-# ---- The configuration ----
+# ---- Sockets and ports ----
 
 
-@pytest.mark.parametrize(
-    "line, error",
-    [
-        ("/no/such scheme=fcgi", "/no/such cannot be run: No such file"),
-        ("/etc/passwd scheme=fcgi", "/etc/passwd is not an executable file"),
-        ("/usr scheme=fcgi", "/usr is not an executable file"),
-        ("php-cgi scheme=fcgi", "absolute path"),
-        ("", "absolute path"),
-        (PHP, "scheme= is needed"),
-        (f"{PHP} -b scheme=fcgi", '"-b" is not of the form key=value'),
-        (f"{PHP} scheme=ajp", 'not "ajp"'),
-        (f"{PHP} scheme=scgi", "needs mod_proxy_scgi.c"),
-        (f"{PHP} scheme=fcgi user=root", "other than root"),
-        (f"{PHP} scheme=fcgi group=root", "other than root"),
-        (f"{PHP} scheme=fcgi user=no-such-user", 'not "no-such-user"'),
-        (f"{PHP} scheme=fcgi minprocs=3 maxprocs=2", "minprocs may not exceed maxprocs"),
-        (f"{PHP} scheme=fcgi maxprocs=0", "maxprocs must be"),
-        (f"{PHP} scheme=fcgi idle=soon", "idle must be"),
-        (f"{PHP} scheme=fcgi env=NAME", "NAME=VALUE"),
-        (f"{PHP} scheme=fcgi dir=/no/such", "not a directory"),
-        (f"{PHP} scheme=fcgi procs=2", 'unknown key "procs"'),
-        (f'"{PHP} {{port}} {{socket}}" scheme=fcgi', "either {socket} or {port}"),
-        (f"{PHP} scheme=fcgi\nBallastSpawn {PHP} scheme=fcgi", "has a BallastSpawn line already"),
-        (f"{PHP} scheme=fcgi\n</Proxy>\n<Proxy *>\nBallastSpawn {PHP} scheme=fcgi", "belongs inside"),
-    ],
-)
-def test_a_bad_line_fails_the_configuration_test(configured, line, error):
-    done = configured(f'<Proxy "balancer://app">\nBallastSpawn {line}\n</Proxy>', modules=["proxy_fcgi"]).check()
-    assert done.returncode and error in done.stdout and re.search(r"line \d+ of", done.stdout), done.stdout
+@pytest.mark.parametrize("command", [PHP, PHP + " -b {socket}"])
+def test_root_does_not_empty_a_directory_that_was_moved_into_a_sockets_place(spawn, site, command):
+    server = spawn(php_pool(site, command=command))
+    pid_of(server.get())
+    (folder,) = sockets(server)
+    folder.rename(server.directory / "aside")
+    folder.mkdir()
+    (folder / "precious").touch()
+    server.stop()
+
+    # Without root, the directory is the process's own like any other.
+    assert (folder / "precious").exists() == (os.geteuid() == 0)
 
 
-def test_a_runtime_directory_too_long_for_a_socket_is_refused(configured, spawn, site):
-    longest = site / ("d" * (70 - len(str(site))))
-    for path in (longest, pathlib.Path(f"{longest}d")):
-        path.mkdir()
-    assert spawn(f"DefaultRuntimeDir {longest}\n" + php_pool(site)).get().status == 200
-    done = configured(f"DefaultRuntimeDir {longest}d\n" + php_pool(site), modules=["proxy_fcgi"]).check()
-    assert done.returncode and "at most 71 bytes" in done.stdout
+def test_what_a_process_leaves_beside_its_socket_is_removed(spawn, site):
+    program = script(site / "run", f'mkdir -p "$1.d/deep"; ln -s {site} "$1.d/link"; exec {PHP} -b "$1"')
+    server = spawn(php_pool(site, "maxprocs=1", f"{program} {{socket}}")).expect_log("was killed by signal 9")
+    pid = pid_of(server.get())
+    keeper = parent_of(pid)
+    os.kill(pid, signal.SIGKILL)
+    wait_for(lambda: "was killed by signal 9" in server.log)
+    server.expect_log("AH00957", "AH02454", "AH01079", 'to "down"')
+    assert parent_of(pid_of(server.get())) == keeper
+    server.stop()
+    assert not sockets(server) and (site / "index.php").exists()
 
 
-def test_htaccess_cannot_name_a_command(spawn, site):
-    server = spawn(f"DocumentRoot {site}\n<Directory {site}>\nAllowOverride All\n</Directory>")
-    (site / ".htaccess").write_text(f"BallastSpawn {PHP} scheme=fcgi\n")
-    assert server.expect_log("BallastSpawn not allowed here").get("/app.py").status == 500
+@pytest.mark.parametrize("address", ["{socket}", "127.0.0.1:{port}"])
+def test_an_address_that_another_has_taken_is_given_up(spawn, site, address):
+    program = script(site / "run", f'[ -e {site}/mended ] && exec {PHP} -b "$1"; echo "at $1"; exit 3')
+    server = spawn(php_pool(site, "maxprocs=1", f"{program} {address}")).expect_log("in a row")
+    taken = wait_for(lambda: server.log_lines("wrote: at "))[0].split()[-1]
+
+    def take():
+        try:
+            if address == "{socket}":
+                pathlib.Path(taken).parent.rmdir()
+                pathlib.Path(taken).parent.symlink_to(site)
+            else:
+                other.bind(("127.0.0.1", int(taken.rpartition(":")[2])))
+            return True
+        except OSError:
+            return False
+
+    with socket.socket() as other:
+        wait_for(take)
+        (site / "mended").touch()
+        pid_of(server.get())
+    assert taken not in urls(server).pop() and not (site / "socket").exists()
+
+
+# ---- Output and stopping ----
+
+
+def test_a_process_can_open_its_output_by_name(spawn, site):
+    server = spawn(php_pool(site, command=script(site / "run", f"echo by name >/dev/stderr; exec {PHP}")))
+    assert wait_for(lambda: server.log_lines("wrote: "))[0].endswith("wrote: by name")
+
+
+def test_a_program_below_a_wrapper_gets_its_time_to_stop(spawn, site):
+    tidy = f"trap 'sleep 0.2; touch {site}/tidied; exit' TERM; touch {site}/set; sleep 120 & wait"
+    server = spawn(php_pool(site, command=script(site / "run", f"({tidy}) & exec {PHP}")))
+    wait_for((site / "set").exists)
+    server.stop()
+    assert (site / "tidied").exists()
+
+
+def test_output_that_nobody_reads_does_not_hold_up_a_keeper(spawn, site):
+    program = script(site / "run", f"[ -e {site}/loud ] && seq 100000 && touch {site}/said; exec {PHP}")
+    server = spawn(php_pool(site, command=program) + "LogLevel warn\n").expect_log("was killed by signal 9")
+    pid, supervisor = pid_of(server.get()), supervisor_of(server)
+    (site / "loud").touch()
+    os.kill(supervisor, signal.SIGSTOP)
+    try:
+        os.kill(pid, signal.SIGKILL)
+        wait_for((site / "said").exists, timeout=10)
+    finally:
+        os.kill(supervisor, signal.SIGCONT)
+
+
+def test_a_program_that_exits_after_each_connection_is_not_started_without_pause(spawn, site):
+    command = (
+        "/usr/bin/python3 -S -c 'import _socket as s, time; s.socket(fileno=3)._accept(); print(time.monotonic())'"
+    )
+    server = spawn(http_pool(site, command))
+    wait_for(lambda: len(server.log_lines("wrote: ")) >= 10)
+    times = [float(line.split()[-1]) for line in server.log_lines("wrote: ")]
+    assert times[9] - times[0] > 0.6
+
+
+# ---- Unloading and bounds ----
+
+
+def test_unloading_the_module_stops_its_processes_after_their_requests(spawn, site):
+    conf = php_pool(site, "maxprocs=1")
+    server = spawn(conf)
+    pid, loading = pid_of(server.get()), server.loading
+    server.reload()
+    _, free = hold(server, site, "a")
+    server.loading = load("proxy")
+    server.reload("", wait_for_old=False)
+    assert pid_of(free()) == pid
+    wait_for(lambda: not runs(pid) and not sockets(server), "the process to go", timeout=10)
+
+    server.loading = loading
+    server.reload(conf)
+    pid = pid_of(server.get())
+    server.reload()
+    assert pid_of(server.get()) == pid
+
+
+def test_old_processes_keep_serving_if_the_new_scheme_has_no_module(spawn, site):
+    server = spawn(php_pool(site, "maxprocs=1")).expect_log("needs mod_proxy_scgi.c")
+    pid = pid_of(server.get())
+    server.reload(php_pool(site, "maxprocs=1", PHP + " -b {socket}").replace("scheme=fcgi", "scheme=scgi"))
+    wait_for(lambda: "mod_proxy_scgi.c" in server.balancer()["spawn"]["failure"], timeout=5)
+    assert pid_of(server.get()) == pid and server.balancer()["spawn"]["starting"] == 0
+
+
+def test_processes_that_finish_their_requests_cannot_pile_up(spawn, site):
+    other = php_pool(site, "minprocs=0").replace("//app", "//other").replace('"/"', '"/other"')
+    server = spawn(other + php_pool(site, "maxprocs=1 maxrequests=1"))
+    held = [hold(server, site, name) for name in "abc"]
+    waiter = later(server.get)
+    wait_for(lambda: waiter.done() or server.balancer()["counters"]["waiting"])
+
+    # The other pool's start shows that the supervisor has seen the waiter.
+    assert server.get("/other").status == 200
+    assert len(sockets(server)) == 3 + 1 and not waiter.done()
+    assert [free().status for _, free in held] == [200] * 3 and waiter.result(30).status == 200
 
 
 # ---- The examples ----

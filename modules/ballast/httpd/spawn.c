@@ -6,6 +6,8 @@
 #include "spawn/keeper.h"
 
 #include <ap_mpm.h>
+#include <apr_portable.h>
+#include <fcntl.h>
 #include <mpm_common.h>
 #include <signal.h>
 #include <sys/socket.h>
@@ -21,17 +23,14 @@
 typedef struct {
     ballast_yard_t *yard;
     apr_uint32_t layout;
-    int inbox, notes, httpd;
+    int inbox, notes, httpd, lifeline;
+    apr_file_t *hold; /* the lifeline's other end, which httpd's children inherit */
 } retained_t;
 
 static retained_t *retained;
 static pid_t parent;
 static apr_proc_t supervisor; /* its pid is 0 while there is none */
-
-bool ballast_spawn_is_reloading(void)
-{
-    return ap_retained_data_get("mod_ballast") != NULL;
-}
+static apr_pool_t *log_pool;
 
 static void on_supervisor(int reason, void *data, int status);
 
@@ -43,9 +42,9 @@ static void start_supervisor(void)
     pthread_sigmask(SIG_SETMASK, &all, &usual);
     pid_t pid = ballast_yard_fork(retained->yard);
     if (pid == 0) {
-        ballast_supervise(
-            &(ballast_grounds_t){retained->yard, retained->notes, retained->httpd, ballast_now},
-            retained->inbox);
+        ballast_supervise(&(ballast_grounds_t){retained->yard, retained->notes, retained->httpd,
+                                               retained->lifeline, ballast_now},
+                          retained->inbox);
     }
     int error = errno;
     pthread_sigmask(SIG_SETMASK, &usual, NULL);
@@ -95,6 +94,22 @@ static void stop_supervisor(void)
     }
 }
 
+/* httpd clears the logs' pool after it has read the next configuration. If that has this module,
+ * keep_hold() has cancelled this cleanup by then. If not, our code is gone, so it must be APR's. */
+#define LET_GO ((apr_status_t(*)(void *))apr_file_close)
+
+static int keep_hold(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch)
+{
+    (void)config;
+    (void)scratch;
+    const retained_t *former = ap_retained_data_get(RETAINED_KEY);
+    if (former) {
+        apr_pool_cleanup_kill(logs, former->hold, LET_GO);
+    }
+    log_pool = logs;
+    return OK;
+}
+
 /* When httpd exits, the scoreboard is unmapped before this runs. Under -X the parent has given up
  * root and can signal nobody, so closing the yard must be enough. */
 static apr_status_t end_configuration(void *unused)
@@ -110,7 +125,10 @@ static apr_status_t end_configuration(void *unused)
     }
     if (exiting) {
         ballast_yard_close(retained->yard, 2 * BALLAST_STOP_DEADLINE);
-    } else if (supervisor.pid) {
+    } else {
+        apr_pool_cleanup_register(log_pool, retained->hold, LET_GO, apr_pool_cleanup_null);
+    }
+    if (!exiting && supervisor.pid) {
         ballast_board_forget(ballast.board, supervisor.pid);
     }
     supervisor.pid = 0;
@@ -133,6 +151,27 @@ static bool open_channels(retained_t *fresh)
            setsockopt(fresh->notes, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0;
 }
 
+static bool is_held(void)
+{
+    apr_os_file_t fd = -1;
+    return retained->hold && apr_os_file_get(&fd, retained->hold) == APR_SUCCESS && fd >= 0;
+}
+
+static bool renew_lifeline(void)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0) {
+        return false;
+    }
+    if (retained->hold) {
+        apr_file_close(retained->hold);
+        close(retained->lifeline);
+    }
+    retained->lifeline = ends[0];
+    return apr_os_pipe_put(&retained->hold, &ends[1], ballast.main_server->process->pool) ==
+           APR_SUCCESS;
+}
+
 /* Servers may share a runtime directory, so each names its sockets from a random number on. */
 static bool open_yard(void)
 {
@@ -142,13 +181,13 @@ static bool open_yard(void)
             return false;
         }
     }
-    if (retained->layout == BALLAST_YARD_LAYOUT) {
+    if (retained->layout == BALLAST_YARD_LAYOUT && is_held()) {
         return true;
     }
     if (retained->yard) {
         retained->yard->closed = true;
     }
-    if (!(retained->yard = ballast_yard_create())) {
+    if (!renew_lifeline() || !(retained->yard = ballast_yard_create())) {
         return false;
     }
     retained->layout = BALLAST_YARD_LAYOUT;
@@ -231,6 +270,7 @@ static int name_script_plainly(request_rec *r, proxy_worker *worker, proxy_serve
 
 void ballast_spawn_register(void)
 {
+    ap_hook_pre_config(keep_hold, NULL, NULL, APR_HOOK_MIDDLE);
     ap_hook_monitor(keep_supervisor, NULL, NULL, APR_HOOK_MIDDLE);
     ap_hook_child_init(close_inbox, NULL, NULL, APR_HOOK_FIRST);
     proxy_hook_scheme_handler(name_script_plainly, NULL, NULL, APR_HOOK_FIRST - 1);

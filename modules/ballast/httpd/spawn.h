@@ -6,9 +6,6 @@
 
 void ballast_spawn_register(void);
 
-/* Whether this server has run under an earlier configuration. */
-bool ballast_spawn_is_reloading(void);
-
 /* Starts this configuration's supervisor, if there is work for one, once the scoreboard is ready.
  * Returns an error or NULL. */
 const char *ballast_spawn_startup(apr_pool_t *scratch);

@@ -19,6 +19,7 @@
 #include <unistd.h>
 
 #define START_DEADLINE apr_time_from_sec(60)
+#define SHORTEST_IDLE_RUN apr_time_from_msec(100)
 #define KNOCK_EVERY_MS 5
 #define LOOK_EVERY_MS 250
 #define MOST_SWEEPS 2000 /* of a millisecond each */
@@ -31,6 +32,7 @@ typedef struct {
     int signals, listener, knock, output[2];
     bool stopping;
     bool displaced;      /* someone else has its address, so a new place must take over */
+    bool unheard;        /* its last note was lost, so it does not wait with the next */
     ballast_note_t line; /* of output, as far as it has come */
     apr_size_t length;
 
@@ -47,14 +49,15 @@ static void close_once(int *fd)
     }
 }
 
-static void send_note(const keeper_t *keeper, ballast_note_t *note, apr_size_t length)
+static void send_note(keeper_t *keeper, ballast_note_t *note, apr_size_t length)
 {
     note->place = (apr_uint32_t)(keeper->place - keeper->grounds.yard->places);
-    send(keeper->grounds.notes, note, offsetof(ballast_note_t, text) + length,
-         MSG_NOSIGNAL | (keeper->grounds.yard->closed ? MSG_DONTWAIT : 0));
+    int flags = MSG_NOSIGNAL | (keeper->unheard || keeper->grounds.yard->closed ? MSG_DONTWAIT : 0);
+    keeper->unheard =
+        send(keeper->grounds.notes, note, offsetof(ballast_note_t, text) + length, flags) < 0;
 }
 
-static void complain(const keeper_t *keeper, const char *text)
+static void complain(keeper_t *keeper, const char *text)
 {
     ballast_note_t note = {.is_trouble = true};
     BALLAST_COPY(note.text, text);
@@ -98,9 +101,7 @@ static bool reap(keeper_t *keeper)
     int status;
     pid_t pid;
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
-        if (pid == keeper->place->process) {
-            kill(-pid, SIGKILL);
-            keeper->place->process = 0;
+        if (keeper->running && pid == keeper->place->process) {
             keeper->running = false;
             keeper->status = status;
         }
@@ -114,14 +115,15 @@ static void attend(keeper_t *keeper, int ms)
     struct pollfd watched[] = {{keeper->signals, POLLIN, 0},
                                {keeper->stopping ? -1 : keeper->grounds.httpd, POLLIN, 0},
                                {keeper->knock, POLLIN, 0},
-                               {keeper->output[0], POLLIN, 0}};
+                               {keeper->output[0], POLLIN, 0},
+                               {keeper->stopping ? -1 : keeper->grounds.lifeline, 0, 0}};
     poll(watched, BALLAST_COUNT_OF(watched), ms);
     struct signalfd_siginfo signal;
     while (read(keeper->signals, &signal, sizeof signal) > 0) {
         keeper->stopping |= signal.ssi_signo == SIGTERM;
     }
-    keeper->stopping |=
-        watched[1].revents || keeper->place->dismissed || keeper->grounds.yard->closed;
+    keeper->stopping |= watched[1].revents || watched[4].revents || keeper->place->dismissed ||
+                        keeper->grounds.yard->closed;
     if (watched[2].revents) {
         /* A process that dies with a socket of its own resets the connections that wait there. */
         keeper->proven = !(watched[2].revents & POLLERR);
@@ -149,12 +151,20 @@ static void kill_children(void)
     }
 }
 
+/* Returns whether anyone was there. A new process has no group of its own for a moment. */
+static bool signal_group(const keeper_t *keeper, int number)
+{
+    pid_t process = keeper->place->process;
+    return process > 1 &&
+           (kill(-process, number) == 0 || (keeper->running && kill(process, number) == 0));
+}
+
 /* Each descendant becomes our child when its parent dies, whatever session it has moved to. */
 static void end_descendants(keeper_t *keeper)
 {
-    if (keeper->running) {
-        kill(keeper->place->process, SIGKILL);
-    }
+    signal_group(keeper, SIGKILL);
+    keeper->place->process = 0;
+    keeper->running = false;
     for (int sweep = 0; reap(keeper) && sweep < MOST_SWEEPS; sweep++) {
         kill_children();
         poll(NULL, 0, 1);
@@ -164,16 +174,15 @@ static void end_descendants(keeper_t *keeper)
     end_line(keeper);
 }
 
+/* The whole group gets its time, since the process may be a script that the signal ends at once. */
 static void stop_process(keeper_t *keeper)
 {
     apr_time_t deadline = keeper->grounds.now() + BALLAST_STOP_DEADLINE;
-    if (kill(-keeper->place->process, SIGTERM) < 0) {
-        kill(keeper->place->process, SIGTERM);
-    }
-    while (keeper->running && keeper->grounds.now() < deadline) {
+    signal_group(keeper, SIGTERM);
+    while (signal_group(keeper, 0) && keeper->grounds.now() < deadline) {
         attend(keeper, LOOK_EVERY_MS);
     }
-    if (keeper->running) {
+    if (signal_group(keeper, 0)) {
         complain(keeper, "ignored SIGTERM, so it is killed");
     }
 }
@@ -206,6 +215,11 @@ static void watch_process(keeper_t *keeper, apr_time_t deadline)
             keeper->knock = ballast_listener_knock(keeper->place, keeper->program);
         }
         attend(keeper, keeper->proven || keeper->knock >= 0 ? LOOK_EVERY_MS : KNOCK_EVERY_MS);
+    }
+
+    /* It may have answered the knock and exited between the last poll and the reaping. */
+    if (!keeper->running && keeper->knock >= 0) {
+        attend(keeper, 0);
     }
 }
 
@@ -270,6 +284,16 @@ static void back_off(keeper_t *keeper, const char *end, int strikes, apr_interva
     }
 }
 
+/* A program that exits well after each connection would do so for every knock, without end. A
+ * request in the backlog cuts the wait short. */
+static void pace(const keeper_t *keeper, const ballast_run_t *run)
+{
+    if (run->lifetime < SHORTEST_IDLE_RUN) {
+        struct pollfd backlog = {keeper->listener, POLLIN, 0};
+        poll(&backlog, 1, (int)apr_time_as_msec(SHORTEST_IDLE_RUN - run->lifetime));
+    }
+}
+
 static void keep(keeper_t *keeper)
 {
     int strikes = 0;
@@ -277,9 +301,14 @@ static void keep(keeper_t *keeper)
         char end[96];
         ballast_run_t run = run_process(keeper, end, sizeof end);
         apr_interval_time_t pause = ballast_pause_after(&run, &strikes);
-        if (!keeper->stopping && pause) {
+        if (keeper->stopping) {
+            return;
+        }
+        if (pause) {
             back_off(keeper, end, strikes, pause);
-        } else if (!keeper->stopping && !run.clean) {
+        } else if (run.clean) {
+            pace(keeper, &run);
+        } else {
             complain(keeper, end);
         }
     }
@@ -288,12 +317,12 @@ static void keep(keeper_t *keeper)
 /* A session of its own lets the keeper clear up after a SIGKILL to httpd's process group. */
 static bool settle_in(keeper_t *keeper)
 {
+    const int kept[] = {keeper->grounds.notes, keeper->grounds.httpd, keeper->grounds.lifeline};
     int null = open("/dev/null", O_RDWR);
     for (int fd = 0; fd <= STDERR_FILENO; fd++) {
         dup2(null, fd);
     }
-    ballast_close_others(STDERR_FILENO + 1, (int[]){keeper->grounds.notes, keeper->grounds.httpd},
-                         2);
+    ballast_close_others(STDERR_FILENO + 1, kept, BALLAST_COUNT_OF(kept));
     setsid();
     prctl(PR_SET_NAME, "ballast-keeper");
     prctl(PR_SET_CHILD_SUBREAPER, 1);

@@ -1,5 +1,5 @@
 /* A keeper: the process that keeps one place's program running, passes on its output, and leaves
- * nothing behind. It ends when it is dismissed or httpd's parent is gone. */
+ * nothing behind. It ends when it is dismissed, or when httpd's parent or this module is gone. */
 #ifndef BALLAST_KEEPER_H
 #define BALLAST_KEEPER_H
 

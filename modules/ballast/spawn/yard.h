@@ -85,6 +85,7 @@ typedef struct {
     ballast_yard_t *yard;
     int notes;    /* a datagram socket */
     int httpd;    /* a pidfd of httpd's parent */
+    int lifeline; /* a pipe that hangs up once no process of httpd has this module */
     apr_time_t (*now)(void);
 } ballast_grounds_t;
 
