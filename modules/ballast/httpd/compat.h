@@ -1,5 +1,5 @@
 /* Everything that mod_ballast assumes about mod_proxy beyond its documented hooks.
- * Include this instead of mod_proxy.h. */
+ * Include this instead of mod_proxy.h. compat.c and compat_attempt.c implement it. */
 #ifndef BALLAST_COMPAT_H
 #define BALLAST_COMPAT_H
 
