@@ -20,6 +20,7 @@ int ap_proxy_canon_url(request_rec *r);
 #pragma weak ap_proxy_backend_broke
 #pragma weak ap_proxy_canon_netloc
 #pragma weak ap_proxy_canon_url
+#pragma weak ap_proxy_check_connection
 #pragma weak ap_proxy_define_balancer
 #pragma weak ap_proxy_define_worker_ex
 #pragma weak ap_proxy_get_balancer

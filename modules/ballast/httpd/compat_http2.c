@@ -13,24 +13,38 @@ static apr_status_t bar_second_send(void *data)
     return APR_SUCCESS;
 }
 
+/* Pre-cleanups run from the newest to the oldest. On a reused connection ours therefore precedes
+ * the session's, whose farewell would count as a part of the request. */
 int ballast_watch_backend_connection(conn_rec *c, void *socket)
 {
     (void)socket;
     if (sending_once && c->outgoing) {
-        apr_pool_cleanup_register(c->pool, sending_once, bar_second_send, apr_pool_cleanup_null);
+        apr_pool_pre_cleanup_register(c->pool, sending_once, bar_second_send);
     }
     return DECLINED;
 }
 
+/* mod_proxy_http2 reuses a connection on which a GOAWAY is waiting, and counts on its second try.
+ * So a connection with anything unread is closed here. */
+static void vet_open_connection(proxy_worker *worker, server_rec *server)
+{
+    proxy_conn_rec *open = worker->cp->conn;
+    if (!open || !open->connection) {
+        return;
+    }
+    apr_pool_cleanup_kill(open->connection->pool, worker, bar_second_send);
+    if (ap_proxy_check_connection("H2", open, server, 0, PROXY_CHECK_CONN_EMPTY) == APR_SUCCESS) {
+        ballast_watch_backend_connection(open->connection, NULL);
+    }
+    worker->s->transferred = 0;
+}
+
 proxy_worker *ballast_http2_send_once(proxy_worker *worker, server_rec *server)
 {
-    (void)server;
     proxy_worker *outer = sending_once;
     sending_once = worker;
-    const proxy_conn_rec *open = worker ? worker->cp->conn : NULL;
-    if (open && open->connection) {
-        apr_pool_cleanup_kill(open->connection->pool, worker, bar_second_send);
-        ballast_watch_backend_connection(open->connection, NULL);
+    if (worker) {
+        vet_open_connection(worker, server);
     }
     return outer;
 }
