@@ -4,6 +4,10 @@
 #include "core/text.h"
 #include "httpd/compat_http2.h"
 
+/* Under these keys in the request's pool, transports keep the body that they have read ahead. */
+#define HTTP_PREFETCHED "proxy-req-input"
+#define FCGI_PREFETCHED "proxy-fcgi-input"
+
 apr_status_t ballast_lane_worker_init(proxy_worker *worker, proxy_worker_shared *shared,
                                       server_rec *server, apr_pool_t *pool)
 {
@@ -152,6 +156,22 @@ static const char *setup_failure(const request_rec *r)
                                                                       : NULL;
 }
 
+/* An HTTP ping holds the body back. If that is empty, however it came, the member has had the whole
+ * request. */
+static bool holds_body_back(request_rec *r)
+{
+    void *data = NULL;
+    apr_pool_userdata_get(&data, HTTP_PREFETCHED, r->pool);
+    apr_bucket_brigade *prefetched = data;
+    apr_off_t length = 0;
+    if (!prefetched || !ap_request_has_body(r)) {
+        return false;
+    }
+    apr_brigade_length(prefetched, 0, &length);
+    return length || APR_BRIGADE_EMPTY(prefetched) ||
+           !APR_BUCKET_IS_EOS(APR_BRIGADE_LAST(prefetched));
+}
+
 ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker *worker,
                                               int status, apr_interval_time_t waited)
 {
@@ -174,8 +194,7 @@ ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker
     } else if ((end.unreachable = setup_failure(r))) {
         end.unsent = true;
     } else if (status == HTTP_SERVICE_UNAVAILABLE && worker->s->ping_timeout_set &&
-               (http ? ap_request_has_body(r) : speaks(worker, "mod_proxy_ajp.c"))) {
-        /* An HTTP ping holds the body back. Without one, the member has had the whole request. */
+               (http ? holds_body_back(r) : speaks(worker, "mod_proxy_ajp.c"))) {
         end.unreachable = "it did not answer the ping";
         end.unsent = true;
     }
@@ -189,7 +208,7 @@ bool ballast_transport_stops_quietly(const proxy_worker *worker)
 
 apr_bucket_brigade *ballast_take_prefetched(request_rec *r)
 {
-    static const char *const keys[] = {"proxy-req-input", "proxy-fcgi-input"};
+    static const char *const keys[] = {HTTP_PREFETCHED, FCGI_PREFETCHED};
     apr_bucket_brigade *prefetched = NULL;
     for (int i = 0; i < BALLAST_COUNT_OF(keys); i++) {
         void *brigade = NULL;
