@@ -121,6 +121,7 @@ int ballast_run_transport(request_rec *r, proxy_worker *worker, proxy_server_con
     char *url = apr_pstrdup(r->pool, r->filename + strlen("proxy:"));
     bool http2 = speaks(worker, "mod_proxy_http2.c");
     proxy_worker *outer = ballast_http2_send_once(http2 && once ? worker : NULL, r->server);
+    ballast_muffler_t *muffler = http2 ? ballast_muffler_insert(r) : NULL;
 
     /* mod_proxy_ajp says 503 for a failed ping, but also for a sent request that it thinks safe to
      * repeat. It thinks that of none with a query, which it takes from `url` in any case. */
@@ -132,6 +133,9 @@ int ballast_run_transport(request_rec *r, proxy_worker *worker, proxy_server_con
         status = proxy_run_scheme_handler(r, worker, conf, url, NULL, 0);
     }
     r->args = disguised ? NULL : r->args;
+    if (muffler) {
+        ballast_muffler_remove(muffler);
+    }
     ballast_http2_resume(outer);
     return status;
 }

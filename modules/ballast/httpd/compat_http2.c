@@ -53,3 +53,92 @@ void ballast_http2_resume(proxy_worker *outer)
 {
     sending_once = outer;
 }
+
+/* httpd sends an error page straight to the protocol's filters, so the muffler stands as the first
+ * of those. The rest is what httpd changes on the way, or what we change to steer it. */
+struct ballast_muffler {
+    request_rec *r;
+    ap_filter_t *filter; /* NULL once removed */
+    ap_filter_t *first, *first_of_protocol;
+    char **documents;
+    int previous_status;
+    bool muffled;
+    ap_conn_keepalive_e keepalive;
+    const char *content_encoding;
+    apr_array_header_t *content_languages;
+};
+
+static bool is_bypassed(const ballast_muffler_t *muffler)
+{
+    const ap_filter_t *filter = muffler->r->output_filters;
+    while (filter && filter != muffler->first) {
+        filter = filter->next;
+    }
+    return !filter;
+}
+
+static apr_status_t muffle(ap_filter_t *filter, apr_bucket_brigade *brigade)
+{
+    ballast_muffler_t *muffler = filter->ctx;
+    if (muffler->filter && is_bypassed(muffler)) {
+        muffler->muffled = true;
+        return apr_brigade_cleanup(brigade);
+    }
+    ballast_muffler_remove(muffler);
+    return ap_pass_brigade(filter->next, brigade);
+}
+
+static ap_filter_rec_t muffler_filter = {.name = "ballast_muffler",
+                                         .filter_func.out_func = muffle,
+                                         .ftype = (ap_filter_type)(AP_FTYPE_PROTOCOL - 1)};
+
+ballast_muffler_t *ballast_muffler_insert(request_rec *r)
+{
+    core_request_config *core = ap_get_core_module_config(r->request_config);
+    ballast_muffler_t *muffler = apr_palloc(r->pool, sizeof *muffler);
+    *muffler = (ballast_muffler_t){.r = r,
+                                   .first = r->output_filters,
+                                   .first_of_protocol = r->proto_output_filters,
+                                   .documents = core->response_code_strings,
+                                   .keepalive = r->connection->keepalive,
+                                   .content_encoding = r->content_encoding,
+                                   .content_languages = r->content_languages};
+    muffler->filter = ap_add_output_filter_handle(&muffler_filter, muffler, r, r->connection);
+    r->proto_output_filters = muffler->filter;
+
+    /* No ErrorDocument may run for a page that no one sees. */
+    core->response_code_strings = NULL;
+    ap_custom_response(r, HTTP_INTERNAL_SERVER_ERROR, "");
+    ap_custom_response(r, HTTP_BAD_GATEWAY, "");
+    ap_custom_response(r, HTTP_SERVICE_UNAVAILABLE, "");
+
+    /* If this request is an ErrorDocument, the page would go through the failed one's filters. */
+    if (r->prev) {
+        muffler->previous_status = r->prev->status;
+        r->prev->status = HTTP_OK;
+    }
+    return muffler;
+}
+
+void ballast_muffler_remove(ballast_muffler_t *muffler)
+{
+    request_rec *r = muffler->r;
+    if (!muffler->filter) {
+        return;
+    }
+    if (muffler->muffled) {
+        r->output_filters = muffler->first;
+        r->connection->keepalive = muffler->keepalive;
+        r->content_encoding = muffler->content_encoding;
+        r->content_languages = muffler->content_languages;
+    }
+    ap_remove_output_filter(muffler->filter);
+    muffler->filter = NULL;
+    r->proto_output_filters = muffler->first_of_protocol;
+
+    core_request_config *core = ap_get_core_module_config(r->request_config);
+    core->response_code_strings = muffler->documents;
+    if (r->prev) {
+        r->prev->status = muffler->previous_status;
+    }
+}

@@ -9,4 +9,10 @@
 proxy_worker *ballast_http2_send_once(proxy_worker *worker, server_rec *server);
 void ballast_http2_resume(proxy_worker *outer);
 
+/* Before 2.4.64, mod_proxy_http2 answers a failure with httpd's error page, which goes around the
+ * gate. Between these two calls such a page, if nothing precedes it, has no effect. */
+typedef struct ballast_muffler ballast_muffler_t;
+ballast_muffler_t *ballast_muffler_insert(request_rec *r);
+void ballast_muffler_remove(ballast_muffler_t *muffler);
+
 #endif
