@@ -27,10 +27,11 @@ typedef struct {
 static slot_t *slots;
 
 /* Other modules walk a balancer's workers with no lock, so an entry is never freed or moved. A
- * member that leaves is replaced by this, which none of them checks, counts or matches. */
+ * member that leaves is replaced by this, which none of them checks, counts or matches.
+ * mod_proxy_hcheck may be halfway into a check, and crashes unless the name is a valid URL. */
 static proxy_worker_shared tombstone_shared = {
-    .name = "removed:",
-    .name_ex = "removed:",
+    .name = "removed://invalid",
+    .name_ex = "removed://invalid",
     .status = PROXY_WORKER_STOPPED | PROXY_WORKER_DISABLED | PROXY_WORKER_HOT_SPARE,
 };
 static proxy_worker tombstone = {.s = &tombstone_shared};
