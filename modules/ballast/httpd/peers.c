@@ -151,6 +151,18 @@ static void prepare_member(apr_pool_t *scratch, ballast_local_t *local,
     }
 }
 
+/* mod_proxy_hcheck zeroes `updated` during a check and starts no other until that ends. Its older
+ * releases leave it to us to undo that when the check's child has been stopped. */
+static void forget_unfinished_checks(void)
+{
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(ballast.board); slot++) {
+        proxy_worker_shared *shared = &annex_at(slot)->shared;
+        if (!shared->updated) {
+            shared->updated = apr_time_now();
+        }
+    }
+}
+
 void ballast_peers_prepare(apr_pool_t *scratch)
 {
     slots = apr_pcalloc(ballast.pool, ballast.board->capacity.members * sizeof *slots);
@@ -163,6 +175,7 @@ void ballast_peers_prepare(apr_pool_t *scratch)
         ballast_balancer_unlock(ballast.board, local->roster->balancer);
         reserve_lists(local);
     }
+    forget_unfinished_checks();
 }
 
 /* An added member is made from its URL alone. One that a newer configuration brought is known to
