@@ -4,6 +4,8 @@
 #include "httpd/peers.h"
 #include "methods/methods.h"
 
+#define FOREIGN_CALL "ballast-foreign-method"
+
 typedef struct {
     ballast_lbmethod_t method; /* first, so that a method leads back to its entry */
     proxy_balancer_method *provider;
@@ -60,7 +62,7 @@ static void clear_stage(const stage_t *stage, const foreign_call_t *call)
 static const foreign_call_t *foreign_call_of(const request_rec *r)
 {
     void *call = NULL;
-    apr_pool_userdata_get(&call, "ballast-foreign-method", r->pool);
+    apr_pool_userdata_get(&call, FOREIGN_CALL, r->pool);
     return call;
 }
 
@@ -81,13 +83,15 @@ static int choose_foreign(const ballast_choice_t *choice)
     return BALLAST_CHOOSE_NONE;
 }
 
+/* An internal redirect keeps the pool, and with it what an earlier balancer has left there. */
 void ballast_method_prepare(request_rec *r, const ballast_view_t *view,
                             const ballast_lbmethod_t *method)
 {
     foreign_call_t call = {view, (const entry_t *)method};
-    if (call.entry->foreign) {
-        apr_pool_userdata_setn(apr_pmemdup(r->pool, &call, sizeof call), "ballast-foreign-method",
-                               NULL, r->pool);
+    if (call.entry->foreign || foreign_call_of(r)) {
+        apr_pool_userdata_setn(call.entry->foreign ? apr_pmemdup(r->pool, &call, sizeof call)
+                                                   : NULL,
+                               FOREIGN_CALL, NULL, r->pool);
     }
 }
 
