@@ -25,6 +25,7 @@ int ap_proxy_canon_url(request_rec *r);
 #pragma weak ap_proxy_define_worker_ex
 #pragma weak ap_proxy_get_balancer
 #pragma weak ap_proxy_initialize_worker
+#pragma weak ap_proxy_share_worker
 #pragma weak ap_proxy_should_override
 #pragma weak ap_proxy_show_hcmethod
 #pragma weak ap_proxy_worker_name
