@@ -176,6 +176,16 @@ static bool holds_body_back(request_rec *r)
            !APR_BUCKET_IS_EOS(APR_BRIGADE_LAST(prefetched));
 }
 
+/* mod_proxy_http reconnects only while it holds the body back for "100 Continue". mod_proxy_http2
+ * counts its farewell to an old connection too, but leaves the note only with a request. */
+static bool sent_before_reconnecting(const request_rec *r, const proxy_worker *worker)
+{
+    if (speaks(worker, "mod_proxy_http2.c") && !apr_table_get(r->notes, "proxy-source-port")) {
+        return false;
+    }
+    return !speaks(worker, "mod_proxy_http.c") && worker->s->transferred;
+}
+
 ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker *worker,
                                               int status, apr_interval_time_t waited)
 {
@@ -192,9 +202,8 @@ ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker
         return end;
     }
     if (worker->s->status & PROXY_WORKER_IN_ERROR) {
-        /* mod_proxy_http reconnects only while it holds the body back for "100 Continue". */
         end.unreachable = "the connection failed";
-        end.unsent = http || !worker->s->transferred;
+        end.unsent = !sent_before_reconnecting(r, worker);
     } else if ((end.unreachable = setup_failure(r))) {
         end.unsent = true;
     } else if (status == HTTP_SERVICE_UNAVAILABLE && worker->s->ping_timeout_set &&
