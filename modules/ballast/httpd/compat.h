@@ -115,7 +115,7 @@ typedef struct {
     const char *unreachable; /* the cause, or NULL if the member was reached */
     bool unsent;             /* so the member cannot have acted on the request */
     bool timed_out;
-    bool overridden; /* `status` is the member's own, under ProxyErrorOverride */
+    bool overridden; /* `status` stands for the member's answer, as under ProxyErrorOverride */
 } ballast_transport_end_t;
 
 ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker *worker,

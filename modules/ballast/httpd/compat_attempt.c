@@ -186,13 +186,24 @@ static bool sent_before_reconnecting(const request_rec *r, const proxy_worker *w
     return !speaks(worker, "mod_proxy_http.c") && worker->s->transferred;
 }
 
+static bool is_members_status(const request_rec *r, const proxy_worker *worker, int status)
+{
+    if (speaks(worker, "mod_proxy_uwsgi.c")) {
+        return worker->s->read > 0 && ballast_overrides(r->per_dir_config, status);
+    }
+
+    /* httpd has tested the request's conditions against the member's headers. */
+    if (speaks(worker, "mod_proxy_scgi.c")) {
+        return status == HTTP_NOT_MODIFIED || status == HTTP_PRECONDITION_FAILED;
+    }
+    return apr_table_get(r->notes, "proxy-error-override") != NULL;
+}
+
 ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker *worker,
                                               int status, apr_interval_time_t waited)
 {
     ballast_transport_end_t end = {
-        .overridden = apr_table_get(r->notes, "proxy-error-override") ||
-                      (speaks(worker, "mod_proxy_uwsgi.c") && worker->s->read > 0 &&
-                       ballast_overrides(r->per_dir_config, status)),
+        .overridden = is_members_status(r, worker, status),
         /* Only mod_proxy_http always leaves the note. */
         .timed_out = apr_table_get(r->notes, "proxy_timedout") || status == HTTP_GATEWAY_TIME_OUT ||
                      waited >= timeout_of(r, worker) * 19 / 20,
