@@ -76,8 +76,6 @@ static void push_balancer(const work_t *work, const ballast_saved_balancer_t *sa
     for (int i = 0; i < balancer->member_count; i++) {
         apr_hash_set(planned, balancer->members[i].url, APR_HASH_KEY_STRING, &balancer->members[i]);
     }
-    BALLAST_COPY(work->board->balancers[balancer->ref.slot].nonce, saved->nonce);
-    BALLAST_COPY(work->board->balancers[balancer->ref.slot].secret, saved->secret);
     push_overrides(work, saved->overrides, NULL, &balancer->settings);
     for (int i = 0; i < saved->members->nelts; i++) {
         const ballast_saved_member_t *member =
@@ -86,22 +84,37 @@ static void push_balancer(const work_t *work, const ballast_saved_balancer_t *sa
     }
 }
 
+static const ballast_balancer_plan_t *taker_of(const ballast_saved_balancer_t *saved,
+                                               const ballast_plan_t *plan, ballast_keeping_t least)
+{
+    for (int i = 0; i < plan->count; i++) {
+        const ballast_balancer_plan_t *balancer = plan->balancers[i];
+        if (balancer->is_new && balancer->keeping >= least &&
+            strcmp(balancer->name, saved->name) == 0 &&
+            strcmp(balancer->vhost, saved->vhost) == 0) {
+            return balancer;
+        }
+    }
+    return NULL;
+}
+
 ballast_problem_t *ballast_restore(ballast_board_t *board, const ballast_plan_t *plan,
                                    const apr_array_header_t *saved, ballast_keeping_t least,
                                    const char *why)
 {
+    const ballast_saved_balancer_t *balancers = (const ballast_saved_balancer_t *)saved->elts;
     work_t work = {board, plan, NULL, ballast_edit_create(plan->pool, "restart", why)};
     for (int i = 0; i < saved->nelts; i++) {
-        const ballast_saved_balancer_t *balancer =
-            &APR_ARRAY_IDX(saved, i, ballast_saved_balancer_t);
-        for (int j = 0; j < plan->count; j++) {
-            work.balancer = plan->balancers[j];
-            if (work.balancer->is_new && work.balancer->keeping >= least &&
-                strcmp(work.balancer->name, balancer->name) == 0 &&
-                strcmp(work.balancer->vhost, balancer->vhost) == 0) {
-                push_balancer(&work, balancer);
-            }
+        if ((work.balancer = taker_of(&balancers[i], plan, least))) {
+            push_balancer(&work, &balancers[i]);
         }
     }
-    return ballast_edit_submit(board, work.edit);
+    ballast_problem_t *problem = ballast_edit_submit(board, work.edit);
+    for (int i = 0; !problem && i < saved->nelts; i++) {
+        if ((work.balancer = taker_of(&balancers[i], plan, least))) {
+            BALLAST_COPY(board->balancers[work.balancer->ref.slot].nonce, balancers[i].nonce);
+            BALLAST_COPY(board->balancers[work.balancer->ref.slot].secret, balancers[i].secret);
+        }
+    }
+    return problem;
 }

@@ -236,8 +236,8 @@ static void ask_h2(const ballast_sink_t *sink, const ballast_probe_question_t *q
 /* In HPACK's Huffman code, 0 to 2 are the five-bit codes 0 to 2, and 3 to 9 six bits from 25 on. */
 static int huffman_status(bytes_t bytes, apr_size_t length)
 {
-    apr_uint32_t bits =
-        (apr_uint32_t)(bytes[0] << 24 | bytes[1] << 16 | (length > 2 ? bytes[2] << 8 : 0));
+    apr_uint32_t bits = (apr_uint32_t)(bytes[0] << 16 | bytes[1] << 8 | (length > 2 ? bytes[2] : 0))
+                        << 8;
     unsigned char digits[3];
     for (int i = 0; i < 3; i++) {
         bool is_short = bits >> 27 <= 2;
