@@ -2,6 +2,7 @@
 
 They are small on purpose: a test must be able to make a member fail at an exact point.
 """
+import collections
 import dataclasses
 import struct
 import urllib.parse
@@ -213,27 +214,41 @@ def serve_h2c(sock, stream, backend):
     session = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False, header_encoding="latin-1"))
     session.initiate_connection()
     requests = {}
-    while data := stream.read1(65536):
-        for event in session.receive_data(data):
-            if isinstance(event, h2.events.RequestReceived):
-                headers = dict(event.headers)
-                requests[event.stream_id] = Request(headers[":method"], headers[":path"], headers, peer=sock)
-                if headers.get("expect", "").lower() == "100-continue":
-                    session.send_headers(event.stream_id, [(":status", "100")])
-            elif isinstance(event, h2.events.DataReceived):
-                requests[event.stream_id].body += event.data
-                session.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
-            elif isinstance(event, h2.events.StreamEnded):
-                sock.sendall(session.data_to_send())
-                reply = backend.answer(requests.pop(event.stream_id))
-                fields = [(name.lower(), value) for name, value in reply.head().items()]
-                session.send_headers(event.stream_id, [(":status", str(reply.status)), *fields])
-                for piece in _pieces(reply.body, 16000):
-                    session.send_data(event.stream_id, piece)
-                sock.sendall(session.data_to_send())
-                reply.finish()
-                session.end_stream(event.stream_id)
+    events = collections.deque()
+
+    def exchange():
         sock.sendall(session.data_to_send())
+        if not (data := stream.read1(65536)):
+            raise EOFError
+        events.extend(session.receive_data(data))
+
+    def answer(stream_id):
+        sock.sendall(session.data_to_send())
+        reply = backend.answer(requests.pop(stream_id))
+        fields = [(name.lower(), value) for name, value in reply.head().items()]
+        session.send_headers(stream_id, [(":status", str(reply.status)), *fields])
+        for piece in _pieces(reply.body, 8000):
+            while session.local_flow_control_window(stream_id) < len(piece):
+                exchange()
+            session.send_data(stream_id, piece)
+        sock.sendall(session.data_to_send())
+        reply.finish()
+        session.end_stream(stream_id)
+
+    while True:
+        while not events:
+            exchange()
+        event = events.popleft()
+        if isinstance(event, h2.events.RequestReceived):
+            headers = dict(event.headers)
+            requests[event.stream_id] = Request(headers[":method"], headers[":path"], headers, peer=sock)
+            if headers.get("expect", "").lower() == "100-continue":
+                session.send_headers(event.stream_id, [(":status", "100")])
+        elif isinstance(event, h2.events.DataReceived):
+            requests[event.stream_id].body += event.data
+            session.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+        elif isinstance(event, h2.events.StreamEnded):
+            answer(event.stream_id)
 
 
 def _answer_as_cgi(sock, stream, backend, words, status_prefix):

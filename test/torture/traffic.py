@@ -10,8 +10,7 @@ from rig import net
 from rig.backend import Backend
 from rig.protocols import Reply, Reset
 
-# Below replaylimit, and below the window in which the HTTP/2 backend sends without waiting.
-LARGEST_BODY = 60000
+LARGEST_BODY = 60000  # within replaylimit
 LARGEST_POST = 200000
 
 

@@ -52,8 +52,7 @@ static bool on_answer(void *context)
     if (*call->settings->affinitycookie && call->ticket.wish.affinity != member) {
         ballast_set_affinity(call->r, call->view, call->settings->affinitycookie, member);
     }
-    attempt->replaced = attempt->overridden;
-    return attempt->replaced;
+    return attempt->overridden;
 }
 
 static bool client_ended_it(const ballast_attempt_t *attempt)
@@ -106,6 +105,16 @@ static void end_unanswered(ballast_attempt_t *attempt, const ballast_transport_e
     ballast_attempt_judge(attempt);
 }
 
+/* httpd takes any other status in the request for an error within an error. */
+static void leave_page_to_httpd(ballast_attempt_t *attempt, int status)
+{
+    request_rec *r = attempt->call->r;
+    attempt->status = status;
+    r->status = HTTP_OK;
+    r->status_line = NULL;
+    ballast_forget_end_of_response(r);
+}
+
 static void work_out_end(ballast_attempt_t *attempt, const proxy_worker *worker)
 {
     ballast_call_t *call = attempt->call;
@@ -115,15 +124,11 @@ static void work_out_end(ballast_attempt_t *attempt, const proxy_worker *worker)
         end_passed_answer(attempt);
         return;
     }
-    if (attempt->replaced) {
-        attempt->gate.state = BALLAST_GATE_OPEN;
-        attempt->status = attempt->outcome.status;
-        r->status = HTTP_OK;
-        r->status_line = NULL;
-        ballast_forget_end_of_response(r);
-        return;
-    }
     if (attempt->gate.state == BALLAST_GATE_DROPPED) {
+        if (!call->reserved.lease) {
+            attempt->gate.state = BALLAST_GATE_OPEN;
+            leave_page_to_httpd(attempt, attempt->outcome.status);
+        }
         return;
     }
     if (status == DECLINED) {
@@ -140,10 +145,9 @@ static void work_out_end(ballast_attempt_t *attempt, const proxy_worker *worker)
 
     /* mod_proxy_http loses the answer of a member that declines a body of known length. */
     if (call->replay.declined_with >= HTTP_MULTIPLE_CHOICES && status > OK && !end.overridden) {
-        status = attempt->status = call->replay.declined_with;
+        status = call->replay.declined_with;
         end.overridden = true;
-        r->status = HTTP_OK;
-        r->status_line = NULL;
+        leave_page_to_httpd(attempt, status);
     }
     if (end.overridden && status > OK) {
         attempt->outcome.status = status;
@@ -179,8 +183,7 @@ static void send_over(ballast_attempt_t *attempt, ballast_lane_t *lane)
     ballast_gate_remove(&attempt->gate);
     work_out_end(attempt, worker);
 
-    /* Some transports count less than passed through our filters; mod_proxy_http2 counts no answer.
-     */
+    /* Some transports count less than passed our filters; mod_proxy_http2 counts no answer. */
     apr_off_t sent = attempt->unsent ? 0 : call->replay.delivered;
     attempt->outcome.sent =
         (apr_uint64_t)(worker->s->transferred > sent ? worker->s->transferred : sent);

@@ -32,13 +32,11 @@ typedef struct {
     bool unsent;          /* the member cannot have acted on the request */
     bool member_down;
     bool overridden; /* ProxyErrorOverride replaces the answer, and that is left to us */
-    bool replaced;   /* and no retry follows */
     ap_conf_vector_t *real_config; /* from ballast_take_over_override() */
     ballast_outcome_t outcome;
 } ballast_attempt_t;
 
 #define BALLAST_SAVED_TABLES 6
-#define BALLAST_RESPONSE_TABLES 3 /* the first of them */
 
 /* What transports change in a request_rec. */
 typedef struct {
@@ -60,7 +58,7 @@ struct ballast_call {
     int status;
 
     ballast_ticket_t ticket;
-    ballast_ticket_t reserved; /* holds a lease once an answer has been dropped for a retry */
+    ballast_ticket_t reserved; /* has a lease from the drop of an answer until its retry begins */
     apr_array_header_t *tried; /* slots */
     int failovers, retries;
     apr_interval_time_t queued;

@@ -7,6 +7,12 @@ static ap_filter_rec_t *replay_filter;
 static const char *const body_headers[BALLAST_BODY_HEADERS] = {"Content-Length", "Content-Encoding",
                                                                "Content-MD5"};
 
+static bool is_whole(const ballast_replay_t *replay)
+{
+    return replay->taken == replay->kept_length && !replay->client_failed &&
+           !(replay->ended && replay->bare && replay->taken < replay->declared);
+}
+
 static void keep(ballast_replay_t *replay, const char *bytes, apr_size_t length)
 {
     apr_off_t needed = replay->kept_length + (apr_off_t)length;
@@ -32,8 +38,7 @@ static apr_status_t record(ballast_replay_t *replay, apr_bucket_brigade *brigade
         if (status != APR_SUCCESS) {
             return status;
         }
-        if (length && ballast_replay_is_whole(replay) &&
-            replay->taken + (apr_off_t)length <= replay->limit) {
+        if (length && is_whole(replay) && replay->taken + (apr_off_t)length <= replay->limit) {
             keep(replay, bytes, length);
         }
         replay->taken += (apr_off_t)length;
@@ -131,13 +136,14 @@ void ballast_replay_begin(ballast_replay_t *replay, request_rec *r, apr_off_t li
     }
     replay->pending = apr_brigade_create(r->pool, r->connection->bucket_alloc);
 
+    const char *length = apr_table_get(r->headers_in, "Content-Length");
+    replay->declared = length ? apr_atoi64(length) : 0;
+
     /* Transports trust Content-Length only while no filter stands before the protocol's own, and
      * this one changes no length. */
-    bool bare = r->input_filters == r->proto_input_filters;
+    replay->bare = r->input_filters == r->proto_input_filters;
     replay->filter = ap_add_input_filter_handle(replay_filter, replay, r, r->connection);
-    if (bare) {
-        const char *length = apr_table_get(r->headers_in, "Content-Length");
-        replay->promised = length ? apr_atoi64(length) : 0;
+    if (replay->bare) {
         r->proto_input_filters = r->input_filters;
     }
 }
@@ -149,10 +155,9 @@ void ballast_replay_end(ballast_replay_t *replay)
     }
 }
 
-bool ballast_replay_is_whole(const ballast_replay_t *replay)
+bool ballast_replay_fits(const ballast_replay_t *replay)
 {
-    return replay->taken == replay->kept_length && !replay->client_failed &&
-           !(replay->ended && replay->taken < replay->promised);
+    return is_whole(replay) && replay->declared <= replay->limit;
 }
 
 /* Whatever follows the delivered bytes is the transport's own, such as its end-of-stream bucket. */
@@ -174,7 +179,7 @@ bool ballast_replay_rewind(ballast_replay_t *replay, bool unsent)
 {
     apr_bucket_brigade *prefetched = ballast_take_prefetched(replay->r);
     bool complete = true;
-    if (!ballast_replay_is_whole(replay)) {
+    if (!is_whole(replay)) {
         complete = unsent && !replay->client_failed && put_back(replay, prefetched);
     } else if (replay->kept_length) {
         apr_bucket_brigade *pending = replay->pending;

@@ -20,7 +20,8 @@ typedef struct {
     apr_off_t taken; /* from the client so far; all is kept while this equals kept_length */
     bool ended;
 
-    apr_off_t promised; /* Content-Length, if no filter changes the length; else 0 */
+    apr_off_t declared; /* Content-Length, or 0 */
+    bool bare;          /* no other filter can change the length */
 
     /* What other filters have made of the headers that describe the body. */
     struct {
@@ -43,8 +44,8 @@ void ballast_replay_register(void);
 void ballast_replay_begin(ballast_replay_t *replay, request_rec *r, apr_off_t limit);
 void ballast_replay_end(ballast_replay_t *replay);
 
-/* Whether all that the client has sent so far is kept. */
-bool ballast_replay_is_whole(const ballast_replay_t *replay);
+/* Whether all that the client has sent so far is kept, and no more than the limit is announced. */
+bool ballast_replay_fits(const ballast_replay_t *replay);
 
 /* Puts the body back for another attempt. If the last attempt was `unsent`, what it read ahead
  * serves as well, at any size. Returns false if the body would be incomplete. */

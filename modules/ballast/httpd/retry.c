@@ -120,22 +120,14 @@ static bool is_listed_for_retry(const ballast_attempt_t *attempt)
     }
 }
 
-static bool body_fits(const ballast_call_t *call)
-{
-    const apr_table_t *headers = call->saved.contents[BALLAST_RESPONSE_TABLES];
-    const char *length = headers ? apr_table_get(headers, "Content-Length") : NULL;
-    return ballast_replay_is_whole(&call->replay) &&
-           (!length || apr_atoi64(length) <= call->settings->replaylimit);
-}
-
 static bool may_send_again(const ballast_attempt_t *attempt)
 {
     const ballast_call_t *call = attempt->call;
     bool bound =
         call->ticket.decision.sticky && (call->settings->nofailover || !attempt->member_down);
     return attempt->gate.state != BALLAST_GATE_OPEN && is_listed_for_retry(attempt) && !bound &&
-           call->retries < call->settings->retrymax && is_idempotent(call->r) && body_fits(call) &&
-           !call->r->connection->aborted;
+           call->retries < call->settings->retrymax && is_idempotent(call->r) &&
+           ballast_replay_fits(&call->replay) && !call->r->connection->aborted;
 }
 
 static bool may_fail_over(const ballast_attempt_t *attempt)
@@ -182,6 +174,7 @@ bool ballast_retry_prepare(ballast_attempt_t *attempt)
     if (attempt->gate.state == BALLAST_GATE_DROPPED) {
         ballast_fallback_keep(attempt);
         call->ticket = call->reserved;
+        call->reserved.lease = NULL;
         attempt->status = HTTP_BAD_GATEWAY;
     } else if (attempt->unsent ? may_fail_over(attempt) : may_send_again(attempt)) {
         call->ticket = next_ticket(call, !attempt->unsent);

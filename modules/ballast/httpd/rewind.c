@@ -1,6 +1,8 @@
 /* Putting a request back as it was: before its first attempt, or when an answer was dropped. */
 #include "httpd/call.h"
 
+#define RESPONSE_TABLES 3 /* the first of the saved ones */
+
 static apr_table_t **table_at(request_rec *r, int index)
 {
     apr_table_t **tables[BALLAST_SAVED_TABLES] = {&r->headers_out,  &r->err_headers_out,
@@ -69,7 +71,7 @@ void ballast_request_save(ballast_call_t *call)
 
 void ballast_request_restore(ballast_call_t *call, bool all)
 {
-    restore(call->r, &call->saved, all ? BALLAST_SAVED_TABLES : BALLAST_RESPONSE_TABLES);
+    restore(call->r, &call->saved, all ? BALLAST_SAVED_TABLES : RESPONSE_TABLES);
     if (all) {
         call->r->read_length = call->saved.read_length;
         ballast_replay_redo_headers(&call->replay);
@@ -79,16 +81,19 @@ void ballast_request_restore(ballast_call_t *call, bool all)
 void ballast_fallback_keep(const ballast_attempt_t *attempt)
 {
     ballast_call_t *call = attempt->call;
-    if (attempt->gate.dropped && attempt->gate.ended && !attempt->gate.cut_short &&
-        !attempt->overridden) {
-        call->fallback.body = attempt->gate.dropped;
+    const ballast_gate_t *gate = &attempt->gate;
+
+    /* mod_proxy_http2 marks the end of a body only by returning. */
+    bool ended = gate->ended || (!gate->may_cut && attempt->transport_status == OK);
+    if (gate->dropped && ended && !gate->cut_short && !attempt->overridden) {
+        call->fallback.body = gate->dropped;
         save(call->r, &call->fallback.head);
     }
 }
 
 int ballast_fallback_send(ballast_call_t *call)
 {
-    restore(call->r, &call->fallback.head, BALLAST_RESPONSE_TABLES);
+    restore(call->r, &call->fallback.head, RESPONSE_TABLES);
     APR_BRIGADE_INSERT_TAIL(call->fallback.body,
                             apr_bucket_eos_create(call->fallback.body->bucket_alloc));
     return ap_pass_brigade(call->r->output_filters, call->fallback.body) == APR_SUCCESS ? OK : DONE;
