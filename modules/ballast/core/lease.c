@@ -416,6 +416,14 @@ void ballast_blame(const ballast_ticket_t *ticket, ballast_ref_t member, const c
     ballast_roster_unlock(roster);
 }
 
+static void withhold_if_stalled(ballast_board_t *board, ballast_member_t *member)
+{
+    if (ballast_member_may_be_stalled(member)) {
+        ballast_health_set_check(board, member, true, NULL,
+                                 "it left a request unanswered, so it is replaced");
+    }
+}
+
 void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
 {
     ballast_roster_t *roster = ticket->roster;
@@ -429,10 +437,7 @@ void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
     ballast_count_outcome(roster->balancer, member, outcome, ticket->lease->sticky, now);
     ballast_health_judge(roster, member, ticket->wish.settings, outcome->verdict, ticket->trial,
                          outcome->reason);
-    if (ballast_member_may_be_stalled(member)) {
-        ballast_health_set_check(roster->board, member, true, NULL,
-                                 "it left a request unanswered, so it is replaced");
-    }
+    withhold_if_stalled(roster->board, member);
     give_up_and_serve(roster, ticket->lease, now);
     ballast_roster_unlock(roster);
     ticket->lease = NULL;
@@ -450,6 +455,18 @@ static bool is_orphan(const ballast_board_t *board, apr_uint32_t slot)
             board->former_leases[slot].started != lease->started);
 }
 
+/* A spawned process may go on with a request whose child has died. */
+static void reclaim(ballast_roster_t *roster, ballast_lease_t *lease)
+{
+    ballast_member_t *member = ballast_member_at(roster->board, lease->member);
+    if (lease->owner == BALLAST_ORPHAN && lease->state == BALLAST_LEASE_HELD && lease->unanswered &&
+        member && member->spawned) {
+        member->counters.failed++;
+        withhold_if_stalled(roster->board, member);
+    }
+    give_up_and_serve(roster, lease, roster->board->host.now());
+}
+
 void ballast_reclaim_orphans(ballast_board_t *board)
 {
     for (apr_uint32_t slot = 0; slot < ballast_lease_slots(board); slot++) {
@@ -462,7 +479,7 @@ void ballast_reclaim_orphans(ballast_board_t *board)
         ballast_roster_t *roster = &board->rosters[balancer];
         ballast_balancer_lock(board, roster->balancer);
         if (lease->balancer == balancer && is_orphan(board, slot)) {
-            give_up_and_serve(roster, lease, board->host.now());
+            reclaim(roster, lease);
         }
         ballast_roster_unlock(roster);
     }
