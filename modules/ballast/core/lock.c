@@ -22,8 +22,9 @@ apr_time_t ballast_now(void)
 
 static bool wait_timed_out(ballast_word_t *word, apr_uint32_t value, apr_interval_time_t timeout)
 {
-    struct timespec span = {apr_time_sec(timeout), apr_time_usec(timeout) * 1000};
-    return syscall(SYS_futex, word, FUTEX_WAIT, value, &span, NULL, 0) < 0 && errno == ETIMEDOUT;
+    /* Not a timespec, which is wider than this call expects on a 32-bit system with 64-bit time. */
+    long span[] = {(long)apr_time_sec(timeout), (long)apr_time_usec(timeout) * 1000};
+    return syscall(SYS_futex, word, FUTEX_WAIT, value, span, NULL, 0) < 0 && errno == ETIMEDOUT;
 }
 
 void ballast_word_wait(ballast_word_t *word, apr_uint32_t value, apr_interval_time_t timeout)
