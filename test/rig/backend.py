@@ -8,7 +8,7 @@ import time
 
 import h2.exceptions
 
-from rig.net import HOST, free_port, wait_for
+from rig.net import HOST, family_of, free_port, wait_for
 from rig.protocols import SERVERS, Reply, Reset
 
 
@@ -19,12 +19,13 @@ class Backend:
     until release(). `behaviour` replaces all that with a function from a Request to a Reply.
     """
 
-    def __init__(self, name, protocol="http", socket_path=None, tls=None):
+    def __init__(self, name, protocol="http", socket_path=None, tls=None, host=HOST):
         self.name = name
         self.protocol = protocol
         self.socket_path = socket_path
-        self.port = free_port()
-        self.address = f"{HOST}:{self.port}"
+        self.port = free_port(host)
+        self.host = host
+        self.address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
         self.url = f"{'https' if tls else protocol}://{self.address}"
         if socket_path:
             self.url = f"unix:{socket_path}|{protocol}://{name}"
@@ -44,7 +45,7 @@ class Backend:
             self._listener = socket.create_server(str(self.socket_path), family=socket.AF_UNIX, backlog=512)
             os.chmod(self.socket_path, 0o777)
         else:
-            self._listener = socket.create_server((HOST, self.port), backlog=512)
+            self._listener = socket.create_server((self.host, self.port), family=family_of(self.host), backlog=512)
         self._acceptor = threading.Thread(target=self._accept, args=(self._listener,), daemon=True)
         self._acceptor.start()
 

@@ -15,11 +15,15 @@ HOST = f"127.{1 + (_pid >> 15)}.{_pid >> 7 & 255}.{1 + (_pid & 127)}"
 _ports = itertools.count(10000)
 
 
-def free_port():
+def family_of(host):
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+def free_port(host=HOST):
     for port in _ports:
-        with socket.socket() as probe:
+        with socket.socket(family_of(host)) as probe:
             try:
-                probe.bind((HOST, port))
+                probe.bind((host, port))
                 return port
             except OSError:
                 continue

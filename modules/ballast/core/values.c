@@ -73,7 +73,9 @@ static bool parse_number(const ballast_field_t *field, const char *text, apr_int
         numerator = numerator * 10 + (fraction[i] - '0');
         denominator *= 10;
     }
-    if (unit->scale == 1 && numerator) {
+
+    /* Whoever writes a count as 10.000 may well mean ten thousand. */
+    if (unit->scale == 1 && (numerator || fraction_digits == 3)) {
         return false;
     }
     apr_int64_t whole = whole_digits ? apr_strtoi64(text, NULL, 10) : 0;

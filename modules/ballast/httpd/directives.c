@@ -3,6 +3,7 @@
 #include "core/text.h"
 #include "core/values.h"
 #include "httpd/keys.h"
+#include "httpd/lint.h"
 #include "httpd/spawn_line.h"
 
 static struct {
@@ -46,11 +47,16 @@ const char *ballast_state_dir(void)
     return parsed.state_dir;
 }
 
+const char *ballast_where(const cmd_parms *cmd)
+{
+    return apr_psprintf(cmd->temp_pool, "line %d of %s", cmd->directive->line_num,
+                        cmd->directive->filename);
+}
+
 static void record(const cmd_parms *cmd, ballast_line_t line)
 {
     line.server = cmd->server;
-    line.where = apr_psprintf(cmd->temp_pool, "line %d of %s", cmd->directive->line_num,
-                              cmd->directive->filename);
+    line.where = ballast_where(cmd);
     APR_ARRAY_PUSH(parsed.lines, ballast_line_t) = line;
 
     char key[256];
@@ -97,24 +103,42 @@ static const char *check_value(apr_pool_t *pool, const ballast_fields_t *table,
     return problem ? problem->detail : NULL;
 }
 
-/* Reads one key=value. Quotes may stand around the whole, or around the value. */
-static bool next_pair(apr_pool_t *pool, const char **arguments, char **key, const char **value)
+/* ap_getword_conf() would take the rest of the line for the word. */
+static bool opens_quote_for_good(const char *word)
+{
+    if (*word != '"' && *word != '\'') {
+        return false;
+    }
+    const char *at = word + 1;
+    while (*at && *at != *word) {
+        at += *at == '\\' && at[1] ? 2 : 1;
+    }
+    return !*at;
+}
+
+/* Reads one key=value, or says what is wrong. Quotes may stand around the whole, or the value. */
+static const char *next_pair(apr_pool_t *pool, const char **arguments, const char **key,
+                             const char **value)
 {
     const char *start = *arguments;
     apr_size_t length = strcspn(start, "= \t\"'");
-    if (start[length] == '=' && (start[length + 1] == '"' || start[length + 1] == '\'')) {
+    bool value_is_quoted =
+        start[length] == '=' && (start[length + 1] == '"' || start[length + 1] == '\'');
+    *arguments += value_is_quoted ? length + 1 : 0;
+    if (opens_quote_for_good(*arguments)) {
+        return apr_psprintf(pool, "the quote in %s is never closed.", start);
+    }
+    *value = ap_getword_conf(pool, arguments);
+    if (value_is_quoted) {
         *key = apr_pstrmemdup(pool, start, length);
-        *arguments += length + 1;
-        *value = ap_getword_conf(pool, arguments);
-        return true;
+    } else if (strchr(*value, '=')) {
+        *key = ap_getword_nulls(pool, value, '=');
+    } else if (**value == '#') {
+        return "httpd allows a comment only on a line of its own.";
+    } else {
+        return apr_psprintf(pool, "\"%s\" is not of the form key=value, without spaces.", *value);
     }
-    *key = ap_getword_conf(pool, arguments);
-    char *equals = strchr(*key, '=');
-    if (equals) {
-        *equals = '\0';
-        *value = equals + 1;
-    }
-    return equals != NULL;
+    return NULL;
 }
 
 typedef const char *pair_fn(cmd_parms *cmd, void *context, const char *key, const char *value);
@@ -123,12 +147,10 @@ static const char *each_pair(cmd_parms *cmd, const char *arguments, pair_fn *tak
 {
     const char *error = *arguments ? NULL : "at least one key=value is needed.";
     while (!error && *arguments) {
-        char *key;
-        const char *value;
-        error = next_pair(cmd->pool, &arguments, &key, &value)
-                    ? take(cmd, context, key, value)
-                    : apr_psprintf(cmd->temp_pool,
-                                   "\"%s\" is not of the form key=value, without spaces.", key);
+        const char *key = NULL;
+        const char *value = NULL;
+        error = next_pair(cmd->pool, &arguments, &key, &value);
+        error = error ? error : take(cmd, context, key, value);
     }
     return error ? apr_pstrcat(cmd->pool, cmd->cmd->name, ": ", error, NULL) : NULL;
 }
@@ -227,54 +249,35 @@ void ballast_directives_begin(apr_pool_t *scratch)
     APR_REGISTER_OPTIONAL_FN(set_worker_hc_param);
 }
 
-/* mod_proxy reads these up to the first character that is no digit. */
-static void check_number(const cmd_parms *cmd, const char *word)
-{
-    static const struct {
-        const char *key, *unit;
-    } numbers[] = {{"retry=", "s"}, {"ttl=", "s"}, {"maxattempts=", ""}};
-    for (int i = 0; i < BALLAST_COUNT_OF(numbers); i++) {
-        apr_size_t length = strlen(numbers[i].key);
-        if (ap_cstr_casecmpn(word, numbers[i].key, length) != 0) {
-            continue;
-        }
-        const char *rest = word + length + strspn(word + length, "0123456789");
-        if (*rest && strcmp(rest, numbers[i].unit) != 0) {
-            ballast_warn("mod_proxy reads %s on line %d of %s as %s%d%s. Write a whole number%s, "
-                         "or leave it out.",
-                         word, cmd->directive->line_num, cmd->directive->filename, numbers[i].key,
-                         (int)apr_atoi64(word + length), numbers[i].unit,
-                         *numbers[i].unit ? " of seconds" : "");
-        }
-    }
-}
-
 /* httpd gives a directive to every module that lists it, so mod_proxy still gets these. */
 static const char *observe(cmd_parms *cmd, void *config, const char *arguments)
 {
     (void)config;
-    const char *balancer = balancer_in(cmd->temp_pool, cmd->path);
-    const char *url = NULL;
-    bool names_method = false;
-    while (*arguments) {
-        const char *word = ap_getword_conf(cmd->temp_pool, &arguments);
-        names_method |= ap_cstr_casecmpn(word, "lbmethod=", strlen("lbmethod=")) == 0;
-        if (balancer) {
-            check_number(cmd, word);
+    apr_pool_t *pool = cmd->temp_pool;
+    bool of_member = strcmp(cmd->cmd->name, "BalancerMember") == 0;
+    const char *balancer = balancer_in(pool, cmd->path);
+    for (const char *previous = cmd->path; !balancer && *arguments;) {
+        const char *word = ap_getword_conf(pool, &arguments);
+        balancer = balancer_in(pool, word);
+        if (balancer && previous && strcmp(cmd->cmd->name, "ProxyPass") == 0) {
+            ballast_lint_pass(cmd, previous, word);
         }
-        if (!balancer) {
-            balancer = balancer_in(cmd->temp_pool, word);
-        } else if (!url && !strchr(word, '=')) {
-            url = word;
+        previous = word;
+    }
+    if (balancer && of_member && *arguments) {
+        record(cmd, (ballast_line_t){.kind = BALLAST_LINE_MEMBER,
+                                     .balancer = balancer,
+                                     .value = ap_getword_conf(pool, &arguments)});
+    }
+    const char *error = NULL;
+    while (balancer && !error && *arguments) {
+        const char *word = ap_getword_conf(pool, &arguments);
+        if (ap_cstr_casecmpn(word, "lbmethod=", strlen("lbmethod=")) == 0) {
+            record(cmd, (ballast_line_t){.kind = BALLAST_LINE_METHOD, .balancer = balancer});
         }
+        error = ballast_lint_parameter(cmd, word, of_member);
     }
-    if (balancer && url && cmd->info) {
-        record(cmd,
-               (ballast_line_t){.kind = BALLAST_LINE_MEMBER, .balancer = balancer, .value = url});
-    } else if (balancer && names_method) {
-        record(cmd, (ballast_line_t){.kind = BALLAST_LINE_METHOD, .balancer = balancer});
-    }
-    return NULL;
+    return error;
 }
 
 static const char *observe_persist(cmd_parms *cmd, void *config, int on)
@@ -344,7 +347,8 @@ static const char *take_manager_setting(cmd_parms *cmd, void *config, const char
     apr_uri_t uri;
     conf->origin = value;
     if (apr_uri_parse(pool, value, &uri) != APR_SUCCESS || !uri.scheme || !uri.hostname ||
-        !*uri.hostname || ap_cstr_casecmpn(uri.scheme, "http", 4) != 0) {
+        !*uri.hostname ||
+        (ap_cstr_casecmp(uri.scheme, "http") != 0 && ap_cstr_casecmp(uri.scheme, "https") != 0)) {
         return apr_psprintf(pool, "origin must be a URL such as https://ops.example, not \"%s\".",
                             value);
     }
@@ -368,7 +372,7 @@ const command_rec ballast_directives[] = {
                      "scope=vhost|all, readonly=On|Off and origin=URL"),
     AP_INIT_TAKE1("BallastStateDir", set_state_dir, NULL, RSRC_CONF,
                   "the directory of the file that keeps edits under BalancerPersist On"),
-    AP_INIT_RAW_ARGS("BalancerMember", observe, "member", ANY_SECTION, OBSERVED),
+    AP_INIT_RAW_ARGS("BalancerMember", observe, NULL, ANY_SECTION, OBSERVED),
     AP_INIT_RAW_ARGS("ProxySet", observe, NULL, ANY_SECTION, OBSERVED),
     AP_INIT_RAW_ARGS("ProxyPass", observe, NULL, ANY_SECTION, OBSERVED),
     AP_INIT_RAW_ARGS("ProxyPassMatch", observe, NULL, ANY_SECTION, OBSERVED),

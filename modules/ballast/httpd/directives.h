@@ -49,4 +49,7 @@ const apr_table_t *ballast_member_keys(const proxy_worker *worker);
 /* BallastStateDir, or its default. */
 const char *ballast_state_dir(void);
 
+/* "line 3 of /etc/httpd.conf", until start-up is over. */
+const char *ballast_where(const cmd_parms *cmd);
+
 #endif

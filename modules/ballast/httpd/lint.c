@@ -1,7 +1,87 @@
-/* Warnings about configurations that load, but do not mean what they seem to. */
+#include "httpd/lint.h"
+
+#include "core/text.h"
+#include "httpd/directives.h"
 #include "httpd/plan.h"
 
-#include "httpd/directives.h"
+#define DIGITS "0123456789"
+
+/* mod_proxy reads these up to the first character that does not fit. */
+static void lint_number(const cmd_parms *cmd, const char *key, const char *value)
+{
+    static const struct {
+        const char *keys, *characters, *unit, *wanted;
+    } numbers[] = {
+        {" loadfactor ", DIGITS ".", "", "a number with a decimal point"},
+        {" retry ttl timeout ", DIGITS, "s", "a whole number of seconds"},
+        {" flushwait ", DIGITS, "ms", "a whole number of milliseconds"},
+        {" min max smax lbset maxattempts growth hcpasses hcfails ", DIGITS, "", "a whole number"},
+        {" iobuffersize receivebuffersize responsefieldsize ", DIGITS, "", "a number of bytes"},
+    };
+    const char *spaced = apr_pstrcat(cmd->temp_pool, " ", key, " ", NULL);
+    for (int i = 0; i < BALLAST_COUNT_OF(numbers); i++) {
+        int length = (int)strspn(value, numbers[i].characters);
+        if (ap_strcasestr(numbers[i].keys, spaced) && value[length] &&
+            ap_cstr_casecmp(value + length, numbers[i].unit) != 0) {
+            ballast_warn("mod_proxy reads %s=%s on %s as %s=%.*s%s. Write %s, or leave it out.",
+                         key, value, ballast_where(cmd), key, length ? length : 1,
+                         length ? value : "0", numbers[i].unit, numbers[i].wanted);
+        }
+    }
+}
+
+static const char *lint_method(apr_pool_t *pool, const char *name)
+{
+    if (ap_lookup_provider(PROXY_LBMETHOD, name, "0")) {
+        return NULL;
+    }
+    const apr_array_header_t *providers = ap_list_provider_names(pool, PROXY_LBMETHOD, "0");
+    const char *names = "";
+    for (int i = 0; i < providers->nelts; i++) {
+        names =
+            apr_pstrcat(pool, names, i ? ", " : "",
+                        APR_ARRAY_IDX(providers, i, ap_list_provider_names_t).provider_name, NULL);
+    }
+    return apr_psprintf(pool, "lbmethod must be one of %s, not \"%s\".", names, name);
+}
+
+const char *ballast_lint_parameter(const cmd_parms *cmd, const char *word, bool of_member)
+{
+    const char *value = word;
+    const char *key = ap_getword(cmd->temp_pool, &value, '=');
+    const ballast_field_t *field = ballast_field_named(&ballast_balancer_fields, key);
+    field = field || of_member ? field : ballast_field_named(&ballast_member_fields, key);
+    if (field && field->ours) {
+        return apr_psprintf(cmd->temp_pool, "%s is set with BallastSet, not with %s.", field->name,
+                            cmd->cmd->name);
+    }
+    if (*value == '"' || *value == '\'') {
+        ballast_warn(
+            "mod_proxy takes the quotes in %s on %s for part of the value. Put them around "
+            "the whole key=value, or leave them out.",
+            ap_cstr_casecmp(key, "secret") == 0 ? key : word, ballast_where(cmd));
+    } else {
+        lint_number(cmd, key, value);
+    }
+    bool names_method = !of_member && ap_cstr_casecmp(key, "lbmethod") == 0;
+    return names_method ? lint_method(cmd->temp_pool, value) : NULL;
+}
+
+void ballast_lint_pass(const cmd_parms *cmd, const char *path, const char *url)
+{
+    if (*path && path[strlen(path) - 1] == '/' && !strchr(url + strlen(BALANCER_PREFIX), '/')) {
+        ballast_warn("ProxyPass on %s sends %spage to %spage. End both in a slash, or neither.",
+                     ballast_where(cmd), path, url);
+    }
+}
+
+/* mod_proxy takes a port modulo 65536. */
+static bool has_wrapped_port(apr_pool_t *pool, const char *url)
+{
+    apr_uri_t uri;
+    return apr_uri_parse(pool, url, &uri) == APR_SUCCESS && uri.port_str &&
+           apr_atoi64(uri.port_str) > APR_UINT16_MAX;
+}
 
 static void lint_member_line(apr_pool_t *scratch, const ballast_line_t *line)
 {
@@ -27,6 +107,9 @@ static void lint_member_line(apr_pool_t *scratch, const ballast_line_t *line)
             line->where, line->value,
             *worker->s->uds_path ? "Give each socket its own host name after the \"|\"."
                                  : "Put the longer URL first.");
+    } else if (has_wrapped_port(scratch, line->value)) {
+        ballast_warn("BalancerMember on %s has a port above 65535, which mod_proxy reads as %d.",
+                     line->where, worker->s->port);
     } else if (!module_name) {
         ballast_warn("BalancerMember on %s has the scheme \"%s\", which no module of httpd speaks. "
                      "Check its spelling.",
@@ -57,6 +140,12 @@ static void lint_view(const server_rec *server, const proxy_balancer *balancer)
     const char *own_nonce = ballast_configured_nonce(own->balancer);
     bool is_own = server == local->server;
 
+    if (is_own && !local->plan.member_count && !local->spawn && !balancer->growth_set &&
+        !balancer->section_config && !ballast_lines_of(server, local->plan.name)->nelts) {
+        ballast_warn("%s has no members. Unless they are added at run time, check the spelling of "
+                     "its name.",
+                     BALLAST_LABEL(&local->plan));
+    }
     if (nonce && !*nonce && (is_own || !own_nonce || *own_nonce)) {
         ballast_warn("%s has nonce=None, so only the Referer or Origin header shows that an edit "
                      "is not forged. mod_proxy_balancer ignored such edits; here they apply.",
@@ -72,7 +161,7 @@ static void lint_view(const server_rec *server, const proxy_balancer *balancer)
     }
 }
 
-void ballast_plan_lint(apr_pool_t *scratch)
+void ballast_lint_plan(apr_pool_t *scratch)
 {
     apr_pool_t *pool;
     apr_pool_create(&pool, scratch);

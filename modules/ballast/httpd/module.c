@@ -1,5 +1,6 @@
 /* The module: its two names, and what happens at each stage of httpd's life. */
 #include "httpd/directives.h"
+#include "httpd/lint.h"
 #include "httpd/manager.h"
 #include "httpd/methods.h"
 #include "httpd/peers.h"
@@ -88,7 +89,7 @@ static int check_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratc
     const char *error = ballast_plan_build(scratch);
     error = error ? error : ballast_spawn_lines_resolve(scratch);
     if (!error) {
-        ballast_plan_lint(scratch);
+        ballast_lint_plan(scratch);
     }
     return refuse_to_start(error);
 }

@@ -8,9 +8,6 @@
  * adds to ballast.warnings. */
 const char *ballast_plan_build(apr_pool_t *scratch);
 
-/* Warns of what mod_proxy silently makes of some lines. Run after ballast_plan_build(). */
-void ballast_plan_lint(apr_pool_t *scratch);
-
 /* The server's view of the balancer with this name, or NULL. */
 ballast_view_t *ballast_view_named(apr_pool_t *pool, const server_rec *server, const char *name);
 

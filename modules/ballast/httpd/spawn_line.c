@@ -74,8 +74,7 @@ const char *ballast_spawn_line_begin(cmd_parms *cmd, const char *balancer, const
     *line = apr_pcalloc(cmd->pool, sizeof **line);
     (*line)->server = cmd->server;
     (*line)->balancer = apr_pstrdup(cmd->pool, balancer);
-    (*line)->where = apr_psprintf(cmd->pool, "line %d of %s", cmd->directive->line_num,
-                                  cmd->directive->filename);
+    (*line)->where = apr_pstrdup(cmd->pool, ballast_where(cmd));
     ballast_values_default(cmd->temp_pool, &bounds, &(*line)->crew.bounds);
 
     ballast_program_t *program = &(*line)->crew.program;
