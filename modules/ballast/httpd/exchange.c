@@ -1,0 +1,132 @@
+#include "httpd/exchange.h"
+
+#include "formats/patch.h"
+
+bool ballast_is_vhost(const char *own, const char *wanted)
+{
+    if (!wanted) {
+        return true;
+    }
+    apr_size_t length = strlen(wanted);
+    return ap_cstr_casecmpn(own, wanted, length) == 0 &&
+           (!own[length] || strchr(":@", own[length]));
+}
+
+ballast_problem_t *ballast_exchange_find_view(ballast_exchange_t *exchange, const char *name,
+                                              const char *vhost)
+{
+    const apr_array_header_t *views = exchange->manager->views;
+    const char *vhosts = NULL;
+    int matches = 0;
+    for (int i = 0; i < views->nelts; i++) {
+        const ballast_view_t *view = APR_ARRAY_IDX(views, i, const ballast_view_t *);
+        const ballast_balancer_plan_t *plan = &view->local->plan;
+        if (ap_cstr_casecmp(plan->name, name) != 0 || !ballast_is_vhost(plan->vhost, vhost)) {
+            continue;
+        }
+        exchange->view = view;
+        if (vhost && strcmp(plan->vhost, vhost) == 0) {
+            return NULL;
+        }
+        vhosts =
+            matches++ ? apr_pstrcat(exchange->pool, vhosts, ", ", plan->vhost, NULL) : plan->vhost;
+    }
+    if (matches > 1) {
+        return ballast_problem(
+            exchange->pool, BALLAST_CONFLICT, "vhost",
+            "Several virtual hosts have a balancer://%s. Set vhost to one of %s.", name, vhosts);
+    }
+    return matches ? NULL
+                   : ballast_problem(exchange->pool, BALLAST_NOT_FOUND, "balancer",
+                                     "This manager sees no balancer \"%.200s\"%s%.200s.%s", name,
+                                     vhost ? " of " : "", vhost ? vhost : "",
+                                     exchange->manager->conf->all_vhosts == true
+                                         ? ""
+                                         : " To see those of other virtual hosts, it needs "
+                                           "BallastManager scope=all.");
+}
+
+ballast_problem_t *ballast_exchange_look(ballast_exchange_t *exchange, const char *member)
+{
+    ballast_snapshot_t snapshot = ballast_manager_snapshot(exchange->manager, exchange->view);
+    if (!snapshot.count) {
+        return ballast_problem(exchange->pool, BALLAST_NOT_FOUND, "balancer",
+                               "The balancer is no longer in the configuration.");
+    }
+    exchange->balancer = snapshot.balancers;
+    return member
+               ? ballast_patch_member(exchange->pool, exchange->balancer, member, &exchange->member)
+               : NULL;
+}
+
+/* Tags are revisions. A filter such as mod_deflate may have made one weak, or added to its end. */
+bool ballast_tags_include(const char *tags, apr_uint64_t revision)
+{
+    while (*(tags += strcspn(tags, "0123456789"))) {
+        char *end;
+        if ((apr_uint64_t)apr_strtoi64(tags, &end, 10) == revision) {
+            return true;
+        }
+        tags = end + strspn(end, "0123456789");
+    }
+    return false;
+}
+
+const char *ballast_exchange_condition(const ballast_exchange_t *exchange)
+{
+    const char *tags = apr_table_get(exchange->manager->r->headers_in, "If-Match");
+    return tags && strcmp(tags, "*") != 0 ? tags : NULL;
+}
+
+ballast_change_t ballast_exchange_target(const ballast_exchange_t *exchange)
+{
+    return (ballast_change_t){.balancer = exchange->balancer->ref,
+                              .member = exchange->member ? exchange->member->url : NULL};
+}
+
+apr_uint64_t ballast_exchange_revision(const ballast_exchange_t *exchange)
+{
+    return exchange->member ? exchange->member->revision : exchange->balancer->revision;
+}
+
+/* The revision is compared again under the edit lock. No record has revision 0. */
+void ballast_exchange_expect(ballast_exchange_t *exchange, const char *tags)
+{
+    if (tags) {
+        apr_uint64_t revision = ballast_exchange_revision(exchange);
+        ballast_change_t change = ballast_exchange_target(exchange);
+        change.action = BALLAST_EXPECT;
+        change.revision = ballast_tags_include(tags, revision) ? revision : 0;
+        ballast_edit_push(exchange->edit, change);
+    }
+}
+
+ballast_problem_t *ballast_exchange_remove(ballast_exchange_t *exchange)
+{
+    ballast_change_t change = ballast_exchange_target(exchange);
+    change.action = BALLAST_REMOVE;
+    ballast_edit_push(exchange->edit, change);
+    return ballast_access_membership(exchange->manager, exchange->view);
+}
+
+ballast_problem_t *ballast_exchange_add(ballast_exchange_t *exchange, const json_t *object,
+                                        ballast_change_t *target)
+{
+    *target = (ballast_change_t){.balancer = exchange->balancer->ref,
+                                 .member = json_string_value(json_object_get(object, "url"))};
+    if (!target->member) {
+        return ballast_problem(exchange->pool, BALLAST_INVALID, "url",
+                               "A new member needs a url, such as \"http://app1.example:8080\".");
+    }
+    return ballast_manager_add(exchange->manager, exchange->view, &target->member, exchange->edit);
+}
+
+apr_uint64_t ballast_latest_revision(const ballast_snapshot_t *snapshot)
+{
+    apr_uint64_t latest = 0;
+    for (int i = 0; i < snapshot->count; i++) {
+        latest =
+            snapshot->balancers[i].revision > latest ? snapshot->balancers[i].revision : latest;
+    }
+    return latest;
+}
