@@ -2,7 +2,9 @@
 
 #include "core/text.h"
 #include "core/values.h"
+#include "formats/address.h"
 #include "formats/classic.h"
+#include "formats/typed.h"
 
 #include <apr_cstr.h>
 #include <apr_lib.h>
@@ -21,16 +23,14 @@ static char *swap(char *text, char from, char to)
 
 static char *decode(apr_pool_t *pool, const char *text, apr_size_t length)
 {
-    return ballast_percent_decode(pool, swap(apr_pstrmemdup(pool, text, length), '+', ' '), length);
+    char *spaced = swap(apr_pstrmemdup(pool, text, length), '+', ' ');
+    return ballast_typed(pool, ballast_percent_decode(pool, spaced, length));
 }
 
 ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_size_t length,
                                       apr_table_t *fields)
 {
-    /* Forms that come from a file or from echo end with a line break. */
-    while (length && (text[length - 1] == '\n' || text[length - 1] == '\r')) {
-        length--;
-    }
+    const char *hint = ballast_encoding_hint(text, length);
     for (const char *end = text + length; text < end;) {
         const char *stop = memchr(text, '&', (size_t)(end - text));
         stop = stop ? stop : end;
@@ -38,40 +38,32 @@ ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_si
         const char *name = decode(pool, text, (apr_size_t)((equals ? equals : stop) - text));
         const char *value = equals ? decode(pool, equals + 1, (apr_size_t)(stop - equals - 1)) : "";
         if (!name || !value) {
-            return ballast_problem(pool, BALLAST_MALFORMED, name, "The form contains a NUL byte.");
+            return ballast_problem(pool, BALLAST_MALFORMED, name,
+                                   "The form or query contains a NUL byte.%s", hint);
         }
         apr_table_setn(fields, name, value);
         if (apr_table_elts(fields)->nelts > MAX_FIELDS) {
-            return ballast_problem(pool, BALLAST_MALFORMED, NULL, "The form has over %d fields.",
-                                   MAX_FIELDS);
+            return ballast_problem(pool, BALLAST_MALFORMED, NULL,
+                                   "A form or query may have at most %d fields.", MAX_FIELDS);
         }
         text = stop == end ? end : stop + 1;
     }
     return NULL;
 }
 
-/* Scheme and host ignore case, and a slash at the end makes no other member. */
-static bool same_url(const char *one, const char *other)
-{
-    const char *host = strstr(one, "://");
-    apr_size_t head = host ? (apr_size_t)(host + 3 - one) + strcspn(host + 3, "/") : 0;
-    apr_size_t length = strlen(one);
-    length -= length > head && one[length - 1] == '/';
-    return apr_cstr_casecmpn(one, other, head) == 0 &&
-           strncmp(one + head, other + head, length - head) == 0 &&
-           (!other[length] || strcmp(other + length, "/") == 0);
-}
-
 static const ballast_member_shot_t *find(const ballast_balancer_shot_t *balancer, const char *name)
 {
     const ballast_member_shot_t *near = NULL;
-    for (int i = 0; name && i < balancer->count; i++) {
+    ballast_address_t address = ballast_address_of(name);
+    for (int i = 0; i < balancer->count; i++) {
         const ballast_member_shot_t *member = &balancer->members[i];
         const char *classic = ballast_classic_name(member);
         if (strcmp(member->url, name) == 0 || strcmp(classic, name) == 0) {
             return member;
         }
-        if (!near && (same_url(member->url, name) || same_url(classic, name))) {
+        if (!near && address.scheme.length &&
+            (ballast_address_names(&address, member->url) ||
+             ballast_address_names(&address, classic))) {
             near = member;
         }
     }
@@ -85,7 +77,8 @@ ballast_form_member(apr_pool_t *pool, const ballast_balancer_shot_t *balancer, c
     const ballast_member_shot_t *member = find(balancer, name);
     char *literal = swap(apr_pstrdup(pool, name), ' ', '+');
     member = member ? member : find(balancer, literal);
-    return member ? member : find(balancer, ballast_percent_decode(pool, literal, strlen(literal)));
+    const char *decoded = ballast_percent_decode(pool, literal, strlen(literal));
+    return member || !decoded ? member : find(balancer, decoded);
 }
 
 static int is_no_edit(void *prefix, const char *name, const char *value)

@@ -7,7 +7,8 @@
 
 #include <apr_tables.h>
 
-/* Adds the fields of a query or a form to `fields`. Of a repeated name, the last value counts. */
+/* Adds the fields of a query or a form to `fields`. Of a repeated name, the last value counts.
+ * Names and values are as ballast_typed() leaves them. */
 ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_size_t length,
                                       apr_table_t *fields);
 

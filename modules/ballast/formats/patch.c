@@ -2,14 +2,62 @@
 
 #include "core/text.h"
 #include "core/values.h"
+#include "formats/address.h"
+#include "formats/typed.h"
 
 #include <apr_cstr.h>
+#include <apr_lib.h>
 #include <string.h>
 
 static apr_status_t release(void *document)
 {
     json_decref(document);
     return APR_SUCCESS;
+}
+
+static ballast_problem_t *fold_keys(apr_pool_t *pool, json_t *object)
+{
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(object, next, key, value)
+    {
+        char *folded = ballast_typed(pool, key);
+        for (char *at = folded; *at; at++) {
+            *at = (char)(apr_isascii(*at) ? apr_tolower(*at) : *at);
+        }
+        if (strcmp(folded, key) == 0) {
+            continue;
+        }
+        if (json_object_get(object, folded)) {
+            return ballast_problem(pool, BALLAST_MALFORMED, folded,
+                                   "The key \"%.100s\" is there twice; keys ignore case.", folded);
+        }
+        json_object_set_nocheck(object, folded, value);
+        json_object_del(object, key);
+    }
+    return NULL;
+}
+
+static ballast_problem_t *fold_all_keys(apr_pool_t *pool, json_t *document)
+{
+    apr_array_header_t *pending = apr_array_make(pool, 16, sizeof(json_t *));
+    APR_ARRAY_PUSH(pending, json_t *) = document;
+    ballast_problem_t *problem = NULL;
+    while (!problem && pending->nelts) {
+        json_t *parent = *(json_t **)apr_array_pop(pending);
+        const char *key;
+        json_t *child;
+        size_t index;
+        problem = fold_keys(pool, parent);
+        json_object_foreach (parent, key, child) {
+            APR_ARRAY_PUSH(pending, json_t *) = child;
+        }
+        json_array_foreach (parent, index, child) {
+            APR_ARRAY_PUSH(pending, json_t *) = child;
+        }
+    }
+    return problem;
 }
 
 ballast_problem_t *ballast_patch_parse(apr_pool_t *pool, const char *bytes, apr_size_t length,
@@ -20,13 +68,12 @@ ballast_problem_t *ballast_patch_parse(apr_pool_t *pool, const char *bytes, apr_
     json_error_t error;
     *document = json_loadb(bytes + mark, length - mark, JSON_REJECT_DUPLICATES, &error);
     if (!*document) {
-        bool wide = memchr(bytes, '\0', length) != NULL;
-        return ballast_problem(
-            pool, BALLAST_MALFORMED, NULL, "The body is not valid JSON: line %d, column %d: %s.%s",
-            error.line, error.column, error.text, wide ? " It must be UTF-8, not UTF-16." : "");
+        return ballast_problem(pool, BALLAST_MALFORMED, NULL,
+                               "The body is not valid JSON: line %d, column %d: %s.%s", error.line,
+                               error.column, error.text, ballast_encoding_hint(bytes, length));
     }
     apr_pool_cleanup_register(pool, *document, release, apr_pool_cleanup_null);
-    return NULL;
+    return fold_all_keys(pool, *document);
 }
 
 static const char *names_in(apr_pool_t *pool, const ballast_fields_t *table)
@@ -48,7 +95,10 @@ static const char *text_of(apr_pool_t *pool, const ballast_field_t *field, const
         return json_is_true(value) ? "On" : "Off";
     }
     if (!json_is_number(value) || field->type == BALLAST_TEXT) {
-        return json_string_value(value);
+        /* A fixed setting can only be sent back as it was read, and an expression's quotes count.
+         */
+        return field->fixed ? json_string_value(value)
+                            : ballast_typed(pool, json_string_value(value));
     }
     double number = json_number_value(value);
     if (json_is_integer(value) || number > 1e15 || number < -1e15) {
@@ -98,45 +148,23 @@ ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
     return NULL;
 }
 
-/* mod_proxy leaves a scheme's usual port out of a member's URL. */
-static const char *usual_port(const char *url)
-{
-    static const char *const ports[][2] = {
-        {"http:", ":80"},   {"https:", ":443"}, {"ws:", ":80"},    {"wss:", ":443"},
-        {"h2c:", ":80"},    {"h2:", ":443"},    {"ajp:", ":8009"}, {"fcgi:", ":8000"},
-        {"scgi:", ":4000"}, {"ftp:", ":21"},
-    };
-    for (int i = 0; i < BALLAST_COUNT_OF(ports); i++) {
-        if (strncmp(url, ports[i][0], strlen(ports[i][0])) == 0) {
-            return ports[i][1];
-        }
-    }
-    return "";
-}
-
-static bool has_address(const ballast_member_shot_t *member, const char *name)
-{
-    const char *host = strstr(member->url, "://");
-    if (!host) {
-        return false;
-    }
-    host += strlen("://");
-    apr_size_t length = strcspn(host, "/");
-    return apr_cstr_casecmpn(host, name, length) == 0 &&
-           (!name[length] || strcmp(name + length, usual_port(member->url)) == 0);
-}
-
 ballast_problem_t *ballast_patch_member(apr_pool_t *pool, const ballast_balancer_shot_t *balancer,
                                         const char *name, const ballast_member_shot_t **member)
 {
-    int matches = 0;
+    name = ballast_typed(pool, name);
     for (int i = 0; i < balancer->count; i++) {
         const ballast_member_shot_t *each = &balancer->members[i];
-        if (strcmp(each->id, name) == 0 || strcmp(each->url, name) == 0) {
+        if (apr_cstr_casecmp(each->id, name) == 0 || strcmp(each->url, name) == 0) {
             *member = each;
             return NULL;
         }
-        if ((*name && strcmp(each->live.route, name) == 0) || has_address(each, name)) {
+    }
+    ballast_address_t address = ballast_address_of(name);
+    int matches = 0;
+    for (int i = 0; i < balancer->count; i++) {
+        const ballast_member_shot_t *each = &balancer->members[i];
+        if ((*name && strcmp(each->live.route, name) == 0) ||
+            ballast_address_names(&address, each->url)) {
             *member = each;
             matches++;
         }
@@ -146,9 +174,10 @@ ballast_problem_t *ballast_patch_member(apr_pool_t *pool, const ballast_balancer
                                "\"%.200s\" names %d members of balancer://%s. Use the id of one.",
                                name, matches, balancer->name);
     }
-    return matches ? NULL
-                   : ballast_problem(
-                         pool, BALLAST_NOT_FOUND, "member",
-                         "balancer://%s has no member with the id, route or host:port \"%.200s\".",
-                         balancer->name, name);
+    return matches
+               ? NULL
+               : ballast_problem(
+                     pool, BALLAST_NOT_FOUND, "member",
+                     "balancer://%s has no member with the id, route or host:port \"%.200s\".%s",
+                     balancer->name, name, ballast_address_hint(name));
 }

@@ -7,7 +7,8 @@
 
 #include <jansson.h>
 
-/* Parses an object or an array, which then lives as long as the pool. */
+/* Parses an object or an array, which then lives as long as the pool. Its keys are put in
+ * lower case. */
 ballast_problem_t *ballast_patch_parse(apr_pool_t *pool, const char *bytes, apr_size_t length,
                                        json_t **document);
 
@@ -16,7 +17,7 @@ ballast_problem_t *ballast_patch_parse(apr_pool_t *pool, const char *bytes, apr_
 ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
                                          ballast_change_t target, ballast_edit_t *edit);
 
-/* Finds a member by its id or URL, or by a route or host:port that names just one. */
+/* Finds a member by its id, or by a URL, route or host:port that names just one. */
 ballast_problem_t *ballast_patch_member(apr_pool_t *pool, const ballast_balancer_shot_t *balancer,
                                         const char *name, const ballast_member_shot_t **member);
 

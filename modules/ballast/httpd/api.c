@@ -2,6 +2,7 @@
 #include "httpd/exchange.h"
 
 #include "core/text.h"
+#include "core/values.h"
 #include "formats/json.h"
 #include "formats/patch.h"
 #include "httpd/methods.h"
@@ -54,7 +55,7 @@ static ballast_problem_t *post_member(ballast_exchange_t *exchange)
         problem ? problem : ballast_patch_changes(exchange->body, "url", target, exchange->edit);
     problem = problem ? problem : submit_and_get(exchange, target.member);
     if (!problem) {
-        const char *vhost = apr_table_get(exchange->manager->query, "vhost");
+        const char *vhost = ballast_exchange_query(exchange, "vhost");
         const char *path = ap_escape_uri(r->pool, r->uri + strspn(r->uri, "/"));
         exchange->status = HTTP_CREATED;
         apr_table_setn(r->headers_out, "Location",
@@ -114,7 +115,7 @@ static json_t *list_entry(const ballast_exchange_t *exchange,
 
 static ballast_problem_t *list_balancers(ballast_exchange_t *exchange, int watch)
 {
-    const char *vhost = apr_table_get(exchange->manager->query, "vhost");
+    const char *vhost = ballast_exchange_query(exchange, "vhost");
     ballast_snapshot_t snapshot = ballast_manager_snapshot(exchange->manager, NULL);
     json_t *balancers = json_array();
     for (int i = 0; i < snapshot.count; i++) {
@@ -156,7 +157,7 @@ static ballast_problem_t *get_events(ballast_exchange_t *exchange)
                                "after must be the id of an event.");
     }
     const apr_array_header_t *kept = ballast_events_since(exchange->pool, ballast.board, last);
-    const char *vhost = apr_table_get(exchange->manager->query, "vhost");
+    const char *vhost = ballast_exchange_query(exchange, "vhost");
     json_t *events = json_array();
     for (int i = 0; i < kept->nelts; i++) {
         const ballast_event_t *event = &APR_ARRAY_IDX(kept, i, ballast_event_t);
@@ -237,7 +238,9 @@ static ballast_problem_t *find_route(request_rec *r, const char *path, const rou
     const char *method = r->method_number == M_GET ? "GET" : r->method;
     const char *allowed = NULL;
     for (int i = 0; i < BALLAST_COUNT_OF(routes); i++) {
-        if (matches(r->pool, routes[i].pattern, path, names)) {
+        const char *pattern =
+            apr_pstrcat(r->pool, BALLAST_API_VERSION "/", routes[i].pattern, NULL);
+        if (matches(r->pool, pattern, path, names)) {
             *found = &routes[i];
             if (strcmp(routes[i].method, method) == 0) {
                 return NULL;
@@ -247,33 +250,43 @@ static ballast_problem_t *find_route(request_rec *r, const char *path, const rou
         }
     }
     if (!allowed) {
-        return ballast_problem(r->pool, BALLAST_NOT_FOUND, NULL,
-                               "There is no such route. Start at /api/v1/balancers.");
+        return ballast_problem(
+            r->pool, BALLAST_NOT_FOUND, NULL, "There is no such route. %s",
+            strstr(path, ":/")
+                ? "Name a balancer without balancer://, and a member by its id, route or host:port."
+                : "Start at /api/v1/balancers.");
     }
     apr_table_setn(r->headers_out, "Allow", allowed);
     return ballast_problem(r->pool, BALLAST_WRONG_METHOD, NULL, "This route takes %s.", allowed);
 }
 
+static ballast_problem_t *open_edit(ballast_exchange_t *exchange)
+{
+    static const ballast_field_t flag = {.name = "force", .type = BALLAST_FLAG};
+    static const apr_size_t longest = sizeof((ballast_event_t *)NULL)->why - 1;
+    const char *force = ballast_exchange_query(exchange, "force");
+    const char *reason = ballast_exchange_query(exchange, "reason");
+    apr_int64_t forced = false;
+    if (force && ballast_value_parse(exchange->pool, &flag, force, &forced)) {
+        return ballast_problem(exchange->pool, BALLAST_MALFORMED, "force", "force must be 1 or 0.");
+    }
+    reason = reason ? ballast_text_printable(exchange->pool, reason) : "through the API";
+    if (strlen(reason) > longest) {
+        return ballast_problem(exchange->pool, BALLAST_MALFORMED, "reason",
+                               "The reason may have at most %d bytes.", (int)longest);
+    }
+    exchange->edit = ballast_manager_edit(exchange->manager, reason);
+    exchange->edit->keep_one_usable = !forced;
+    return NULL;
+}
+
 static ballast_problem_t *begin_edit(ballast_exchange_t *exchange)
 {
     ballast_manager_t *manager = exchange->manager;
-    const char *force = apr_table_get(manager->query, "force");
-    const char *reason = apr_table_get(manager->query, "reason");
-    ballast_problem_t *problem = ballast_access_api(manager);
-    if (problem) {
-        return problem;
-    }
-    bool forced = force && (strcmp(force, "1") == 0 || strcmp(force, "true") == 0);
-    if (force && !forced && strcmp(force, "0") != 0 && strcmp(force, "false") != 0) {
-        return ballast_problem(exchange->pool, BALLAST_MALFORMED, "force", "force must be 1 or 0.");
-    }
-    exchange->edit = ballast_manager_edit(
-        manager,
-        reason && *reason ? ballast_text_printable(exchange->pool, reason) : "through the API");
-    exchange->edit->keep_one_usable = !forced;
-
     ballast_buffer_t body;
-    problem = ballast_manager_read(manager, LARGEST_BODY, &body);
+    ballast_problem_t *problem = ballast_access_api(manager);
+    problem = problem ? problem : open_edit(exchange);
+    problem = problem ? problem : ballast_manager_read(manager, LARGEST_BODY, &body);
     if (problem || manager->r->method_number == M_DELETE) {
         return problem;
     }
@@ -290,10 +303,19 @@ static ballast_problem_t *run(ballast_exchange_t *exchange, const char *path)
     }
     if (!problem && names[0]) {
         problem = ballast_exchange_find_view(exchange, names[0],
-                                             apr_table_get(exchange->manager->query, "vhost"));
+                                             ballast_exchange_query(exchange, "vhost"));
         problem = problem ? problem : ballast_exchange_look(exchange, names[1]);
     }
     return problem ? problem : route->run(exchange);
+}
+
+int ballast_api_refuse(const ballast_manager_t *manager, const ballast_problem_t *problem)
+{
+    const char *title = ap_get_status_line((int)problem->kind) + strlen("400 ");
+    ballast_sink_t sink =
+        ballast_manager_respond(manager, (int)problem->kind, "application/problem+json");
+    ballast_json_write(&sink, ballast_json_problem(manager->r->pool, problem, title));
+    return OK;
 }
 
 int ballast_api_handle(ballast_manager_t *manager, const char *route)
@@ -302,11 +324,7 @@ int ballast_api_handle(ballast_manager_t *manager, const char *route)
     ballast_exchange_t exchange = {.manager = manager, .pool = r->pool, .status = HTTP_OK};
     const ballast_problem_t *problem = run(&exchange, route);
     if (problem) {
-        const char *title = ap_get_status_line((int)problem->kind) + strlen("400 ");
-        ballast_sink_t sink =
-            ballast_manager_respond(manager, (int)problem->kind, "application/problem+json");
-        ballast_json_write(&sink, ballast_json_problem(r->pool, problem, title));
-        return OK;
+        return ballast_api_refuse(manager, problem);
     }
     if (exchange.revision) {
         apr_table_setn(r->headers_out, "ETag",

@@ -1,6 +1,13 @@
 #include "httpd/exchange.h"
 
 #include "formats/patch.h"
+#include "formats/typed.h"
+
+const char *ballast_exchange_query(const ballast_exchange_t *exchange, const char *name)
+{
+    const char *value = apr_table_get(exchange->manager->query, name);
+    return value && *value ? value : NULL;
+}
 
 bool ballast_is_vhost(const char *own, const char *wanted)
 {
@@ -18,6 +25,7 @@ ballast_problem_t *ballast_exchange_find_view(ballast_exchange_t *exchange, cons
     const apr_array_header_t *views = exchange->manager->views;
     const char *vhosts = NULL;
     int matches = 0;
+    name = ballast_typed_balancer(exchange->pool, name);
     for (int i = 0; i < views->nelts; i++) {
         const ballast_view_t *view = APR_ARRAY_IDX(views, i, const ballast_view_t *);
         const ballast_balancer_plan_t *plan = &view->local->plan;
@@ -25,7 +33,7 @@ ballast_problem_t *ballast_exchange_find_view(ballast_exchange_t *exchange, cons
             continue;
         }
         exchange->view = view;
-        if (vhost && strcmp(plan->vhost, vhost) == 0) {
+        if (vhost && ap_cstr_casecmp(plan->vhost, vhost) == 0) {
             return NULL;
         }
         vhosts =
@@ -118,7 +126,8 @@ ballast_problem_t *ballast_exchange_add(ballast_exchange_t *exchange, const json
         return ballast_problem(exchange->pool, BALLAST_INVALID, "url",
                                "A new member needs a url, such as \"http://app1.example:8080\".");
     }
-    return ballast_manager_add(exchange->manager, exchange->view, &target->member, exchange->edit);
+    return ballast_manager_add(exchange->manager, exchange->balancer, &target->member,
+                               exchange->edit);
 }
 
 apr_uint64_t ballast_latest_revision(const ballast_snapshot_t *snapshot)

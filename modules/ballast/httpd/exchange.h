@@ -23,6 +23,9 @@ typedef struct {
     apr_uint64_t revision; /* for the ETag, or 0 */
 } ballast_exchange_t;
 
+/* A parameter of the query, or NULL if it is missing or empty. */
+const char *ballast_exchange_query(const ballast_exchange_t *exchange, const char *name);
+
 /* Whether `wanted` names the virtual host: "shop.example" will do for "shop.example:443", and NULL
  * for any. */
 bool ballast_is_vhost(const char *own, const char *wanted);

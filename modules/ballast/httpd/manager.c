@@ -9,7 +9,7 @@
 #include "httpd/vet.h"
 
 #define HANDLER "balancer-manager"
-#define API "/api/v1/"
+#define API "/api"
 #define METRICS "/metrics"
 
 static void write_to_client(void *r, const char *bytes, apr_size_t length)
@@ -112,24 +112,6 @@ ballast_edit_t *ballast_manager_edit(const ballast_manager_t *manager, const cha
     return edit;
 }
 
-ballast_problem_t *ballast_manager_add(const ballast_manager_t *manager, const ballast_view_t *view,
-                                       const char **url, ballast_edit_t *edit)
-{
-    const ballast_local_t *local = view->local;
-    ballast_problem_t *problem = ballast_access_membership(manager, view);
-    problem = problem ? problem : ballast_vet_url(edit->pool, local, url);
-    if (!problem) {
-        int most = ballast_access_is_trusted(manager)
-                       ? 0
-                       : local->plan.member_count + view->balancer->growth;
-        ballast_edit_push(edit, (ballast_change_t){.action = BALLAST_ADD,
-                                                   .balancer = local->plan.ref,
-                                                   .member = *url,
-                                                   .most = (apr_uint32_t)most});
-    }
-    return problem;
-}
-
 static void list_views(ballast_manager_t *manager)
 {
     request_rec *r = manager->r;
@@ -156,9 +138,9 @@ static ballast_manager_t open_manager(request_rec *r)
     ballast_manager_t manager = {
         .r = r,
         .conf = ap_get_module_config(r->per_dir_config, &ballast_module),
-        .base = r->uri,
         .query = apr_table_make(r->pool, 4),
         .user = r->user && *r->user ? r->user : NULL,
+        .spellings = apr_hash_make(r->pool),
     };
     list_views(&manager);
     return manager;
@@ -194,7 +176,7 @@ static bool starts_with(const char *path, const char *segments)
 
 static bool is_route(const char *path)
 {
-    return starts_with(path, "/api") || starts_with(path, BALLAST_ASSETS) ||
+    return starts_with(path, API) || starts_with(path, BALLAST_ASSETS) ||
            starts_with(path, METRICS);
 }
 
@@ -231,11 +213,20 @@ static const char *find_route(request_rec *r)
         return first;
     }
     const char *path = r->uri;
-    while (path && !starts_with(path, API) && !starts_with(path, BALLAST_ASSETS) &&
-           !starts_with(path, METRICS)) {
+    while (path && !starts_with(path, API BALLAST_API_VERSION) &&
+           !starts_with(path, BALLAST_ASSETS) && !starts_with(path, METRICS)) {
         path = *path ? strchr(path + 1, '/') : NULL;
     }
     return path;
+}
+
+/* Outside the API and the page, a refusal is plain text. */
+static int refuse(const ballast_manager_t *manager, const ballast_problem_t *problem)
+{
+    ballast_sink_t sink =
+        ballast_manager_respond(manager, (int)problem->kind, "text/plain; charset=utf-8");
+    ballast_putf(&sink, "%s\n", problem->detail);
+    return OK;
 }
 
 static int handle(request_rec *r)
@@ -244,21 +235,30 @@ static int handle(request_rec *r)
         return DECLINED;
     }
     ballast_manager_t manager = open_manager(r);
-    if (r->args && ballast_form_parse(r->pool, r->args, strlen(r->args), manager.query)) {
-        return HTTP_BAD_REQUEST;
-    }
     const char *route = find_route(r);
+    const ballast_problem_t *problem =
+        r->args ? ballast_form_parse(r->pool, r->args, strlen(r->args), manager.query) : NULL;
+    if (route && starts_with(route, API)) {
+        return problem ? ballast_api_refuse(&manager, problem)
+                       : ballast_api_handle(&manager, route + strlen(API));
+    }
+    if (problem) {
+        return refuse(&manager, problem);
+    }
     if (!route) {
         return ballast_page_handle(&manager);
     }
-    manager.base = apr_pstrmemdup(r->pool, r->uri, (apr_size_t)(route - r->uri));
-    if (strncmp(route, API, strlen(API)) == 0) {
-        return ballast_api_handle(&manager, route + strlen(API));
+    if (strcmp(route, METRICS) == 0) {
+        return send_metrics(&manager);
     }
-    if (strncmp(route, BALLAST_ASSETS, strlen(BALLAST_ASSETS)) == 0) {
-        return ballast_assets_handle(r, route + strlen(BALLAST_ASSETS));
+    if (starts_with(route, METRICS)) {
+        return refuse(&manager, ballast_problem(r->pool, BALLAST_NOT_FOUND, NULL,
+                                                "The metrics are at " METRICS
+                                                ", with no slash or path after it."));
     }
-    return strcmp(route, METRICS) == 0 ? send_metrics(&manager) : HTTP_NOT_FOUND;
+    return strncmp(route, BALLAST_ASSETS, strlen(BALLAST_ASSETS)) == 0
+               ? ballast_assets_handle(r, route + strlen(BALLAST_ASSETS))
+               : HTTP_NOT_FOUND;
 }
 
 static apr_status_t balancer_manage(request_rec *r, apr_table_t *fields)

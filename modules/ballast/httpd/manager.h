@@ -5,14 +5,16 @@
 #include "formats/sink.h"
 #include "httpd/directives.h"
 
+#define BALLAST_API_VERSION "/v1"
+
 /* One request to the manager. */
 typedef struct {
     request_rec *r;
     const ballast_manager_conf_t *conf;
-    const char *base;          /* the manager's own path */
     apr_array_header_t *views; /* of const ballast_view_t *: the balancers that it may see */
     apr_table_t *query;
-    const char *user; /* who has authenticated, or NULL */
+    const char *user;      /* who has authenticated, or NULL */
+    apr_hash_t *spellings; /* addition.c's, for each balancer that this request adds to */
 } ballast_manager_t;
 
 void ballast_manager_register(void);
@@ -35,10 +37,13 @@ const ballast_view_t *ballast_manager_view(const ballast_manager_t *manager,
 /* An edit in the name of this request's user, to be submitted to ballast.board. */
 ballast_edit_t *ballast_manager_edit(const ballast_manager_t *manager, const char *why);
 
-/* Pushes the addition of a member, if this client may make it. Sets `*url` to its proper spelling.
- */
-ballast_problem_t *ballast_manager_add(const ballast_manager_t *manager, const ballast_view_t *view,
-                                       const char **url, ballast_edit_t *edit);
+/* ---- addition.c ---- */
+
+/* Pushes the addition of a member, if this client may make it, and sets `*url` to its proper
+ * spelling. `balancer` is from ballast_manager_snapshot(). */
+ballast_problem_t *ballast_manager_add(const ballast_manager_t *manager,
+                                       const ballast_balancer_shot_t *balancer, const char **url,
+                                       ballast_edit_t *edit);
 
 /* ---- access.c ---- */
 
@@ -60,7 +65,10 @@ int ballast_page_handle(ballast_manager_t *manager);
  */
 int ballast_page_submit(ballast_manager_t *manager, const apr_table_t *fields);
 
-/* `route` is what follows "/api/v1/". */
+/* `route` is what follows "/api". */
 int ballast_api_handle(ballast_manager_t *manager, const char *route);
+
+/* Answers with the problem as JSON. Returns OK. */
+int ballast_api_refuse(const ballast_manager_t *manager, const ballast_problem_t *problem);
 
 #endif

@@ -2,8 +2,10 @@
 #include "httpd/manager.h"
 
 #include "core/text.h"
+#include "formats/address.h"
 #include "formats/classic.h"
 #include "formats/form.h"
+#include "formats/typed.h"
 #include "httpd/assets.h"
 #include "httpd/methods.h"
 #include "httpd/peers.h"
@@ -46,11 +48,9 @@ static const ballast_balancer_shot_t *find_balancer(const ballast_snapshot_t *sn
                                                     const char *name, const char *nonce)
 {
     const ballast_balancer_shot_t *first = NULL;
-    apr_size_t length = strcspn(name, "/");
     for (int i = 0; i < snapshot->count; i++) {
         const ballast_balancer_shot_t *balancer = &snapshot->balancers[i];
-        if (strlen(balancer->name) == length &&
-            ap_cstr_casecmpn(balancer->name, name, length) == 0) {
+        if (ap_cstr_casecmp(balancer->name, name) == 0) {
             if (nonce && strcmp(nonce, balancer->nonce) == 0) {
                 return balancer;
             }
@@ -74,6 +74,7 @@ static ballast_problem_t *set_scene(const ballast_manager_t *manager, const apr_
     if (!name || !*name) {
         return NULL;
     }
+    name = ballast_typed_balancer(pool, name);
     if (!(scene->balancer =
               find_balancer(&scene->snapshot, name, apr_table_get(fields, "nonce")))) {
         return ballast_problem(pool, BALLAST_NOT_FOUND, "b",
@@ -83,8 +84,8 @@ static ballast_problem_t *set_scene(const ballast_manager_t *manager, const apr_
     if (member && *member &&
         !(scene->member = ballast_form_member(pool, scene->balancer, member))) {
         return ballast_problem(pool, BALLAST_NOT_FOUND, "w",
-                               "There is no such member in balancer://%s: %.400s.",
-                               scene->balancer->name, member);
+                               "There is no such member in balancer://%s: %.400s.%s",
+                               scene->balancer->name, member, ballast_address_hint(member));
     }
     return NULL;
 }
@@ -102,7 +103,7 @@ static ballast_problem_t *push_addition(const ballast_manager_t *manager, const 
         return ballast_problem(edit->pool, BALLAST_MALFORMED, "b_wyes",
                                "To add a member, also tick \"Are you sure?\" (b_wyes=1).");
     }
-    ballast_problem_t *problem = ballast_manager_add(manager, scene->view, &url, edit);
+    ballast_problem_t *problem = ballast_manager_add(manager, scene->balancer, &url, edit);
     ballast_edit_push(
         edit, (ballast_change_t){.action = BALLAST_SET,
                                  .balancer = scene->balancer->ref,
@@ -130,7 +131,8 @@ static ballast_problem_t *apply(const ballast_manager_t *manager, const apr_tabl
 static ballast_problem_t *no_balancer(apr_pool_t *pool)
 {
     return ballast_problem(pool, BALLAST_MALFORMED, "b",
-                           "The form's body needs a b field with the name of a balancer.");
+                           "The form's body needs a b field with the name of a balancer. It must "
+                           "be URL-encoded, not multipart or JSON.");
 }
 
 int ballast_page_submit(ballast_manager_t *manager, const apr_table_t *fields)

@@ -1,0 +1,31 @@
+/* A member's address, whichever way it is spelled. The case of scheme and host, the scheme's usual
+ * port, slashes at the end and the notation of an IPv6 address make no difference. */
+#ifndef BALLAST_ADDRESS_H
+#define BALLAST_ADDRESS_H
+
+#include <apr_pools.h>
+#include <stdbool.h>
+
+typedef struct {
+    const char *text;
+    int length; /* 0 for a part that is missing */
+} ballast_span_t;
+
+/* The spans point into the text that it was read from. */
+typedef struct {
+    ballast_span_t socket, scheme, host, port, path;
+} ballast_address_t;
+
+/* Reads a URL or host[:port]. Any other text gives an address that names no member. */
+ballast_address_t ballast_address_of(const char *text);
+
+/* Whether it names the member with that URL. Without a scheme, host and port are enough. */
+bool ballast_address_names(const ballast_address_t *address, const char *url);
+
+/* A text that all spellings of the URL share. */
+const char *ballast_address_key(apr_pool_t *pool, const char *url);
+
+/* A sentence to add to a refusal if the text has IPv6 without brackets, or else "". */
+const char *ballast_address_hint(const char *text);
+
+#endif
