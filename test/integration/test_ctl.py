@@ -196,6 +196,7 @@ def test_credentials_come_from_the_environment_or_netrc(ctl_site, backends, ctl,
     assert "BALLAST_PASSWORD" in ctl("status", code=4).err
     ctl("status", code=4, BALLAST_USER="ann", BALLAST_PASSWORD="wrong")
     ctl("drain app a", BALLAST_USER="ann", BALLAST_PASSWORD="s3cret")
+    ctl("status", BALLAST_USER="ann\r", BALLAST_PASSWORD="s3cret\r")
     (directory / "logins").write_text(f"machine {HOST} login ann password s3cret\n")
     ctl("status", NETRC=str(directory / "logins"))
     (directory / "logins").rename(directory / ".netrc")
@@ -209,7 +210,8 @@ def test_https_needs_a_trusted_certificate(ctl_site, backends, ctl, directory):
     ctl_site(balancer(backends("a")) + vhost, modules=["ssl"]).expect_log("AH01873", "AH01882", "AH01906", "AH01909")
     ctl.aim(f"https://{HOST}:{port}")
     assert "--cacert" in ctl("status", code=3).err
-    assert "balancer://app" in ctl(f"status --cacert {pem}").out + ctl("status", BALLAST_CACERT=str(pem)).out
+    assert "balancer://app" in ctl("status", BALLAST_CACERT=f"{pem}\r").out
+    assert "balancer://app" in ctl(f"roll app --cacert {pem} --force --ready true -- ballastctl status").out
 
 
 def test_an_answer_that_is_not_the_apis_names_cause_and_cure(httpd, backends, ctl):
@@ -239,6 +241,7 @@ def test_an_answer_that_is_not_the_apis_names_cause_and_cure(httpd, backends, ct
         ("roll app true", "roll BALANCER -- COMMAND"),
         ("roll app --", "roll BALANCER -- COMMAND"),
         ("status --wait", "does not apply to status"),
+        ("roll app --wait -- true", "does not apply to roll"),
         ("status --url", "needs a value"),
         ("status --json=1", "takes no value"),
         ("status --token=s3cret", "no option --token."),

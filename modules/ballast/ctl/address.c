@@ -2,6 +2,7 @@
 
 #include "text.h"
 
+#include <arpa/inet.h>
 #include <string.h>
 #include <strings.h>
 
@@ -18,7 +19,7 @@ static const char *usual_port(const char *scheme)
 {
     static const char *const ports[][2] = {
         {"http", "80"}, {"https", "443"}, {"ws", "80"},     {"wss", "443"},   {"h2c", "80"},
-        {"h2", "443"},  {"ajp", "8009"},  {"fcgi", "8000"}, {"scgi", "4000"},
+        {"h2", "443"},  {"ajp", "8009"},  {"fcgi", "8000"}, {"scgi", "4000"}, {"ftp", "21"},
     };
     for (size_t i = 0; i < COUNT_OF(ports); i++) {
         if (strcasecmp(scheme, ports[i][0]) == 0) {
@@ -55,8 +56,19 @@ address_t address_of(const char *url)
         snprintf(address.port, sizeof address.port, "%s", usual_port(address.scheme));
     }
     size_t length = strlen(url);
-    TAKE(address.path, url, length - (length && url[length - 1] == '/'));
+    while (length && url[length - 1] == '/') {
+        length--;
+    }
+    TAKE(address.path, url, length);
     return address;
+}
+
+static bool same_host(const char *one, const char *other)
+{
+    struct in6_addr bytes[2];
+    bool ipv6 =
+        inet_pton(AF_INET6, one, &bytes[0]) == 1 && inet_pton(AF_INET6, other, &bytes[1]) == 1;
+    return ipv6 ? IN6_ARE_ADDR_EQUAL(&bytes[0], &bytes[1]) : strcasecmp(one, other) == 0;
 }
 
 bool address_same(const char *one_url, const char *other_url)
@@ -64,6 +76,6 @@ bool address_same(const char *one_url, const char *other_url)
     address_t one = address_of(one_url);
     address_t other = address_of(other_url);
     return strcmp(one.socket, other.socket) == 0 && strcasecmp(one.scheme, other.scheme) == 0 &&
-           strcasecmp(one.host, other.host) == 0 && strcmp(one.port, other.port) == 0 &&
+           same_host(one.host, other.host) && strcmp(one.port, other.port) == 0 &&
            strcmp(one.path, other.path) == 0;
 }

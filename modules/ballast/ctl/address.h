@@ -11,7 +11,7 @@ typedef struct {
 
 address_t address_of(const char *url);
 
-/* Whether both name one member, however they spell case, the usual port and a last slash. */
+/* Whether both name one member, however they spell case, IPv6, the usual port and last slashes. */
 bool address_same(const char *one_url, const char *other_url);
 
 #endif

@@ -35,6 +35,12 @@ static char *path_of(const options_t *options, const char *method, const char *r
 static outcome_t explain_problem(long status, const json_t *problem)
 {
     const char *field = text_at(problem, "field");
+    if (status == 404 && !*field) {
+        return fail(CTL_NO_MANAGER,
+                    "%s is an address within the API. --url or BALLAST_URL must name the manager "
+                    "itself, without /api/v1.",
+                    http_address());
+    }
     const char *hint = strcmp(field, "force") == 0   ? " The option is --force."
                        : strcmp(field, "vhost") == 0 ? " The option is --vhost."
                                                      : "";
@@ -47,6 +53,9 @@ static outcome_t explain_stranger(const response_t *response)
     if (response->status == 403) {
         return fail(CTL_DENIED, "%s answered 403. Let this client in with the manager's Require.",
                     address);
+    }
+    if (response->status == 414) {
+        return fail(CTL_REFUSED, "A name or the reason is too long for httpd's LimitRequestLine.");
     }
     if (*response->location) {
         return fail(CTL_NO_MANAGER,
@@ -77,9 +86,10 @@ static outcome_t interpret(api_t *api, const response_t *response, const char *e
     }
     if (response->status >= 400 && *text_at(document, "detail") &&
         text_starts_with(response->type, "application/problem+json")) {
-        api->reached = true;
-        api->not_found = response->status == 404;
-        return explain_problem(response->status, document);
+        outcome_t outcome = explain_problem(response->status, document);
+        api->reached |= outcome != CTL_NO_MANAGER;
+        api->not_found = outcome == CTL_REFUSED && response->status == 404;
+        return outcome;
     }
     if (response->status / 100 != 2 ||
         (reply ? !json_object_get(document, expected) : response->status != 204)) {

@@ -23,9 +23,11 @@
 static void export_member(const target_t *target)
 {
     const json_t *member = target->member;
+    const char *cacert = target->api->options->cacert;
     address_t address = address_of(text_at(member, "url"));
     const char *const variables[][2] = {
         {"BALLAST_URL", http_address()},
+        {"BALLAST_CACERT", cacert ? cacert : ""},
         {"BALLAST_BALANCER", text_at(target->balancer, "name")},
         {"BALLAST_VHOST", text_at(target->balancer, "vhost")},
         {"BALLAST_MEMBER_ID", text_at(member, "id")},

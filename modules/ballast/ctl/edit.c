@@ -7,7 +7,6 @@
 #include "text.h"
 #include "view.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <string.h>
 #include <strings.h>
@@ -51,14 +50,11 @@ outcome_t command_enable(target_t *target, char **words)
     return report(target, outcome ? outcome : target_set_flags(target, false, holds));
 }
 
-/* A URL may hold "=" too, but never after letters alone. */
+/* A URL may hold "=" too, but only after its scheme. */
 static bool is_assignment(const char *word)
 {
-    const char *end = word;
-    while (isalpha((unsigned char)*end)) {
-        end++;
-    }
-    return end > word && *end == '=';
+    size_t length = strcspn(word, "=:/");
+    return length && word[length] == '=';
 }
 
 static outcome_t put(json_t *object, const char *key, json_t *value)

@@ -1,5 +1,6 @@
 #include "http.h"
 
+#include "address.h"
 #include "pace.h"
 #include "text.h"
 
@@ -37,22 +38,29 @@ static outcome_t check_address(const char *url)
     }
     bool web = strncasecmp(url, "http://", 7) == 0 || strncasecmp(url, "https://", 8) == 0;
     if (!web || !*host || *host == '/' || strpbrk(url, "?# ")) {
-        return fail(CTL_USAGE, "The manager's address must be http://HOST/PATH or "
-                               "https://HOST/PATH, with no query. Correct --url or BALLAST_URL.");
+        return fail(CTL_USAGE,
+                    "The manager's address must be http://HOST/PATH or "
+                    "https://HOST/PATH, with no query or #. Correct --url or BALLAST_URL.");
+    }
+    if (strchr(address_of(url).port, ':')) {
+        return fail(CTL_USAGE, "An IPv6 address goes in brackets, as in "
+                               "http://[::1]/balancer-manager. Correct --url or BALLAST_URL.");
     }
     return CTL_OK;
 }
 
-static void set_credentials(void)
+static void set_credentials(const char *user)
 {
-    const char *user = getenv("BALLAST_USER");
     const char *password = getenv("BALLAST_PASSWORD");
     const char *netrc = getenv("NETRC");
     if (user && *user) {
         curl_easy_setopt(curl, CURLOPT_USERNAME, user);
     }
     if (user && *user && password) {
-        curl_easy_setopt(curl, CURLOPT_PASSWORD, password);
+        /* Spaces and quotes may be part of a password, but the end of a line cannot. */
+        char *line = text_format("%.*s", (int)strcspn(password, "\r\n"), password);
+        curl_easy_setopt(curl, CURLOPT_PASSWORD, line);
+        free(line);
         return;
     }
     curl_easy_setopt(curl, CURLOPT_NETRC, (long)CURL_NETRC_OPTIONAL);
@@ -85,7 +93,7 @@ outcome_t http_open(const options_t *options)
         curl_easy_setopt(curl, CURLOPT_CAINFO, options->cacert);
         curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
     }
-    set_credentials();
+    set_credentials(options->user);
     return CTL_OK;
 }
 

@@ -7,7 +7,6 @@
 #include "view.h"
 
 #include <string.h>
-#include <strings.h>
 
 #define WATCH_EVERY 1
 
@@ -83,17 +82,11 @@ outcome_t command_status(target_t *target, char **words)
     return repeat(target, words, show_status);
 }
 
-/* As in the API, "shop.example" will do for "shop.example:443". */
-static bool is_wanted(const target_t *target, const json_t *event)
+/* The API has already applied --vhost. */
+static bool is_wanted(const json_t *balancer, const json_t *event)
 {
-    const char *vhost = text_at(event, "vhost");
-    const char *wanted = target->api->options->vhost;
-    if (target->balancer) {
-        return strcmp(text_at(event, "balancer"), text_at(target->balancer, "name")) == 0 &&
-               strcmp(vhost, text_at(target->balancer, "vhost")) == 0;
-    }
-    return !wanted ||
-           (strncasecmp(vhost, wanted, strlen(wanted)) == 0 && strchr(":@", vhost[strlen(wanted)]));
+    return !balancer || (strcmp(text_at(event, "balancer"), text_at(balancer, "name")) == 0 &&
+                         strcmp(text_at(event, "vhost"), text_at(balancer, "vhost")) == 0);
 }
 
 static json_t *take_news(look_t *look, const json_t *events)
@@ -106,7 +99,7 @@ static json_t *take_news(look_t *look, const json_t *events)
     size_t i;
     json_t *event;
     json_array_foreach (events, i, event) {
-        if (number_at(event, "id") > shown && is_wanted(look->target, event)) {
+        if (number_at(event, "id") > shown && is_wanted(look->target->balancer, event)) {
             json_array_append(news, event);
         }
     }

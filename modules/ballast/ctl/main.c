@@ -35,7 +35,7 @@ static const command_t commands[] = {
     {"remove", "BALANCER MEMBER", 2, 2, EDITS, command_remove, "remove a member"},
     {"set", "BALANCER [MEMBER] KEY=VALUE...", 2, INT_MAX, EDITS, command_set, "override settings"},
     {"reset", "BALANCER [MEMBER] [KEY...]", 1, INT_MAX, EDITS, command_reset, "drop overrides"},
-    {"roll", "BALANCER -- COMMAND...", 1, 1, EDITS | WAITS | OPTION_IDLE | OPTION_READY,
+    {"roll", "BALANCER -- COMMAND...", 1, 1, EDITS | OPTION_TIMEOUT | OPTION_IDLE | OPTION_READY,
      command_roll, "restart the members one by one"},
     {"restart", "BALANCER", 1, 1, OPTION_REASON | WAITS, command_restart,
      "replace its spawned processes"},

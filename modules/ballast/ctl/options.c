@@ -56,9 +56,13 @@ static outcome_t parse_duration(const spec_t *spec, const char *text, double *se
                 spec->name, text);
 }
 
-static outcome_t store(options_t *options, const spec_t *spec, const char *value)
+static outcome_t store(options_t *options, const spec_t *spec, char *value)
 {
     void *field = (char *)options + spec->offset;
+    if (value) {
+        /* The quotes of a shell command are the shell's. */
+        value = spec->bit == OPTION_READY ? text_trim(value) : text_unquote(value);
+    }
     if (!value || !*value || text_starts_with(value, "--")) {
         return fail(CTL_USAGE, "%s needs a value: %s %s.", spec->name, spec->name, spec->value);
     }
@@ -92,16 +96,23 @@ static outcome_t take_option(options_t *options, char ***at)
         }
         options->given |= spec->bit;
         if (spec->value) {
-            return store(options, spec, word[length] ? word + length + 1 : *++*at);
+            return store(options, spec, word[length] ? **at + length + 1 : *++*at);
         }
         return word[length] ? fail(CTL_USAGE, "%s takes no value.", spec->name) : CTL_OK;
     }
     return refuse_unknown(word);
 }
 
+/* Leaves the variable tidied, for the commands of roll too. */
 static const char *variable_or(const char *name, const char *usual)
 {
     const char *value = getenv(name);
+    if (value) {
+        char *copy = text_format("%s", value);
+        setenv(name, text_unquote(copy), 1);
+        free(copy);
+        value = getenv(name);
+    }
     return value && *value ? value : usual;
 }
 
@@ -109,16 +120,18 @@ outcome_t options_parse(options_t *options, char **argv)
 {
     *options = (options_t){.url = variable_or("BALLAST_URL", "http://127.0.0.1/balancer-manager"),
                            .cacert = variable_or("BALLAST_CACERT", NULL),
+                           .user = variable_or("BALLAST_USER", NULL),
                            .http_timeout = 10,
                            .words = argv};
     outcome_t outcome = CTL_OK;
     for (char **at = argv + (*argv != NULL); !outcome && !options->rest && *at; at++) {
+        *at = text_trim(*at);
         if (strcmp(*at, "--") == 0) {
             options->rest = at + 1;
         } else if (**at == '-') {
             outcome = take_option(options, &at);
         } else {
-            options->words[options->word_count++] = *at;
+            options->words[options->word_count++] = text_unquote(*at);
         }
     }
     options->words[options->word_count] = NULL;

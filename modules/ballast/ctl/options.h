@@ -26,14 +26,14 @@ typedef enum {
 /* Texts point into argv or the environment, and are NULL if not given. Durations are seconds. */
 typedef struct {
     unsigned given; /* of option_t */
-    const char *url, *cacert, *vhost, *reason, *ready;
+    const char *url, *cacert, *user, *vhost, *reason, *ready;
     double http_timeout, idle, timeout;
     char **words; /* the command's name first; NULL ends them */
     int word_count;
     char **rest; /* what follows "--", or NULL */
 } options_t;
 
-/* Reorders `argv`. */
+/* Reorders `argv`, and trims the words before "--". */
 outcome_t options_parse(options_t *options, char **argv);
 
 /* Refuses any option that is not among `allowed`. */

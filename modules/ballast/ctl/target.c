@@ -6,6 +6,9 @@
 #include "text.h"
 
 #include <string.h>
+#include <strings.h>
+
+#define SCHEME "balancer://"
 
 void target_release(target_t *target)
 {
@@ -34,13 +37,26 @@ static bool fits_in_path(const char *name)
     return name[strspn(name, ".")] && !strchr(name, '/');
 }
 
+/* The caller frees it. */
+static char *without_last_slashes(const char *name)
+{
+    int length = (int)strlen(name);
+    while (length && name[length - 1] == '/') {
+        length--;
+    }
+    return text_format("%.*s", length, name);
+}
+
 outcome_t target_find_balancer(target_t *target, const char *name)
 {
-    name += text_starts_with(name, "balancer://") ? strlen("balancer://") : 0;
-    if (!fits_in_path(name)) {
-        return fail(CTL_USAGE, "\"%s\" is no balancer's name. ballastctl status lists them.", name);
-    }
-    return call(target, "GET", name, NULL, NULL, &target->balancer);
+    bool prefixed = strncasecmp(name, SCHEME, strlen(SCHEME)) == 0;
+    char *bare = without_last_slashes(name + (prefixed ? strlen(SCHEME) : 0));
+    outcome_t outcome =
+        fits_in_path(bare)
+            ? call(target, "GET", bare, NULL, NULL, &target->balancer)
+            : fail(CTL_USAGE, "\"%s\" is no balancer's name. ballastctl status lists them.", name);
+    free(bare);
+    return outcome;
 }
 
 static outcome_t find_in_list(target_t *target, const char *name)
@@ -51,15 +67,22 @@ static outcome_t find_in_list(target_t *target, const char *name)
     int matches = 0;
     json_array_foreach (json_object_get(target->balancer, "members"), i, member) {
         const char *url = text_at(member, "url");
+        if (strcmp(url, name) == 0) {
+            found = member;
+            matches = 1;
+            break;
+        }
         if (address_same(url, name) || strcmp(member_label(member), name) == 0) {
             found = member;
             matches++;
         }
     }
     if (matches != 1) {
-        return fail(CTL_REFUSED,
-                    "balancer://%s has %s member \"%s\". ballastctl status --json gives their ids.",
-                    text_at(target->balancer, "name"), matches ? "more than one" : "no", name);
+        return fail(
+            CTL_REFUSED,
+            "balancer://%s has %s member \"%s\". ballastctl status --json gives their ids.%s",
+            text_at(target->balancer, "name"), matches ? "more than one" : "no", name,
+            strchr(address_of(name).port, ':') ? " An IPv6 address goes in brackets." : "");
     }
     json_decref(target->member);
     target->member = json_incref(found);
@@ -68,9 +91,14 @@ static outcome_t find_in_list(target_t *target, const char *name)
 
 outcome_t target_find_member(target_t *target, const char *name)
 {
-    return fits_in_path(name)
-               ? call(target, "GET", text_at(target->balancer, "name"), name, NULL, &target->member)
-               : find_in_list(target, name);
+    const char *balancer = text_at(target->balancer, "name");
+    char *bare = without_last_slashes(name);
+    bool is_address = *address_of(name).port && fits_in_path(bare);
+    outcome_t outcome = is_address || fits_in_path(name)
+                            ? call(target, "GET", balancer, bare, NULL, &target->member)
+                            : find_in_list(target, name);
+    free(bare);
+    return outcome;
 }
 
 json_t *target_subject(const target_t *target)

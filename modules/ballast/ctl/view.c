@@ -84,9 +84,9 @@ static void say_heading(const json_t *balancer)
 
 void view_balancer(const json_t *balancer)
 {
-    static const char *const headings[] = {"MEMBER",  "ROUTE",   "STATE",  "FLAGS",
-                                           ">FACTOR", ">SET",    ">BUSY",  ">ELECTED",
-                                           ">5XX",    ">FAILED", "REASON", NULL};
+    static const char *const headings[] = {"MEMBER",      "ROUTE",   "STATE",  "FLAGS",
+                                           ">LOADFACTOR", ">LBSET",  ">BUSY",  ">ELECTED",
+                                           ">5XX",        ">FAILED", "REASON", NULL};
     const json_t *members = json_object_get(balancer, "members");
     table_t table = {.headings = headings};
     size_t i;
