@@ -23,7 +23,8 @@ export function controlFor(field) {
 /** @param {HTMLInputElement | HTMLSelectElement} control */
 export function valueOf(control) {
   if (control instanceof HTMLInputElement && control.type === "checkbox") return control.checked ? "On" : "Off";
-  return control.value;
+  // In many countries a phone's decimal keypad has a comma and no point. "1,000" is left for the API to refuse.
+  return control.inputMode === "decimal" ? control.value.replace(/,(?=\d\d?\s*$)/, ".") : control.value;
 }
 
 /** @param {HTMLInputElement | HTMLSelectElement} control @param {string} text */

@@ -33,9 +33,10 @@ function openForm(title, verb, content, send) {
   }
 }
 
-/** A line as after BalancerMember: a URL, then key=value words. @param {string} line @returns {Change} */
+/** A BalancerMember line, or what follows that word: a URL, then key=value words. @param {string} line @returns {Change} */
 function parseMember(line) {
-  const [url, ...words] = line.trim().split(/\s+/);
+  // Quotes only hold a word together here; the API takes them off a URL or a value.
+  const [url = "", ...words] = line.replace(/^\s*BalancerMember\s/i, "").match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? [];
   const settings = words.map((word) => {
     const at = word.indexOf("=");
     if (at < 1) throw new Error(`"${word}" is not key=value. Give each member a line of its own.`);

@@ -25,6 +25,22 @@ def test_a_new_factor_shifts_traffic_is_marked_and_reverts_in_one_click(app, ser
     assert sorted(server.served(6)) == list("aabbcc")
 
 
+def test_a_factor_may_have_the_decimal_comma_of_a_phones_keypad(app, server, members):
+    factor = f"{row(members[0])} .factor"
+    app.type(f"{factor} input", "1,5", Keys.ENTER)
+    app.sees(f"{factor} .overridden", "configured 1")
+    assert settings_of(server, "loadfactor") == [1.5, 1, 1]
+
+
+def test_a_member_may_be_pasted_from_the_configuration(app, server, backends):
+    (d,) = backends("d")
+    app.click(".tools button", "Add members")
+    app.type("textarea", f'  BalancerMember "{d.url}/" route="new one" LoadFactor=2 ')
+    app.click("dialog button", "Add")
+    app.sees(row(d), "added live")
+    assert (settings_of(server, "route")[3], settings_of(server, "loadfactor")[3]) == ("new one", 2)
+
+
 def test_route_and_method_are_edited_in_place(app, server, members):
     app.type(f"{row(members[1])} .route input", "blue")
     app.click(labelled(f"Save route of {address(members[1])}"))
