@@ -73,12 +73,17 @@ static bool member_is_sound(const ballast_board_t *board, const ballast_member_t
             member->candidate.id == ballast_hash(url));
 }
 
-bool ballast_board_is_sound(ballast_board_t *board)
+bool ballast_header_is_sound(const ballast_board_t *board)
 {
     const ballast_header_t *header = board->header;
-    if (header->magic != MAGIC || header->balancers_used > board->capacity.balancers ||
-        header->members_used > board->capacity.members ||
-        header->leases_used > board->capacity.leases) {
+    return header->magic == MAGIC && header->balancers_used <= board->capacity.balancers &&
+           header->members_used <= board->capacity.members &&
+           header->leases_used <= board->capacity.leases;
+}
+
+bool ballast_board_is_sound(ballast_board_t *board)
+{
+    if (!ballast_header_is_sound(board)) {
         return false;
     }
 

@@ -235,7 +235,9 @@ ballast_board_t *ballast_board_open(apr_pool_t *pool, void *memory,
                                     const ballast_capacity_t *capacity, const ballast_host_t *host);
 void ballast_board_format(ballast_board_t *board);
 
-/* Whether the memory still looks like a scoreboard. Takes the edit lock. */
+/* Whether the memory still looks like a scoreboard. The first takes no lock; the second looks at
+ * every record, under the edit lock. */
+bool ballast_header_is_sound(const ballast_board_t *board);
 bool ballast_board_is_sound(ballast_board_t *board);
 
 /* How many slots of each kind can be in use: the bound for a loop over them. */

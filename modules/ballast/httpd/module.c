@@ -139,6 +139,20 @@ static void child_status(server_rec *server, pid_t pid, ap_generation_t generati
     }
 }
 
+/* Children that crash on the garbage are replaced by ones that do the same, so say why. */
+static int watch_scoreboard(apr_pool_t *pool, server_rec *server)
+{
+    static bool told;
+    (void)pool;
+    if (!told && ballast.board && !ballast_header_is_sound(ballast.board)) {
+        told = true;
+        ap_log_error(APLOG_MARK, APLOG_CRIT, 0, server,
+                     "The scoreboard has been overwritten, and balanced requests will fail. Reload "
+                     "httpd, then look for a module that corrupts memory.");
+    }
+    return DECLINED;
+}
+
 /* Runs just before mod_proxy prints its part of mod_status's page from the mirrors. */
 static int refresh_status(request_rec *r, int flags)
 {
@@ -183,6 +197,7 @@ static void register_hooks(apr_pool_t *pool)
     ap_hook_post_config(post_config, proxy, watchdog, APR_HOOK_MIDDLE);
     ap_hook_child_init(child_init, NULL, watchdog, APR_HOOK_MIDDLE);
     ap_hook_child_status(child_status, NULL, NULL, APR_HOOK_MIDDLE);
+    ap_hook_monitor(watch_scoreboard, NULL, NULL, APR_HOOK_MIDDLE);
     APR_OPTIONAL_HOOK(ap, status_hook, refresh_status, NULL, NULL, APR_HOOK_FIRST);
     ballast_request_register();
     ballast_manager_register();
