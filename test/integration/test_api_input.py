@@ -263,12 +263,16 @@ def test_a_reason_is_kept_whole_or_refused(site, ctl):
 def test_a_members_url_and_its_parts_have_a_longest_length(site):
     for pattern, room, cause in [
         ("http://h/{}", 383 - len("http://h/"), "longer than 383 bytes"),
-        ("http://{}", 255, "hostname"),
-        ("unix:/{}|http://h", 95 - len("/"), "path"),
+        ("http://{}", 255, "longer than 255 bytes"),
+        ("unix:/{}|http://h", 95 - len("/"), "longer than 95 bytes"),
     ]:
         longest, longer = ({"url": pattern.format("x" * size), "disabled": True} for size in (room, room + 1))
         assert site.call("POST", MEMBERS, longest)["url"] == longest["url"]
         assert cause in refusal(site.api("POST", MEMBERS, longer), 422)
+
+
+def test_brackets_must_hold_an_ipv6_address(site):
+    assert "no IPv6 address" in refusal(site.api("POST", MEMBERS, {"url": "http://[zz]:1"}), 422)
 
 
 def test_a_name_longer_than_any_members_or_balancers_is_not_found(site):

@@ -38,9 +38,9 @@ def test_metrics_tell_of_requests_bytes_state_and_response_time(httpd, backends)
 
     value = scrape(server)
     of_a, of_b = (f'vhost="main",balancer="app",member="{member.url}"' for member in (a, b))
-    assert [value("member_requests_total", of_a, f'code="{kind}xx"') for kind in (2, 3, 4, 5)] == [2, 0, 2, 1]
+    assert [value("member_responses_total", of_a, f'code="{kind}xx"') for kind in (2, 3, 4, 5)] == [2, 0, 2, 1]
     assert [value("member_state", labels, 'state="down"') for labels in (of_a, of_b)] == [0, 1]
-    assert (value("member_in_flight", of_a), value("member_failed_total", of_b), value("member_loadfactor", of_a)) == (
+    assert (value("member_busy", of_a), value("member_failed_total", of_b), value("member_loadfactor", of_a)) == (
         1,
         1,
         1.5,
@@ -50,18 +50,20 @@ def test_metrics_tell_of_requests_bytes_state_and_response_time(httpd, backends)
         and 5000 < value("member_received_bytes_total", of_a) < 8000
     )
     assert (
-        value("member_response_seconds_bucket", of_a, 'le="0.25"') <= 4
-        and value("member_response_seconds_sum", of_a) >= 0.3
+        value("member_first_byte_seconds_bucket", of_a, 'le="0.25"') <= 4
+        and value("member_first_byte_seconds_sum", of_a) >= 0.3
     )
     assert (
-        value("member_response_seconds_bucket", of_a, 'le="+Inf"') == value("member_response_seconds_count", of_a) == 5
+        value("member_first_byte_seconds_bucket", of_a, 'le="+Inf"')
+        == value("member_first_byte_seconds_count", of_a)
+        == 5
     )
     assert (value("requests_total"), value("failovers_total")) == (6, 1)
 
 
 def test_metrics_escape_names_and_may_be_empty(httpd):
     server = httpd("BalancerMember 'balancer://a\"b' 'http://h/\\\\\"\udcff'")
-    assert scrape(server)("member_in_flight", 'balancer="a\\"b"', '/\\\\\\"\ufffd"') == 0
+    assert scrape(server)("member_busy", 'balancer="a\\"b"', '/\\\\\\"\ufffd"') == 0
     scrape(httpd())
 
 

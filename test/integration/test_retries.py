@@ -265,7 +265,7 @@ def test_the_budget_stops_a_retry_storm(site, backends):
 
         def spent():
             assert {net.send(connection, "GET", "/?status=503").text for _ in range(100)} <= set("abc")
-            return server.balancer()["counters"]["unbudgeted"] > 100
+            return server.balancer()["counters"]["retriesdenied"] > 100
 
         wait_for(spent, timeout=60)
     counters = server.balancer()["counters"]

@@ -124,6 +124,15 @@ def test_a_process_that_timed_out_gets_no_further_request(spawn, site):
     (site / "a.free").touch()
 
 
+def test_nor_does_one_whose_request_died_with_its_child(spawn, site):
+    server = spawn(php_pool(site, "maxprocs=1")).expect_log(*BROKEN_OFF, "ignored SIGTERM", "AH10392")
+    later(server.request, "POST", "/?hold=a", b"")
+    wait_for((site / "a.held").exists)
+    server.kill_children()
+    assert pid_of(server.request("POST", "/", b"")) != int((site / "a.held").read_text())
+    (site / "a.free").touch()
+
+
 def test_maxbusy_overrules_one_request_at_a_time(spawn, site):
     server = spawn(php_pool(site, "env=PHP_FCGI_CHILDREN=2 maxprocs=1", extra="BallastSet maxbusy=2"))
     held = [hold(server, site, name) for name in "ab"]

@@ -15,7 +15,7 @@ typedef struct {
     apr_uint32_t balancer, balancer_generation;
     char who[128];
     char member[488]; /* its URL; empty for an event of the balancer itself */
-    char what[24];    /* a setting's name, "state", "added" or "removed" */
+    char what[24];    /* a setting's name, "state", "added", "removed" or "restart" */
     char old[128], new[128];
     char why[160];
 } ballast_event_t;

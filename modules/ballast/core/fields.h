@@ -100,7 +100,7 @@ typedef struct {
 } ballast_member_counters_t;
 
 typedef struct {
-    apr_uint64_t requests, failovers, retries, unbudgeted, queued, refused, limited;
+    apr_uint64_t requests, failovers, retries, retriesdenied, queued, refused, clientlimited;
 } ballast_balancer_counters_t;
 
 typedef struct {

@@ -251,7 +251,7 @@ static bool charge(ballast_ticket_t *ticket, apr_time_t now)
         ballast_sample_t recent = ballast_history_sum(&balancer->history, BUDGET_SECONDS, now);
         bool allowed = recent.retries <
                        FREE_RETRIES + recent.requests * ticket->wish.settings->retrybudget / 100;
-        balancer->counters.unbudgeted += !allowed;
+        balancer->counters.retriesdenied += !allowed;
         return allowed;
     }
     if (!ticket->wish.exceptions.tried_count) {
@@ -375,7 +375,7 @@ ballast_lease_t *ballast_admit(ballast_ticket_t *ticket, const char *client)
     if (is_at_limit(roster, lease, ticket->wish.settings->clientlimit)) {
         ticket->decision.ground = BALLAST_CLIENT_LIMIT;
         balancer->counters.requests++;
-        balancer->counters.limited++;
+        balancer->counters.clientlimited++;
         give_up(roster, lease);
         lease = NULL;
     } else {

@@ -137,9 +137,9 @@ static const char *seconds(apr_pool_t *pool, apr_interval_time_t span)
 static void write_members(const ballast_sink_t *sink, const apr_array_header_t *members)
 {
     write_counters(sink, ballast_member_counters, members);
-    write_family((family_t){sink, "ballast_member_requests_total", NULL}, "counter",
+    write_family((family_t){sink, "ballast_member_responses_total", NULL}, "counter",
                  "Requests that the member answered, by status class.", members, write_responses);
-    write_family((family_t){sink, "ballast_member_in_flight", NULL}, "gauge",
+    write_family((family_t){sink, "ballast_member_busy", NULL}, "gauge",
                  "Requests in flight on the member.", members, write_busy);
     write_family((family_t){sink, "ballast_member_state", NULL}, "gauge",
                  "1 for the state that the member is in.", members, write_state);
@@ -154,7 +154,7 @@ static void write_members(const ballast_sink_t *sink, const apr_array_header_t *
     for (int i = 0; i < BALLAST_BUCKETS; i++) {
         bounds[i] = seconds(sink->pool, ballast_bucket_bounds[i]);
     }
-    write_family((family_t){sink, "ballast_member_response_seconds", bounds}, "histogram",
+    write_family((family_t){sink, "ballast_member_first_byte_seconds", bounds}, "histogram",
                  "Time to the first byte of the member's answer.", members, write_histogram);
 }
 
@@ -177,7 +177,7 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
         }
     }
     write_counters(sink, ballast_balancer_counters, balancers);
-    write_family((family_t){sink, "ballast_waiting", NULL}, "gauge",
+    write_family((family_t){sink, "ballast_requests_waiting", NULL}, "gauge",
                  "Requests that are waiting for a member.", balancers, write_waiting);
     write_members(sink, members);
 }

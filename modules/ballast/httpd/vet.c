@@ -2,6 +2,8 @@
 
 #include "httpd/methods.h"
 
+#include <arpa/inet.h>
+
 const char *const *ballast_check_methods(apr_pool_t *pool)
 {
     if (!ballast.has_hcheck) {
@@ -94,6 +96,18 @@ static const char *syntax_error(apr_pool_t *pool, const char *url)
     if (apr_uri_parse(pool, name, &uri) != APR_SUCCESS || !uri.scheme ||
         (!bar && (!uri.hostname || !*uri.hostname))) {
         return "it must be scheme://host[:port][/path], after unix:/socket| for a unix socket";
+    }
+    if (uri.hostname && strlen(uri.hostname) >= PROXY_RFC1035_HOSTNAME_SIZE) {
+        return apr_psprintf(pool, "its hostname is longer than %d bytes",
+                            PROXY_RFC1035_HOSTNAME_SIZE - 1);
+    }
+    if (bar && bar - url - (int)strlen("unix:") >= PROXY_WORKER_MAX_NAME_SIZE) {
+        return apr_psprintf(pool, "its socket's path is longer than %d bytes",
+                            PROXY_WORKER_MAX_NAME_SIZE - 1);
+    }
+    struct in6_addr address;
+    if (uri.hostname && strstr(name, "://[") && inet_pton(AF_INET6, uri.hostname, &address) != 1) {
+        return "what stands in its brackets is no IPv6 address";
     }
     if (uri.user) {
         return "it may not hold a user name or password";
