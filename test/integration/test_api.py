@@ -131,7 +131,7 @@ def test_json_is_read_as_people_save_it(site):
      ("http://h/?q", "query"),
      ("http://u:p@h", "password"),
      ("http://h/" + "x" * 400, "longer than"),
-     ("unix:/" + "s" * 200 + "|http://h", "too long"),
+     ("unix:/" + "s" * 200 + "|http://h", "longer than 95 bytes"),
      (7, "needs a url")],
 )  # fmt: skip
 def test_a_bad_url_is_refused(site, url, words):

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from rig import net
-from rig.httpd import ROOT, balancer, load, load_ballast, memory_of
+from rig.httpd import ROOT, SANITIZED, balancer, load, load_ballast, memory_of
 from rig.net import HOST, Load, later, wait_for
 from rig.programs import build_module
 
@@ -406,7 +406,7 @@ def test_ten_thousand_cycles_exhaust_nothing(httpd, backends, modules):
     server = httpd(balancer([a], "stickysession=id"), modules=modules, sizing=sizing)
     connection = net.connect(server.port)
     warm = cycle(range(500))
-    assert cycle(range(10000)) - warm < 3072
+    assert cycle(range(10000)) - warm < (6144 if SANITIZED else 3072)
 
 
 # ---- The state file ----

@@ -15,6 +15,7 @@ from rig.net import HOST, free_port, is_listening, wait_for
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 OUT = ROOT / os.environ.get("BALLAST_OUT", "out")
+SANITIZED = "BALLAST_PRELOAD" in os.environ
 MANAGER = "/balancer-manager"
 STOCK = ["slotmem_shm", "proxy_balancer", "lbmethod_byrequests", "lbmethod_bytraffic", "lbmethod_bybusyness"]
 MPMS = ["event", "worker", "prefork"]
@@ -202,6 +203,7 @@ MaxKeepAliveRequests 0
                 self.kill()
                 raise
             assert status in (0, -signal.SIGTERM), f"httpd ended with {status}"
+            assert not self.crashes()
 
     def kill(self):
         """kill -9 of the parent and all its children."""
@@ -242,10 +244,14 @@ MaxKeepAliveRequests 0
         self.expected += patterns
         return self
 
+    def crashes(self):
+        return self.log_lines(r"exit signal (Seg|Abort|Bus|Illegal|Float)|Sanitizer|runtime error:")
+
     def surprises(self):
-        crashes = self.log_lines(r"exit signal (Seg|Abort|Bus|Illegal|Float)|Sanitizer|runtime error:")
         loud = [] if self.stock else self.log_lines(r"^\[[^]]*\] \[\w*:(warn|error|crit|alert|emerg)\]")
-        return crashes + [line for line in loud if not any(re.search(pattern, line) for pattern in self.expected)]
+        return self.crashes() + [
+            line for line in loud if not any(re.search(pattern, line) for pattern in self.expected)
+        ]
 
     # ---- Requests ----
 

@@ -25,8 +25,8 @@ METHODS = ["byrequests", "bytraffic", "bybusyness", "least-load", "byhash"]
 FAULTS = {"wide": ["dies", "hangs", "resets", "cuts", "refuses"], "narrow": ["dies", "hangs", "resets", "cuts"]}
 SETTINGS = {"wide": "", "narrow": "maxbusy=1 queuetimeout=50s"}
 
-# What mod_proxy's transports and the balancer say of failing members, and the parent of killed children.
-COMPLAINTS = r"\[proxy(_\w+)?:(error|warn)\]", r"state changed from", r"\[http2?:", r"AH0005[12]"
+# What mod_proxy's transports and the balancer say of failing members, and the parent of missing children.
+COMPLAINTS = r"\[proxy(_\w+)?:(error|warn)\]", r"state changed from", r"\[http2?:", "MaxRequestWorkers", "AH10392"
 
 
 class Pool:

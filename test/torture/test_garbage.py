@@ -24,12 +24,12 @@ def site(configured, backends, directory):
     assert server.get().status == 200
     privileged = {server.process.pid, supervisor_of(server)}
 
-    def surprises():
+    def crashes():
         culprits = re.findall(r"==(\d+)==ERROR", server.log + (server.directory / "console.log").read_text())
         return server.log_lines("supervisor .* has died") + [pid for pid in culprits if int(pid) in privileged]
 
-    server.surprises = surprises
-    return server
+    server.crashes = crashes
+    return server.expect_log(".")
 
 
 def scribble(server, seed, one_in):
