@@ -101,6 +101,7 @@ def test_a_mistake_names_its_cause(configured, line, said):
         (in_section('BalancerMember http://h route="b"'), 'takes the quotes in route="b"'),
         (in_section("ProxySet stickysession='ID'"), "takes the quotes in stickysession='ID'"),
         (in_section('BalancerMember http://h secret="hush"'), "takes the quotes in secret on"),
+        (in_section("ProxySet stickysession=" + "s" * 64), "cuts stickysession on line"),
         (in_section("BalancerMember http://h:80800"), "which mod_proxy reads as 15264"),
         (CLEAN + "ProxyPass /shop/ balancer://app", "sends /shop/page to balancer://apppage"),
         (CLEAN + "<Location /shop/>\nProxyPass balancer://app\n</Location>", "End both in a slash"),
@@ -133,3 +134,8 @@ def test_a_state_directory_may_have_a_space_and_a_last_slash(httpd, backends, di
     server = httpd(f'BalancerPersist on\nBallastStateDir "{directory}/my state/"\n' + balancer(backends("ab")))
     server.patch("a", draining=True)
     assert "draining" in (directory / "my state/state.xml").read_text()
+
+
+def test_a_balancers_name_has_at_most_84_bytes(configured):
+    longest, longer = (configured(f"BalancerMember balancer://{'n' * size} http://h").check() for size in (84, 85))
+    assert longest.stdout.strip() == "Syntax OK" and "too long" in longer.stdout

@@ -269,6 +269,9 @@ static const char *observe(cmd_parms *cmd, void *config, const char *arguments)
                                      .balancer = balancer,
                                      .value = ap_getword_conf(pool, &arguments)});
     }
+    if (balancer && strcmp(cmd->cmd->name, "ProxySet") == 0) {
+        record(cmd, (ballast_line_t){.kind = BALLAST_LINE_PROXYSET, .balancer = balancer});
+    }
     const char *error = NULL;
     while (balancer && !error && *arguments) {
         const char *word = ap_getword_conf(pool, &arguments);

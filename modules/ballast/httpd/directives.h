@@ -6,9 +6,10 @@
 #include "httpd/runtime.h"
 
 typedef enum {
-    BALLAST_LINE_SET,     /* one key of a BallastSet */
-    BALLAST_LINE_MEMBER,  /* BalancerMember; `value` is the URL as written */
-    BALLAST_LINE_METHOD,  /* any line with lbmethod= */
+    BALLAST_LINE_SET,    /* one key of a BallastSet */
+    BALLAST_LINE_MEMBER, /* BalancerMember; `value` is the URL as written */
+    BALLAST_LINE_METHOD, /* any line with lbmethod= */
+    BALLAST_LINE_PROXYSET,
     BALLAST_LINE_PERSIST, /* `value` is "On" or "Off" */
 } ballast_line_kind_t;
 

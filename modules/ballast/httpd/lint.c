@@ -60,6 +60,10 @@ const char *ballast_lint_parameter(const cmd_parms *cmd, const char *word, bool 
             "mod_proxy takes the quotes in %s on %s for part of the value. Put them around "
             "the whole key=value, or leave them out.",
             ap_cstr_casecmp(key, "secret") == 0 ? key : word, ballast_where(cmd));
+    } else if (ap_cstr_casecmp(key, "stickysession") == 0 &&
+               strlen(value) >= PROXY_BALANCER_MAX_STICKY_SIZE) {
+        ballast_warn("mod_proxy cuts stickysession on %s to %d bytes. Use shorter names.",
+                     ballast_where(cmd), PROXY_BALANCER_MAX_STICKY_SIZE - 1);
     } else {
         lint_number(cmd, key, value);
     }
@@ -140,10 +144,10 @@ static void lint_view(const server_rec *server, const proxy_balancer *balancer)
     const char *own_nonce = ballast_configured_nonce(own->balancer);
     bool is_own = server == local->server;
 
-    if (is_own && !local->plan.member_count && !local->spawn && !balancer->growth_set &&
-        !balancer->section_config && !ballast_lines_of(server, local->plan.name)->nelts) {
-        ballast_warn("%s has no members. Unless they are added at run time, check the spelling of "
-                     "its name.",
+    bool declared = local->spawn || balancer->growth_set || balancer->section_config ||
+                    ballast_lines_of(server, local->plan.name)->nelts;
+    if (is_own && !local->plan.member_count && !declared) {
+        ballast_warn("%s has no members and no settings. Check the spelling of its name.",
                      BALLAST_LABEL(&local->plan));
     }
     if (nonce && !*nonce && (is_own || !own_nonce || *own_nonce)) {
