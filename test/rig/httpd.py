@@ -190,8 +190,10 @@ MaxKeepAliveRequests 0
 
     @staticmethod
     def _runs(pid):
+        """A killed process is a zombie before all its threads have gone, and one of them may still accept."""
         with contextlib.suppress(OSError):
-            return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+            state = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+            return state != "Z" or len(os.listdir(f"/proc/{pid}/task")) > 1
         return False
 
     def stop(self):

@@ -12,7 +12,7 @@ import time
 # An address of this process's own, so that parallel runs never compete for a port.
 _pid = os.getpid()
 HOST = f"127.{1 + (_pid >> 15)}.{_pid >> 7 & 255}.{1 + (_pid & 127)}"
-_ports = itertools.count(10000)
+_ports = itertools.count(10100)  # above those that browsers refuse
 
 
 def family_of(host):
