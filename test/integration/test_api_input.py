@@ -271,6 +271,10 @@ def test_a_members_url_and_its_parts_have_a_longest_length(site):
         assert cause in refusal(site.api("POST", MEMBERS, longer), 422)
 
 
+def test_a_members_setting_on_its_balancer_is_told_where_it_belongs(site):
+    assert "a setting of each member" in refusal(site.api("PATCH", "balancers/app", {"maxbusy": 3}), 422)
+
+
 def test_brackets_must_hold_an_ipv6_address(site):
     assert "no IPv6 address" in refusal(site.api("POST", MEMBERS, {"url": "http://[zz]:1"}), 422)
 

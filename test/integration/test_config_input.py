@@ -72,7 +72,7 @@ def in_section(line):
         ('BallastSpawn /bin/true env="A=b\\" maxprocs=2', "is never closed"),
         ("ProxySet MaxBusy=5", "maxbusy is set with BallastSet, not with ProxySet"),
         ("BalancerMember http://h retrymax=2", "retrymax is set with BallastSet, not with BalancerMember"),
-        ("ProxySet lbmethod=Least-Load", "lbmethod must be one of"),
+        ("ProxySet lbmethod=Least-Load", 'bybusyness, byhash, byrequests, bytraffic, least-load, not "Least-Load"'),
         ("BallastManager origin=httpx://ops.example", "origin must be a URL"),
         ("BalancerMember http://::1:8080", "Unable to parse URL"),
         # Limits.
@@ -139,3 +139,11 @@ def test_a_state_directory_may_have_a_space_and_a_last_slash(httpd, backends, di
 def test_a_balancers_name_has_at_most_84_bytes(configured):
     longest, longer = (configured(f"BalancerMember balancer://{'n' * size} http://h").check() for size in (84, 85))
     assert longest.stdout.strip() == "Syntax OK" and "too long" in longer.stdout
+
+
+@pytest.mark.parametrize("make", [lambda path: path.touch(), lambda path: path.symlink_to(".")], ids=["file", "link"])
+def test_a_state_directory_that_is_none_gets_a_warning_only_if_it_is_needed(configured, directory, make):
+    make(directory / "state")
+    conf = f"{CLEAN}BallastStateDir {directory}/state\n"
+    assert configured(conf).check().stdout.strip() == "Syntax OK"
+    assert "state is a link or a file" in configured(conf + "BalancerPersist On").check().stdout

@@ -192,7 +192,9 @@ def test_a_state_directory_that_is_a_link_is_not_followed(httpd, backends, direc
     target.chmod(0o777)
     (directory / "link").symlink_to(target)
     server = httpd(f"{PERSIST}BallastStateDir {directory}/{name}\n" + balancer(backends("ab")))
-    response = server.expect_log("not a link").api("PATCH", "balancers/app/members/a", {"draining": True})
+    response = server.expect_log("is a link or a file", "not a link").api(
+        "PATCH", "balancers/app/members/a", {"draining": True}
+    )
     assert response.status == 507 and not list(target.iterdir())
 
 

@@ -130,7 +130,14 @@ ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
         if (skip && strcmp(key, skip) == 0) {
             continue;
         }
-        if (!(target.field = ballast_field_named(table, key))) {
+        target.field = ballast_field_named(table, key);
+        if (!target.field && !target.member && ballast_field_named(&ballast_member_fields, key)) {
+            return ballast_problem(pool, BALLAST_INVALID, key,
+                                   "%s is a setting of each member. Name one, or change several "
+                                   "with a batch.",
+                                   key);
+        }
+        if (!target.field) {
             return ballast_problem(pool, BALLAST_INVALID, key,
                                    "\"%.100s\" is no setting of a %s. These are: %s.", key,
                                    target.member ? "member" : "balancer", names_in(pool, table));

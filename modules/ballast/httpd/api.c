@@ -188,7 +188,7 @@ static ballast_problem_t *get_fields(ballast_exchange_t *exchange)
     exchange->reply = json_pack(
         "{so so so so sb}", "balancer", ballast_json_fields(pool, &ballast_balancer_fields),
         "member", ballast_json_fields(pool, &ballast_member_fields), "lbmethods",
-        strings(ballast_method_names()), "hcmethods", strings(ballast_check_methods(pool)),
+        strings(ballast_method_names(pool)), "hcmethods", strings(ballast_check_methods(pool)),
         "readonly", exchange->manager->conf->read_only == true);
     return NULL;
 }

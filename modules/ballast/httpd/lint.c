@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "httpd/directives.h"
+#include "httpd/methods.h"
 #include "httpd/plan.h"
 
 #define DIGITS "0123456789"
@@ -35,14 +36,12 @@ static const char *lint_method(apr_pool_t *pool, const char *name)
     if (ap_lookup_provider(PROXY_LBMETHOD, name, "0")) {
         return NULL;
     }
-    const apr_array_header_t *providers = ap_list_provider_names(pool, PROXY_LBMETHOD, "0");
-    const char *names = "";
-    for (int i = 0; i < providers->nelts; i++) {
-        names =
-            apr_pstrcat(pool, names, i ? ", " : "",
-                        APR_ARRAY_IDX(providers, i, ap_list_provider_names_t).provider_name, NULL);
+    const char *list = NULL;
+    for (const char *const *each = ballast_method_names(pool); *each; each++) {
+        list = list ? apr_pstrcat(pool, list, ", ", *each, NULL) : *each;
     }
-    return apr_psprintf(pool, "lbmethod must be one of %s, not \"%s\".", names, name);
+    return apr_psprintf(pool, "lbmethod must be one of %s, not \"%s\". Any other needs its module.",
+                        list, name);
 }
 
 const char *ballast_lint_parameter(const cmd_parms *cmd, const char *word, bool of_member)

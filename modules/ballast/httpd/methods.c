@@ -18,7 +18,6 @@ typedef struct {
 } foreign_call_t;
 
 static apr_hash_t *entries;
-static apr_array_header_t *names;
 
 /* A foreign method gets mod_proxy's structures, holding only the members that may be chosen, and
  * each in the plain state that makes its own test of eligibility pass. */
@@ -163,20 +162,25 @@ static int by_name(const void *one, const void *other)
     return strcmp(*(const char *const *)one, *(const char *const *)other);
 }
 
-void ballast_methods_complete(apr_pool_t *pool)
+const char *const *ballast_method_names(apr_pool_t *pool)
 {
     const apr_array_header_t *providers = ap_list_provider_names(pool, PROXY_LBMETHOD, "0");
-    names = apr_array_make(pool, providers->nelts + 1, sizeof(char *));
+    const char **offered = apr_pcalloc(pool, ((apr_size_t)providers->nelts + 1) * sizeof *offered);
     for (int i = 0; i < providers->nelts; i++) {
-        const char *name = APR_ARRAY_IDX(providers, i, ap_list_provider_names_t).provider_name;
-        const entry_t *entry = apr_hash_get(entries, name, APR_HASH_KEY_STRING);
-        if (!entry || entry->provider != ap_lookup_provider(PROXY_LBMETHOD, name, "0")) {
-            enter_foreign(pool, name);
-        }
-        APR_ARRAY_PUSH(names, const char *) = name;
+        offered[i] = APR_ARRAY_IDX(providers, i, ap_list_provider_names_t).provider_name;
     }
-    qsort(names->elts, (size_t)names->nelts, sizeof(char *), by_name);
-    APR_ARRAY_PUSH(names, const char *) = NULL;
+    qsort(offered, (size_t)providers->nelts, sizeof *offered, by_name);
+    return offered;
+}
+
+void ballast_methods_complete(apr_pool_t *pool)
+{
+    for (const char *const *name = ballast_method_names(pool); *name; name++) {
+        const entry_t *entry = apr_hash_get(entries, *name, APR_HASH_KEY_STRING);
+        if (!entry || entry->provider != ap_lookup_provider(PROXY_LBMETHOD, *name, "0")) {
+            enter_foreign(pool, *name);
+        }
+    }
 }
 
 const char *ballast_methods_register(apr_pool_t *pool)
@@ -209,11 +213,6 @@ const ballast_lbmethod_t *ballast_view_method(const ballast_view_t *view,
     const ballast_lbmethod_t *method =
         settings == &view->configured ? NULL : ballast_method_named(settings->lbmethod);
     return method ? method : view->method;
-}
-
-const char *const *ballast_method_names(void)
-{
-    return (const char *const *)names->elts;
 }
 
 proxy_balancer_method *ballast_method_provider(const ballast_lbmethod_t *method)

@@ -20,7 +20,7 @@ const ballast_lbmethod_t *ballast_view_method(const ballast_view_t *view,
                                               const ballast_balancer_settings_t *settings);
 
 /* Sorted; ends with NULL. */
-const char *const *ballast_method_names(void);
+const char *const *ballast_method_names(apr_pool_t *pool);
 
 /* The method as mod_proxy knows it, for mod_status. */
 proxy_balancer_method *ballast_method_provider(const ballast_lbmethod_t *method);

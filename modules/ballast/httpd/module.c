@@ -9,6 +9,7 @@
 #include "httpd/spawn.h"
 #include "httpd/spawn_line.h"
 #include "httpd/startup.h"
+#include "httpd/store.h"
 #include "httpd/tick.h"
 
 #include <ap_mpm.h>
@@ -90,6 +91,7 @@ static int check_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratc
     error = error ? error : ballast_spawn_lines_resolve(scratch);
     if (!error) {
         ballast_lint_plan(scratch);
+        ballast_store_lint();
     }
     return refuse_to_start(error);
 }
@@ -116,8 +118,12 @@ static int post_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch
     error = error ? error : ballast_spawn_startup(scratch);
     if (error) {
         ap_log_error(APLOG_MARK, APLOG_EMERG, 0, server, "%s", error);
+        return HTTP_INTERNAL_SERVER_ERROR;
     }
-    return error ? HTTP_INTERNAL_SERVER_ERROR : OK;
+    ap_log_error(APLOG_MARK, APLOG_NOTICE, 0, server,
+                 "mod_ballast " APR_STRINGIFY(BALLAST_VERSION) " runs %d balancer%s.",
+                 ballast.locals->nelts, ballast.locals->nelts == 1 ? "" : "s");
+    return OK;
 }
 
 static void child_init(apr_pool_t *child, server_rec *server)

@@ -80,28 +80,48 @@ ballast_problem_t *ballast_store_write(apr_pool_t *pool, ballast_board_t *board)
     return problem;
 }
 
-static void make_directory(apr_pool_t *pool)
+static bool is_needed(void)
+{
+    bool needed = false;
+    for (int i = 0; i < ballast.locals->nelts; i++) {
+        needed |= APR_ARRAY_IDX(ballast.locals, i, ballast_local_t *)->plan.keeping ==
+                  BALLAST_KEEP_ON_DISK;
+    }
+    return needed;
+}
+
+void ballast_store_lint(void)
+{
+    const char *path = ballast_state_dir();
+    struct stat info;
+    if (!is_needed() || lstat(path, &info) < 0) {
+        return;
+    }
+    if (!S_ISDIR(info.st_mode)) {
+        ballast_warn("%s is a link or a file, so edits will be refused. Name a directory with "
+                     "BallastStateDir.",
+                     path);
+    } else if (geteuid() == 0 && info.st_uid != ap_unixd_config.user_id &&
+               !(info.st_mode & (S_IWGRP | S_IWOTH))) {
+        ballast_warn("%s does not belong to httpd's User %s, so edits will be refused. Change its "
+                     "owner, or remove it to have it made.",
+                     path, ap_unixd_config.user_name);
+    }
+}
+
+/* A directory that was there already is the operator's, and may hold other things. */
+static int open_or_make_directory(apr_pool_t *pool)
 {
     const char *path = ballast_state_dir();
     apr_dir_make_recursive(ap_make_dirstr_parent(pool, path), APR_FPROT_OS_DEFAULT, pool);
     bool made = mkdir(path, 0700) == 0;
     int directory = open_directory();
-    struct stat info;
-    if (directory < 0) {
-        return;
+    if (made && directory >= 0 && geteuid() == 0 &&
+        fchown(directory, ap_unixd_config.user_id, ap_unixd_config.group_id) < 0) {
+        ap_log_error(APLOG_MARK, APLOG_WARNING, errno, ballast.main_server,
+                     "%s cannot be given to httpd's User, so edits will be refused.", path);
     }
-
-    /* A directory that was there already is the operator's, and may hold other things. */
-    if (geteuid() == 0 &&
-        (made ? fchown(directory, ap_unixd_config.user_id, ap_unixd_config.group_id) < 0
-              : fstat(directory, &info) == 0 && info.st_uid != ap_unixd_config.user_id &&
-                    !(info.st_mode & (S_IWGRP | S_IWOTH)))) {
-        ap_log_error(APLOG_MARK, APLOG_WARNING, 0, ballast.main_server,
-                     "%s does not belong to httpd's User %s, so edits will be refused. Change its "
-                     "owner, or remove it to have it made.",
-                     path, ap_unixd_config.user_name);
-    }
-    close(directory);
+    return directory;
 }
 
 static const char *read_file(apr_pool_t *pool, int file, apr_array_header_t **saved)
@@ -188,18 +208,13 @@ static void retire_file(void)
 
 void ballast_store_open(const ballast_plan_t *plan)
 {
-    bool persistent = false;
-    for (int i = 0; i < plan->count; i++) {
-        persistent |= plan->balancers[i]->keeping == BALLAST_KEEP_ON_DISK;
-    }
     file_is_in_the_way = false;
     warn_of_stock_files(plan->pool);
-    if (!persistent) {
+    if (!is_needed()) {
         retire_file();
         return;
     }
-    make_directory(plan->pool);
-    int directory = open_directory();
+    int directory = open_or_make_directory(plan->pool);
     if (directory >= 0) {
         restore(plan, directory);
         close(directory);

@@ -13,4 +13,7 @@ void ballast_store_open(const ballast_plan_t *plan);
 /* Replaces the file atomically and syncs it. Needs the edit lock; this is an edit's `store`. */
 ballast_problem_t *ballast_store_write(apr_pool_t *pool, ballast_board_t *board);
 
+/* Warns of a directory that cannot take the file. Changes nothing, so `httpd -t` can run it. */
+void ballast_store_lint(void);
+
 #endif

@@ -37,7 +37,7 @@ ballast_problem_t *ballast_vet(apr_pool_t *pool, void *context, const ballast_fi
                                const char *value)
 {
     if (strcmp(field->name, "lbmethod") == 0) {
-        return one_of(pool, field, value, ballast_method_names());
+        return one_of(pool, field, value, ballast_method_names(pool));
     }
     if (strncmp(field->name, "hc", 2) == 0 && !ballast.has_hcheck) {
         return ballast_problem(pool, BALLAST_INVALID, field->name,
