@@ -75,6 +75,13 @@ class Debian:
         if state.exists() and not os.geteuid():
             self.run(f"chown www-data: {state}")
 
+    def try_to_remove(self, package):
+        """Unless this is real, only the part of prerm that is ours runs."""
+        if self.real:
+            return self.run("dpkg --remove libapache2-mod-ballast", check=False)
+        prerm = subprocess.check_output(["dpkg-deb", "--info", package, "prerm"], text=True)
+        return self.run("set -- remove\n" + prerm.partition("# Automatically added")[0], check=False)
+
     def run(self, script, check=True, cwd="/"):
         script = self._moved(script.replace("sudo ", ""))
         done = subprocess.run(
@@ -112,10 +119,10 @@ class Debian:
     def stop(self):
         self.halt()
         if self.real:
-            self.run("dpkg --purge libapache2-mod-ballast")
+            self.run("a2dismod -f proxy_ballast || true; dpkg --purge libapache2-mod-ballast")
             left = [*self.path("/etc/apache2").glob("mods-*/*ballast*"), *self.path("/var/lib/apache2").glob("ballast")]
             self.run("dpkg --purge apache2; rm -rf /etc/apache2")
-            assert not (left and self.has_package)
+            assert not (left and self.has_package), "purging the package left files"
 
 
 @pytest.fixture

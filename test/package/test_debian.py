@@ -20,7 +20,7 @@ MANAGER = "/etc/apache2/mods-available/proxy_balancer.conf"
 @pytest.fixture(scope="module")
 def package():
     """The build fails if lintian finds an error, or if the tarball does not build with ./configure && make."""
-    build, install = PACKAGE.splitlines()
+    build, install = PACKAGE.split("&&")
     done = subprocess.run(build, shell=True, cwd=ROOT, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     assert done.returncode == 0, done.stdout
     (path,) = ROOT.glob(install.split()[-1])
@@ -58,6 +58,7 @@ def move_there_and_back(debian):
         load.more(50)
         assert has_api(debian) and "balancer://app" in debian.get("/ops").text
         assert debian.get("/balancer-manager").status == 404
+        assert re.search(r"mod_ballast [\d.]+ runs 1 balancer\b", debian.log)
         assert "balancer://app" in debian.run(f"ballastctl --url http://{HOST}:{debian.port}/ops status")
 
         reload_by(debian, BACK)
@@ -105,7 +106,7 @@ def test_a_site_moves_to_a_build_from_source_and_back(stock_site, directory):
     stock_site.move_paths()
     move_there_and_back(stock_site)
 
-    stock_site.run(re.search("make install.*", steps)[0].replace("install", "uninstall"), cwd=source)
+    stock_site.run(re.search("make install[^&]*", steps)[0].replace("install", "uninstall"), cwd=source)
     assert not stock_site.path(f"{made('moduledir')}/mod_ballast.so").exists()
 
 
@@ -141,3 +142,33 @@ def test_enabling_both_modules_is_refused_in_either_order(stock_site, package):
     assert "proxy_balancer is enabled" in stock_site.run("a2enmod proxy_ballast", check=False)
     reload_by(stock_site, SWAP)
     assert "a2dismod" in stock_site.run("a2enmod lbmethod_bytraffic; apache2ctl configtest", check=False)
+
+
+def test_the_swap_does_nothing_if_the_installation_has_failed(stock_site):
+    stock_site.run(SWAP, check=False)
+    assert "proxy_balancer_module" in stock_site.run("apache2ctl -M")
+
+
+def test_the_package_is_not_removed_while_it_is_enabled(stock_site, package):
+    stock_site.install(package)
+    reload_by(stock_site, SWAP)
+    assert "First go back" in stock_site.try_to_remove(package)
+    assert "ballast_module" in stock_site.run("apache2ctl -M")
+    reload_by(stock_site, BACK)
+    assert "First go back" not in stock_site.try_to_remove(package)
+    assert stock_site.get("/app/").status == 200
+
+
+def test_the_operators_own_state_directory_wins(stock_site, package, directory):
+    stock_site.install(package)
+    with stock_site.path(MANAGER).open("a") as conf:
+        conf.write(f"BalancerPersist On\nBallastStateDir {directory}/mine\n")
+    reload_by(stock_site, SWAP)
+    assert (directory / "mine/state.xml").exists()
+
+
+def test_links_in_the_installed_manual_lead_somewhere(debian, package):
+    debian.install(package)
+    pages = list(debian.path("/usr/share/doc/libapache2-mod-ballast").rglob("*.md"))
+    links = [page.parent / link for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert links and not [link for link in links if not link.exists() and not link.is_symlink()]
