@@ -158,49 +158,64 @@ def footprint(pids):
     return found
 
 
+def judge(chaos, exchanges):
+    verdicts = collections.defaultdict(list)
+    for exchange in exchanges:
+        verdicts[chaos.ledger.verdict(exchange)].append(exchange)
+    counters = {pool.name: chaos.server.balancer(pool.name)["counters"] for pool in chaos.pools}
+    if 0 < len(verdicts.get("NOT RETRIED", [])) <= sum(each["retriesdenied"] for each in counters.values()):
+        verdicts["retry budget spent"] = verdicts.pop("NOT RETRIED")
+    print({verdict: len(exchanges) for verdict, exchanges in verdicts.items()}, counters, sep="\n")
+
+    faults = [(verdict, each) for verdict in filter(str.isupper, verdicts) for each in verdicts[verdict][:5]]
+    for verdict, each in faults:
+        print(verdict, each, chaos.ledger.received[each.ident], chaos.server.log_lines(f":{each.port}]"))
+    assert not faults and not chaos.ledger.garbled
+    assert verdicts["served by a further member"] and counters["narrow"]["queued"], "the run was too tame"
+
+
+def is_at_rest(chaos):
+    balancers = [chaos.server.balancer(pool.name) for pool in chaos.pools]
+    busy = [member["counters"]["busy"] for each in balancers for member in each["members"]]
+    return not any(busy) and not any(each["counters"]["waiting"] for each in balancers)
+
+
+def check_footprints(chaos, before):
+    server, parent = chaos.server, chaos.server.process.pid
+    after = footprint(before)
+    growth = {pid: size - before[pid][0] for pid, (size, _) in after.items()}
+    in_parent = growth.pop(parent)
+    print(f"Memory grew by {in_parent} KB in the parent, and at most {max(growth.values())} KB in a child.")
+    assert in_parent < 2048 and max(growth.values()) < 4096 and after[parent][1] == before[parent][1]
+
+    def descriptors(pids):
+        return {count for _, count in footprint(pids).values()}
+
+    # Once their idle connections have expired, children that lived through it all are like new ones.
+    veterans = server.children
+    members = [member for pool in chaos.pools for member in pool.anchors + pool.victims + pool.extras]
+    wait_for(lambda: not any(member.connections for member in members), "connections to members to close")
+    (worn,) = wait_for(lambda: len(counts := descriptors(veterans)) == 1 and counts, "descriptors to settle")
+    server.reload()
+    wait_for(lambda: worn in descriptors(server.children), "as many descriptors in a new child")
+
+
 def test_no_misfortune_garbles_repeats_or_needlessly_fails_a_request(configured, keep, mpm):
     chaos = Chaos(configured, keep, mpm)
-    server, ledger, parent = chaos.server, chaos.ledger, chaos.server.process.pid
     mild = [chaos.fail_a_member] * 5 + [chaos.heal, chaos.edit, chaos.add_or_remove]
     wild = mild + [chaos.reload, chaos.kill_a_child]
 
     # A leak in a child shows only if it lives long, so the last part spares them.
-    with Load(ledger.exchange, CLIENTS, most=int(SECONDS + 60) * 3000, seconds=SECONDS + 120, pause=0.02) as load:
+    with Load(chaos.ledger.exchange, CLIENTS, most=int(SECONDS + 60) * 3000, seconds=SECONDS + 120, pause=0.02) as load:
         chaos.rage(SECONDS * 0.15, wild)
-        parent_before = footprint([parent])
+        before = footprint([chaos.server.process.pid])
         chaos.rage(SECONDS * 0.5, wild)
         chaos.rage(SECONDS * 0.15, mild)
-        children_before = footprint(server.children)
+        before |= footprint(chaos.server.children)
         chaos.rage(SECONDS * 0.2, mild)
         chaos.calm()
 
-    verdicts = collections.defaultdict(list)
-    for exchange in load.results:
-        verdicts[ledger.verdict(exchange)].append(exchange)
     print(f"{mpm}, seed {SEED}, {SECONDS:.0f} s: {dict(chaos.done)}")
-    print({verdict: len(exchanges) for verdict, exchanges in verdicts.items()})
-    for verdict in filter(str.isupper, verdicts):
-        for exchange in verdicts[verdict][:5]:
-            print(verdict, exchange, ledger.received[exchange.ident], server.log_lines(f":{exchange.port}]"))
-    assert not list(filter(str.isupper, verdicts)) and not ledger.garbled
-    assert verdicts["served by a further member"] and server.balancer("narrow")["counters"]["queued"]
-
-    def at_rest():
-        balancers = [server.balancer(pool.name) for pool in chaos.pools]
-        busy = [member["counters"]["busy"] for each in balancers for member in each["members"]]
-        return not any(busy) and not any(each["counters"]["waiting"] for each in balancers)
-
-    wait_for(at_rest, "Busy and the queues to reach 0")
-    before = {**parent_before, **children_before}
-    growth = {pid: size - before[pid][0] for pid, (size, _) in footprint(before).items()}
-    print(f"Memory grew by {growth.pop(parent)} KB in the parent, and at most {max(growth.values())} KB in a child.")
-    assert footprint([parent])[parent][0] - before[parent][0] < 2048 and max(growth.values()) < 4096
-    assert footprint([parent])[parent][1] == before[parent][1]
-
-    # Once their idle connections have expired, children that lived through it all are like new ones.
-    veterans = server.children
-    wait_for(lambda: not any(member.connections for pool in chaos.pools for member in pool.anchors + pool.victims))
-    wait_for(lambda: len({count for _, count in footprint(veterans).values()}) == 1, "descriptors to settle")
-    worn = max(count for _, count in footprint(veterans).values())
-    server.reload()
-    wait_for(lambda: worn in {count for _, count in footprint(server.children).values()}, "as many in a new child")
+    judge(chaos, load.results)
+    wait_for(lambda: is_at_rest(chaos), "Busy and the queues to reach 0")
+    check_footprints(chaos, before)

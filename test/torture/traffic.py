@@ -50,6 +50,8 @@ class Member(Backend):
             raise Reset
         if fault == "refuses":
             return Reply(503, b"busy")
+        if self.fault != "dies":
+            self.ledger.answering[ident] = self.name
         if fault == "cuts":
             return Reply(200, answer(ident)[:-1], cut_short=lambda: None)
         return Reply(200, answer(ident))
@@ -86,6 +88,7 @@ class Ledger:
         self._port, self._balancers = port, balancers
         self._idents = itertools.count()
         self.received = collections.defaultdict(list)
+        self.answering = {}  # the last member that began a good answer
         self.garbled = []
         self.killed = collections.defaultdict(list)  # client port: when its child was killed
         self.faults = collections.defaultdict(list)  # member: [fault, from, until]
@@ -138,7 +141,8 @@ class Ledger:
             exchange.began <= end and start <= exchange.ended for start, end in self.killed[exchange.port]
         ):
             return "lost with a killed child"
-        if exchange.error and receivers and self._suffered(receivers[-1], ("cuts", "dies"), exchange):
+        answerer = exchange.member if exchange.status == 200 else self.answering.get(exchange.ident)
+        if exchange.error and self._suffered(answerer, ("cuts", "dies"), exchange):
             return "answer cut off midway"
         if exchange.error or exchange.status not in (502, 503, 504) or not exchange.attempts:
             return "FAILED FOR NO REASON"
