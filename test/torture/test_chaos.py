@@ -14,7 +14,7 @@ import time
 from rig.httpd import balancer, memory_of
 from rig.net import Load, wait_for
 from rig.spawning import status_of
-from traffic import Ledger, Member
+from traffic import TIMEOUT, Ledger, Member
 
 SECONDS = float(os.environ.get("BALLAST_CHAOS_SECONDS", 12))
 SEED = int(os.environ.get("BALLAST_CHAOS_SEED", 1))
@@ -60,14 +60,15 @@ class Chaos:
         self.server.expect_log(*COMPLAINTS).start()
 
     def _conf(self):
-        return """
-ProxyTimeout 1
+        return (
+            f"ProxyTimeout {TIMEOUT}"
+            + """
 BalancerPersist On
 MaxMemFree 128
 Header always set X-Attempts %{BALLAST_ATTEMPTS}e
 Header always set X-Reason %{BALLAST_REASON}e
-""" + "".join(
-            pool.conf(self.chance) for pool in self.pools
+"""
+            + "".join(pool.conf(self.chance) for pool in self.pools)
         )
 
     def _recover(self, member):

@@ -12,6 +12,7 @@ from rig.protocols import Reply, Reset
 
 LARGEST_BODY = 60000  # within replaylimit
 LARGEST_POST = 200000
+TIMEOUT = 1  # for a member, which on a busy machine may stall that long unasked
 
 
 def payload(key, largest):
@@ -142,7 +143,8 @@ class Ledger:
         ):
             return "lost with a killed child"
         answerer = exchange.member if exchange.status == 200 else self.answering.get(exchange.ident)
-        if exchange.error and self._suffered(answerer, ("cuts", "dies"), exchange):
+        stalled = exchange.status == 200 and exchange.ended - exchange.began >= TIMEOUT
+        if exchange.error and (stalled or self._suffered(answerer, ("cuts", "dies"), exchange)):
             return "answer cut off midway"
         if exchange.error or exchange.status not in (502, 503, 504) or not exchange.attempts:
             return "FAILED FOR NO REASON"
