@@ -3,6 +3,8 @@
 #ifndef BALLAST_EVENTS_H
 #define BALLAST_EVENTS_H
 
+#include "core/fields.h"
+
 #include <apr_tables.h>
 #include <apr_time.h>
 #include <stdatomic.h>
@@ -14,8 +16,8 @@ typedef struct {
     apr_time_t when;
     apr_uint32_t balancer, balancer_generation;
     char who[128];
-    char member[488]; /* its URL; empty for an event of the balancer itself */
-    char what[24];    /* a setting's name, "state", "added", "removed" or "restart" */
+    char member[BALLAST_URL_SIZE]; /* its URL; empty for an event of the balancer itself */
+    char what[24];                 /* a setting's name, "state", "added", "removed" or "restart" */
     char old[128], new[128];
     char why[160];
 } ballast_event_t;

@@ -18,6 +18,7 @@
 /* Text sizes are mod_proxy's, terminator included, wherever mod_proxy has the same setting. */
 #define BALLAST_ROUTE_SIZE 64
 #define BALLAST_METHOD_SIZE 16
+#define BALLAST_URL_SIZE 488
 
 typedef struct {
     apr_int64_t loadfactor, lbset, retry, maxbusy, slowstart;

@@ -40,7 +40,6 @@
 #define BALLAST_ADDED_POSITION (APR_UINT64_C(1) << 32) /* they come after the configured ones */
 #define BALLAST_NAME_SIZE 96
 #define BALLAST_VHOST_SIZE 320
-#define BALLAST_URL_SIZE 488
 #define BALLAST_NONCE_SIZE 37
 #define BALLAST_REASON_SIZE 96
 

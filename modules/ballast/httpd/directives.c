@@ -4,6 +4,8 @@
 #include "core/values.h"
 #include "httpd/keys.h"
 #include "httpd/lint.h"
+#include "httpd/manager_conf.h"
+#include "httpd/pairs.h"
 #include "httpd/spawn_line.h"
 
 static struct {
@@ -103,58 +105,6 @@ static const char *check_value(apr_pool_t *pool, const ballast_fields_t *table,
     return problem ? problem->detail : NULL;
 }
 
-/* ap_getword_conf() would take the rest of the line for the word. */
-static bool opens_quote_for_good(const char *word)
-{
-    if (*word != '"' && *word != '\'') {
-        return false;
-    }
-    const char *at = word + 1;
-    while (*at && *at != *word) {
-        at += *at == '\\' && at[1] ? 2 : 1;
-    }
-    return !*at;
-}
-
-/* Reads one key=value, or says what is wrong. Quotes may stand around the whole, or the value. */
-static const char *next_pair(apr_pool_t *pool, const char **arguments, const char **key,
-                             const char **value)
-{
-    const char *start = *arguments;
-    apr_size_t length = strcspn(start, "= \t\"'");
-    bool value_is_quoted =
-        start[length] == '=' && (start[length + 1] == '"' || start[length + 1] == '\'');
-    *arguments += value_is_quoted ? length + 1 : 0;
-    if (opens_quote_for_good(*arguments)) {
-        return apr_psprintf(pool, "the quote in %s is never closed.", start);
-    }
-    *value = ap_getword_conf(pool, arguments);
-    if (value_is_quoted) {
-        *key = apr_pstrmemdup(pool, start, length);
-    } else if (strchr(*value, '=')) {
-        *key = ap_getword_nulls(pool, value, '=');
-    } else if (**value == '#') {
-        return "httpd allows a comment only on a line of its own.";
-    } else {
-        return apr_psprintf(pool, "\"%s\" is not of the form key=value, without spaces.", *value);
-    }
-    return NULL;
-}
-
-typedef const char *pair_fn(cmd_parms *cmd, void *context, const char *key, const char *value);
-
-static const char *each_pair(cmd_parms *cmd, const char *arguments, pair_fn *take, void *context)
-{
-    const char *error = *arguments ? NULL : "at least one key=value is needed.";
-    while (!error && *arguments) {
-        const char *key = NULL;
-        const char *value = NULL;
-        error = next_pair(cmd->pool, &arguments, &key, &value);
-        error = error ? error : take(cmd, context, key, value);
-    }
-    return error ? apr_pstrcat(cmd->pool, cmd->cmd->name, ": ", error, NULL) : NULL;
-}
-
 static const char *take_setting(cmd_parms *cmd, void *balancer, const char *key, const char *value)
 {
     apr_pool_t *pool = cmd->temp_pool;
@@ -190,7 +140,7 @@ static const char *ballast_set(cmd_parms *cmd, void *config, const char *argumen
                "the default for all balancers.";
     }
     ballast_proxy_conf_make(cmd->pool, cmd->server);
-    return each_pair(cmd, arguments, take_setting, (void *)balancer);
+    return ballast_each_pair(cmd, arguments, take_setting, (void *)balancer);
 }
 
 static const char *ballast_spawn(cmd_parms *cmd, void *config, const char *arguments)
@@ -203,7 +153,8 @@ static const char *ballast_spawn(cmd_parms *cmd, void *config, const char *argum
     ballast_spawn_line_t *line;
     const char *command = ap_getword_conf(cmd->temp_pool, &arguments);
     const char *error = ballast_spawn_line_begin(cmd, balancer, command, &line);
-    return error || !*arguments ? error : each_pair(cmd, arguments, ballast_spawn_line_take, line);
+    return error || !*arguments ? error
+                                : ballast_each_pair(cmd, arguments, ballast_spawn_line_take, line);
 }
 
 /* mod_proxy hands every worker key that it does not know to this optional function. */
@@ -306,63 +257,6 @@ static const char *set_state_dir(cmd_parms *cmd, void *config, const char *path)
     return error;
 }
 
-void *ballast_manager_conf_create(apr_pool_t *pool, char *directory)
-{
-    (void)directory;
-    return apr_pmemdup(pool, &(ballast_manager_conf_t){BALLAST_AUTO, BALLAST_AUTO, NULL},
-                       sizeof(ballast_manager_conf_t));
-}
-
-void *ballast_manager_conf_merge(apr_pool_t *pool, void *base, void *add)
-{
-    const ballast_manager_conf_t *outer = base;
-    ballast_manager_conf_t *merged = apr_pmemdup(pool, add, sizeof *merged);
-    merged->all_vhosts =
-        merged->all_vhosts == BALLAST_AUTO ? outer->all_vhosts : merged->all_vhosts;
-    merged->read_only = merged->read_only == BALLAST_AUTO ? outer->read_only : merged->read_only;
-    merged->origin = merged->origin ? merged->origin : outer->origin;
-    return merged;
-}
-
-static const char *choose(apr_pool_t *pool, const char *key, const char *value, const char *no,
-                          const char *yes, int *choice)
-{
-    *choice = ap_cstr_casecmp(value, yes) == 0;
-    return *choice || ap_cstr_casecmp(value, no) == 0
-               ? NULL
-               : apr_psprintf(pool, "%s must be %s or %s, not \"%s\".", key, no, yes, value);
-}
-
-static const char *take_manager_setting(cmd_parms *cmd, void *config, const char *key,
-                                        const char *value)
-{
-    ballast_manager_conf_t *conf = config;
-    apr_pool_t *pool = cmd->temp_pool;
-    if (ap_cstr_casecmp(key, "scope") == 0) {
-        return choose(pool, key, value, "vhost", "all", &conf->all_vhosts);
-    }
-    if (ap_cstr_casecmp(key, "readonly") == 0) {
-        return choose(pool, key, value, "Off", "On", &conf->read_only);
-    }
-    if (ap_cstr_casecmp(key, "origin") != 0) {
-        return apr_psprintf(pool, "unknown key \"%s\". The keys are scope, readonly, origin.", key);
-    }
-    apr_uri_t uri;
-    conf->origin = value;
-    if (apr_uri_parse(pool, value, &uri) != APR_SUCCESS || !uri.scheme || !uri.hostname ||
-        !*uri.hostname ||
-        (ap_cstr_casecmp(uri.scheme, "http") != 0 && ap_cstr_casecmp(uri.scheme, "https") != 0)) {
-        return apr_psprintf(pool, "origin must be a URL such as https://ops.example, not \"%s\".",
-                            value);
-    }
-    return NULL;
-}
-
-static const char *set_manager(cmd_parms *cmd, void *config, const char *arguments)
-{
-    return each_pair(cmd, arguments, take_manager_setting, config);
-}
-
 #define ANY_SECTION (RSRC_CONF | ACCESS_CONF)
 #define OBSERVED "see mod_proxy"
 
@@ -371,7 +265,7 @@ const command_rec ballast_directives[] = {
                      "key=value settings of a balancer, or the defaults for all"),
     AP_INIT_RAW_ARGS("BallastSpawn", ballast_spawn, NULL, ANY_SECTION,
                      "a command whose processes are the members, then key=value settings"),
-    AP_INIT_RAW_ARGS("BallastManager", set_manager, NULL, ANY_SECTION,
+    AP_INIT_RAW_ARGS("BallastManager", ballast_manager_conf_set, NULL, ANY_SECTION,
                      "scope=vhost|all, readonly=On|Off and origin=URL"),
     AP_INIT_TAKE1("BallastStateDir", set_state_dir, NULL, RSRC_CONF,
                   "the directory of the file that keeps edits under BalancerPersist On"),

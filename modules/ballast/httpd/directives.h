@@ -23,16 +23,7 @@ typedef struct {
     const char *value;
 } ballast_line_t;
 
-/* BallastManager. A setting is BALLAST_AUTO or NULL where it is not given. */
-typedef struct {
-    int all_vhosts, read_only;
-    const char *origin;
-} ballast_manager_conf_t;
-
 extern const command_rec ballast_directives[];
-
-void *ballast_manager_conf_create(apr_pool_t *pool, char *directory);
-void *ballast_manager_conf_merge(apr_pool_t *pool, void *base, void *add);
 
 /* Starts a new configuration. Must run before mod_proxy's pre_config. The lines last as long as
  * httpd's temporary pool, which is until start-up is over. */

@@ -2,8 +2,8 @@
 
 #include "core/text.h"
 #include "httpd/directives.h"
-#include "httpd/methods.h"
 #include "httpd/plan.h"
+#include "httpd/vet.h"
 
 #define DIGITS "0123456789"
 
@@ -31,19 +31,6 @@ static void lint_number(const cmd_parms *cmd, const char *key, const char *value
     }
 }
 
-static const char *lint_method(apr_pool_t *pool, const char *name)
-{
-    if (ap_lookup_provider(PROXY_LBMETHOD, name, "0")) {
-        return NULL;
-    }
-    const char *list = NULL;
-    for (const char *const *each = ballast_method_names(pool); *each; each++) {
-        list = list ? apr_pstrcat(pool, list, ", ", *each, NULL) : *each;
-    }
-    return apr_psprintf(pool, "lbmethod must be one of %s, not \"%s\". Any other needs its module.",
-                        list, name);
-}
-
 const char *ballast_lint_parameter(const cmd_parms *cmd, const char *word, bool of_member)
 {
     const char *value = word;
@@ -67,7 +54,11 @@ const char *ballast_lint_parameter(const cmd_parms *cmd, const char *word, bool 
         lint_number(cmd, key, value);
     }
     bool names_method = !of_member && ap_cstr_casecmp(key, "lbmethod") == 0;
-    return names_method ? lint_method(cmd->temp_pool, value) : NULL;
+    const ballast_problem_t *problem =
+        names_method ? ballast_vet(cmd->temp_pool, NULL, field, value) : NULL;
+    return problem
+               ? apr_pstrcat(cmd->temp_pool, problem->detail, " Any other needs its module.", NULL)
+               : NULL;
 }
 
 void ballast_lint_pass(const cmd_parms *cmd, const char *path, const char *url)

@@ -3,7 +3,8 @@
 #define BALLAST_MANAGER_H
 
 #include "formats/sink.h"
-#include "httpd/directives.h"
+#include "httpd/manager_conf.h"
+#include "httpd/runtime.h"
 
 #define BALLAST_API_VERSION "/v1"
 

@@ -118,15 +118,10 @@ static const char *syntax_error(apr_pool_t *pool, const char *url)
 
 ballast_problem_t *ballast_vet_url(apr_pool_t *pool, const ballast_local_t *local, const char **url)
 {
-    char *trimmed = apr_pstrdup(pool, *url + strspn(*url, " \t"));
-    for (apr_size_t end = strlen(trimmed); end && apr_isspace(trimmed[end - 1]); end--) {
-        trimmed[end - 1] = '\0';
-    }
     proxy_worker *worker = NULL;
-    const char *error = syntax_error(pool, trimmed);
-    error = error
-                ? error
-                : ballast_worker_define(pool, trimmed, ballast_proxy_conf(local->server), &worker);
+    const char *error = syntax_error(pool, *url);
+    error = error ? error
+                  : ballast_worker_define(pool, *url, ballast_proxy_conf(local->server), &worker);
     error = error ? error : scheme_error(pool, local, worker->s->scheme);
     if (error) {
         return ballast_problem(pool, BALLAST_INVALID, "url", "\"%.400s\" cannot be a member: %s.",
