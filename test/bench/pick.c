@@ -21,15 +21,16 @@ static double nanoseconds(void)
 /* Keys and routes are drawn at random, so that the large pool gets no help from the cache. */
 static void run(ballast_claim_t *claims, int members, int picks)
 {
+    static apr_uint64_t draws;
     ballast_ticket_t tickets[IN_FLIGHT] = {{0}};
     for (int i = 0; i < picks + IN_FLIGHT; i++) {
         ballast_ticket_t *ticket = &tickets[i % IN_FLIGHT];
         if (ticket->lease) {
             rig_release(ticket, BALLAST_ANSWERED);
         }
-        rig.now += 50;
+        atomic_store_explicit(&rig.now, rig.now + 50, memory_order_relaxed);
         *ticket = rig_ticket(NULL);
-        ticket->wish.key = ballast_mix(rig.seed++);
+        ticket->wish.key = ballast_mix(++draws);
         if (claims) {
             ticket->wish.session =
                 (ballast_session_t){&claims[ticket->wish.key % (apr_uint64_t)members], 1};

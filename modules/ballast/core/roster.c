@@ -144,6 +144,7 @@ ballast_member_t *ballast_roster_next_with_route(const ballast_roster_t *roster,
     apr_size_t home = route_hash(route);
     int entry;
     while (roster->routes && (entry = roster->routes[(home + (*cursor)++) & roster->mask])) {
+        ballast_member_prefetch(roster->members[entry - 1]);
         if (strcmp(roster->members[entry - 1]->live.route, route) == 0) {
             return roster->members[entry - 1];
         }
@@ -156,6 +157,7 @@ ballast_member_t *ballast_roster_with_id(const ballast_roster_t *roster, apr_uin
     int entry;
     for (apr_size_t at = (apr_size_t)id; roster->routes && (entry = roster->ids[at & roster->mask]);
          at++) {
+        ballast_member_prefetch(roster->members[entry - 1]);
         if (roster->members[entry - 1]->candidate.id == id) {
             return roster->members[entry - 1];
         }

@@ -77,6 +77,15 @@ static inline ballast_member_t *ballast_member_of(ballast_candidate_t *candidate
     return (ballast_member_t *)candidate;
 }
 
+/* In a large pool the chosen member is in no cache, and an attempt would miss it line by line. */
+static inline void ballast_member_prefetch(const ballast_member_t *member)
+{
+    enum { CACHE_LINE = 64 };
+    for (const char *line = (const char *)member; line <= member->live.route; line += CACHE_LINE) {
+        __builtin_prefetch(line);
+    }
+}
+
 static inline bool ballast_member_has_room(const ballast_member_t *member)
 {
     return !member->candidate.limit || member->candidate.busy < member->candidate.limit;

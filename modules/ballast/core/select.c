@@ -141,7 +141,11 @@ static ballast_member_t *ask_method(const search_t *search, ballast_candidate_t 
     };
     int index = wish->method->choose(&choice);
     free(cache);
-    return index >= 0 && index < count ? ballast_member_of(candidates[index]) : NULL;
+    if (index < 0 || index >= count) {
+        return NULL;
+    }
+    ballast_member_prefetch(ballast_member_of(candidates[index]));
+    return ballast_member_of(candidates[index]);
 }
 
 static ballast_decision_t chosen(ballast_member_t *member)
