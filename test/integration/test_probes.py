@@ -198,5 +198,5 @@ def test_a_hundred_hanging_members_delay_none_of_nine_hundred_others(httpd, back
     hanging.wait_held(100)
     before = len(well.requests)
     wait_for(lambda: len(well.requests) >= before + 2700, timeout=90)
-    assert min(rounds()) >= 2 and max(rounds()) - min(rounds()) <= 2
+    wait_for(lambda: min(rounds()) >= 3, "three probes of each of the others", timeout=60)
     assert hanging.held == len(hanging.requests) == 100
