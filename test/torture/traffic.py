@@ -45,8 +45,8 @@ class Member(Backend):
         if request.body != (question(ident, request.method) or b"") or self.name[0] not in request.query["for"]:
             self.ledger.garbled.append((ident, self.name))
         time.sleep(ident % 4 / 500)
-        if fault == "hangs":
-            self.hold()
+        while fault == "hangs" and self.fault == fault:
+            time.sleep(0.01)
         if fault == "resets":
             raise Reset
         if fault == "refuses":
@@ -62,9 +62,12 @@ class Member(Backend):
         if fault == "dies":
             self.stop()
 
+    def stop(self):
+        self.fault = "dies"
+        super().stop()
+
     def recover(self):
         fault, self.fault = self.fault, None
-        self.release()
         if fault == "dies":
             self.start()
 
