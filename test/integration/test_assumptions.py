@@ -8,7 +8,7 @@ from rig import net
 from rig.httpd import balancer, load, load_ballast
 from rig.net import HOST, wait_for
 from rig.programs import build_module, certificate
-from rig.protocols import SERVERS, Reply
+from rig.protocols import SERVERS
 
 ONE_CHILD = "ServerLimit 1\nStartServers 1\nThreadsPerChild 16\nMaxRequestWorkers 16\nMinSpareThreads 1\n"
 H2 = ["http2", "proxy_http2"]
@@ -95,18 +95,6 @@ def test_h2c_does_not_repeat_a_post_that_died_on_a_reused_connection(site, backe
     a.resets()
     assert server.request("POST", "/second").status == 502
     assert [request.target for request in a.requests] == ["/first", "/second"]
-
-
-def test_a_post_with_an_empty_chunked_body_is_not_taken_for_an_unanswered_ping(site, backends):
-    members = backends("ab")
-    seen = []
-    for member in members:
-        member.early = lambda request: seen.append(request) or request.peer.recv(1) or Reply(200)
-    server = site(balancer([(member, "ping=300ms") for member in members]))
-    with socket.create_connection((HOST, server.port), 20) as client:
-        client.sendall(b"POST / HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n")
-        assert net.read_raw(client).status >= 502
-    assert [request.headers["content-length"] for request in seen] == ["0"]
 
 
 # ---- Answers that a transport returns as a status ----

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from rig.httpd import balancer
-from rig.net import HOST, later
+from rig.net import HOST, later, read_raw
 from rig.protocols import Reply
 
 MODULES = ["proxy_fcgi", "proxy_ajp", "http2", "proxy_http2", "proxy_scgi", "proxy_uwsgi", "deflate", "include"]
@@ -74,14 +74,21 @@ def test_an_inflated_body_is_not_called_gzip_after_a_failover(site, backends):
     assert [(request.headers.get("content-encoding"), request.body) for request in b.requests] == [(None, body)]
 
 
-def test_a_post_without_a_body_is_not_taken_for_an_unanswered_ping(site, backends):
+@pytest.mark.parametrize(
+    "rest",
+    [b"Content-Length: 0\r\nExpect: 100-continue\r\n\r\n", b"Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n"],
+    ids=["length of 0", "no chunk"],
+)
+def test_a_post_without_a_body_is_not_taken_for_an_unanswered_ping(site, backends, rest):
     members = backends("ab")
     seen = []
     for member in members:
         member.early = lambda request: seen.append(request) or request.peer.recv(1) or Reply(200)
     server = site(balancer([(member, "ping=300ms") for member in members]))
-    assert server.request("POST", "/", b"", {"Expect": "100-continue"}).status >= 502
-    assert len(seen) == 1
+    with socket.create_connection((HOST, server.port), 20) as client:
+        client.sendall(b"POST / HTTP/1.1\r\nHost: x\r\n" + rest)
+        assert read_raw(client).status >= 502
+    assert [request.headers["content-length"] for request in seen] == ["0"]
 
 
 def test_an_ajp_reset_is_not_taken_for_an_unanswered_ping(site, backends):
