@@ -67,7 +67,7 @@ void rig_add_second(int count)
 
 ballast_board_t *rig_board_create(const ballast_capacity_t *capacity)
 {
-    static const ballast_host_t host = {now, now, count_event, NULL};
+    static const ballast_host_t host = {.now = now, .calendar = now, .on_event = count_event};
     apr_shm_t *segment;
     if (apr_shm_create(&segment, ballast_board_size(capacity), NULL, rig.pool) != APR_SUCCESS) {
         abort();
@@ -154,10 +154,18 @@ void rig_release(ballast_ticket_t *ticket, ballast_verdict_t verdict)
 {
     static const int statuses[BALLAST_CONDEMNED + 1] = {
         [BALLAST_ANSWERED] = 200, [BALLAST_ERRED] = 500};
-    ballast_release(ticket, &(ballast_outcome_t){.verdict = verdict,
+    static const ballast_result_t results[BALLAST_CONDEMNED + 1] = {
+        [BALLAST_ANSWERED] = BALLAST_RESULT_ANSWERED,
+        [BALLAST_ERRED] = BALLAST_RESULT_ERROR,
+        [BALLAST_FAILED] = BALLAST_RESULT_TIMEOUT,
+        [BALLAST_DROPS_ALL] = BALLAST_RESULT_RESET_AGAIN,
+        [BALLAST_UNREACHABLE] = BALLAST_RESULT_NO_CONNECTION,
+        [BALLAST_CONDEMNED] = BALLAST_RESULT_TIMEOUT,
+    };
+    ballast_release(ticket, &(ballast_outcome_t){.result = results[verdict],
+                                                 .verdict = verdict,
                                                  .reason = "told to",
                                                  .status = statuses[verdict],
-                                                 .failed = verdict >= BALLAST_FAILED,
                                                  .latency = rig.now - ticket->started,
                                                  .received = 1000});
 }

@@ -152,11 +152,11 @@ static void pass_the_lock_on(int signal_number)
 
 TEST(a_lock_that_is_never_free_is_taken_when_patience_ends)
 {
-    ballast_lock_t lock = {1};
+    ballast_lock_t lock = {.word = 1};
     contested = &lock;
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = pass_the_lock_on}, NULL);
     ualarm(1000, 1000);
-    bool orderly = ballast_lock(&lock, getpid(), MS(50));
+    bool orderly = ballast_lock(&lock, getpid(), (ballast_patience_t){.in_all = MS(50)}).orderly;
     ualarm(0, 0);
     assert_false(orderly);
 }

@@ -52,7 +52,9 @@ static void step_client(client_t *client)
         ballast_abandon(&client->ticket);
     } else if (client->ticket.lease->unanswered && !rig_random(4)) {
         ballast_answer_begins(&client->ticket,
-                              &(ballast_outcome_t){.verdict = BALLAST_ANSWERED, .status = 200});
+                              &(ballast_outcome_t){.result = BALLAST_RESULT_ANSWERED,
+                                                   .verdict = BALLAST_ANSWERED,
+                                                   .status = 200});
     } else {
         rig_release(&client->ticket, rig_random(40)
                                          ? verdicts[rig_random(BALLAST_COUNT_OF(verdicts))]
@@ -91,7 +93,7 @@ static void kill_a_process(void)
 {
     pid_t victim = (pid_t)(100 + rig_random(PROCESSES));
     if (rig_random(2)) {
-        ballast_lock(&rig.roster->balancer->lock, victim, 0);
+        ballast_lock(&rig.roster->balancer->lock, victim, (ballast_patience_t){0});
         rig_member((int)rig_random(MEMBERS))->candidate.busy++;
         rig.roster->balancer->waiting++;
     }

@@ -123,7 +123,7 @@ TEST(an_ejected_member_serves_again_when_nothing_else_can)
 
 static int retries_allowed(void)
 {
-    static const apr_uint32_t tried = 0;
+    const apr_uint64_t tried = rig_member(0)->candidate.id;
     for (int count = 0;; count++) {
         ballast_ticket_t ticket = rig_ticket(NULL);
         ticket.is_retry = ticket.wish.resent = true;

@@ -5,8 +5,10 @@
 #include "core/draft.h"
 #include "core/text.h"
 #include "core/upkeep.h"
+#include "formats/statefile.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -128,29 +130,119 @@ TEST(an_edit_is_whole_or_absent_wherever_its_process_is_killed)
     assert_true(rig_member(0)->live.loadfactor > 100);
 }
 
-/* What the parent does when it has waited too long for the edit lock. */
-static ballast_problem_t *store_through_a_reload(apr_pool_t *pool, ballast_board_t *board)
+/* A store in memory. `meanwhile` happens during its first write. */
+static struct {
+    const char *text;
+    void (*meanwhile)(void);
+    int writes;
+} disk;
+
+static const char *render(apr_pool_t *pool, ballast_board_t *board)
+{
+    ballast_buffer_t text;
+    ballast_sink_t sink = ballast_sink_to_buffer(pool, &text);
+    ballast_snapshot_t edits = ballast_snapshot_edits(pool, board, true);
+    return ballast_state_write(&sink, &edits) ? text.text : NULL;
+}
+
+static ballast_problem_t *open_disk(apr_pool_t *pool, int *handle)
 {
     (void)pool;
-    ballast_lock_forget(&board->header->edit_lock, board->pid);
-    ballast_edit_lock(board);
-    ballast_edit_unlock(board);
+    *handle = 0;
     return NULL;
 }
 
-TEST(an_edit_that_a_reload_cancelled_is_not_acknowledged)
+static ballast_problem_t *write_disk(apr_pool_t *pool, int handle, const char *text)
 {
-    rig_start(2, &ballast_byrequests);
-    rig.roster->balancer->persistent = true;
-    ballast_edit_t *edit = ballast_edit_create(rig.pool, "test", "");
-    edit->store = store_through_a_reload;
-    ballast_edit_push(edit, rig_change(0, "draining", "On"));
-    const ballast_problem_t *problem = ballast_edit_submit(rig.board, edit);
-    assert_true(problem && problem->kind == BALLAST_TRY_AGAIN);
-    assert_false(rig_member(0)->live.draining);
+    (void)pool;
+    (void)handle;
+    assert_int_equal(rig.board->header->edit_lock.word, 0);
+    assert_false(rig_member(1)->live.draining);
+    disk.text = text;
+    if (!disk.writes++) {
+        disk.meanwhile();
+    }
+    return NULL;
 }
 
-RUN_TESTS(cmocka_unit_test(shares_are_exact_over_processes),
-          cmocka_unit_test(an_edit_that_a_reload_cancelled_is_not_acknowledged),
-          cmocka_unit_test(a_lock_whose_holder_has_exited_is_taken_before_anyone_reports_that),
-          cmocka_unit_test(an_edit_is_whole_or_absent_wherever_its_process_is_killed))
+static void close_disk(int handle)
+{
+    (void)handle;
+}
+
+static const ballast_problem_t *drain_while(void (*meanwhile)(void))
+{
+    static const ballast_store_t store = {render, open_disk, write_disk, close_disk};
+    rig_start(2, &ballast_byrequests);
+    rig.plan.keeping = BALLAST_KEEP_ON_DISK;
+    rig_reload();
+    rig_set(0, "loadfactor", "7");
+    disk.meanwhile = meanwhile;
+    disk.writes = 0;
+    ballast_edit_t *edit = ballast_edit_create(rig.pool, "test", "");
+    edit->store = &store;
+    ballast_edit_push(edit, rig_change(1, "draining", "On"));
+    return ballast_edit_submit(rig.board, edit);
+}
+
+static void beat_an_override(void)
+{
+    rig.plan.members[0].settings.loadfactor = 300;
+    rig_reload();
+}
+
+TEST(an_edit_that_a_reload_overtakes_is_stored_with_what_the_reload_did)
+{
+    assert_null(drain_while(beat_an_override));
+    assert_true(rig_member(1)->live.draining);
+    assert_non_null(strstr(disk.text, "draining"));
+    assert_null(strstr(disk.text, "loadfactor"));
+}
+
+static void drop_the_member(void)
+{
+    rig.plan.member_count = 1;
+    rig_reload();
+}
+
+TEST(an_edit_that_a_reload_cancelled_is_neither_acknowledged_nor_stored)
+{
+    const ballast_problem_t *problem = drain_while(drop_the_member);
+    assert_true(problem && problem->kind == BALLAST_NOT_FOUND);
+    assert_int_equal(disk.writes, 2);
+    assert_null(strstr(disk.text, "draining"));
+}
+
+static void stop_within_both_locks(void)
+{
+    ballast_edit_lock(rig.board);
+    ballast_balancer_lock(rig.board, rig.roster->balancer);
+    raise(SIGSTOP);
+    rig_member(0)->candidate.busy = 99;
+    ballast_draft_open_balancer(rig.roster->balancer);
+    ballast_balancer_unlock(rig.board, rig.roster->balancer);
+    ballast_edit_unlock(rig.board);
+}
+
+TEST(a_stopped_holder_loses_its_locks_and_repairs_the_records_when_it_continues)
+{
+    int status;
+    rig_start(1, &ballast_byrequests);
+    pid_t child = start(stop_within_both_locks);
+    assert_int_equal(waitpid(child, &status, WUNTRACED), child);
+    assert_int_equal(rig_request(NULL, BALLAST_ANSWERED), 0);
+    rig_set(0, "loadfactor", "2");
+
+    kill(child, SIGCONT);
+    assert_true(waitpid(child, &status, 0) == child && status == 0);
+    assert_int_equal(rig_member(0)->candidate.busy, 0);
+    assert_false(rig.roster->balancer->draft.open);
+}
+
+RUN_TESTS(
+    cmocka_unit_test(shares_are_exact_over_processes),
+    cmocka_unit_test(an_edit_that_a_reload_overtakes_is_stored_with_what_the_reload_did),
+    cmocka_unit_test(an_edit_that_a_reload_cancelled_is_neither_acknowledged_nor_stored),
+    cmocka_unit_test(a_stopped_holder_loses_its_locks_and_repairs_the_records_when_it_continues),
+    cmocka_unit_test(a_lock_whose_holder_has_exited_is_taken_before_anyone_reports_that),
+    cmocka_unit_test(an_edit_is_whole_or_absent_wherever_its_process_is_killed))

@@ -43,11 +43,12 @@ static void attempt(ballast_ticket_t *ticket, const ballast_balancer_plan_t *pla
 
     sched_yield();
     if (rig_random(2)) {
-        ballast_answer_begins(ticket, &(ballast_outcome_t){BALLAST_ANSWERED, .status = 200});
+        ballast_answer_begins(
+            ticket, &(ballast_outcome_t){BALLAST_RESULT_ANSWERED, BALLAST_ANSWERED, .status = 200});
     }
     rig_release(ticket, rig_random(20) ? BALLAST_ANSWERED : BALLAST_UNREACHABLE);
     if (!rig_random(20)) {
-        ballast_blame(ticket, ticket->member, "told to");
+        ballast_blame(ticket, BALLAST_FAILED, "told to");
     }
 }
 

@@ -126,7 +126,8 @@ static const char *reason_to_drop(const work_t *work, const settings_t *settings
         return BALLAST_CONFIGURATION_WINS;
     }
     ballast_vet_fn *vet = work->plan->vet;
-    const ballast_problem_t *problem = vet ? vet(work->pool, NULL, field, value) : NULL;
+    const ballast_problem_t *problem =
+        vet ? vet(work->pool, NULL, settings->balancer->ref, field, value) : NULL;
     problem = problem ? problem : ballast_value_parse(work->pool, field, value, next);
     return problem ? problem->detail : NULL;
 }
@@ -364,6 +365,7 @@ bool ballast_configure(ballast_board_t *board, const ballast_plan_t *plan)
         ballast_drafts_commit(board, BALLAST_BY_CONFIGURATION);
         board->configuration = ++board->header->configuration;
         board->header->prober = 0;
+        board->header->tick_process = 0;
         for (int i = 0; i < plan->count; i++) {
             skip_slow_start(board, plan->balancers[i]);
         }

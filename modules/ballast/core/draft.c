@@ -6,11 +6,12 @@
 
 #include <string.h>
 
-void ballast_edit_lock(ballast_board_t *board)
+/* A large edit or reload may take longer, so the lock is taken only from a stopped process. */
+#define LONGEST_STOP apr_time_from_msec(700)
+
+static void settle_drafts(ballast_board_t *board, ballast_balancer_t *unused)
 {
-    if (ballast_board_lock(board, &board->header->edit_lock)) {
-        return;
-    }
+    (void)unused;
     if (board->header->committing) {
         ballast_drafts_commit(board, NULL);
     } else {
@@ -18,9 +19,25 @@ void ballast_edit_lock(ballast_board_t *board)
     }
 }
 
+static ballast_guard_t edit_guard(ballast_board_t *board)
+{
+    return (ballast_guard_t){&board->header->edit_lock,
+                             &board->own_edit_lock,
+                             {.one_turn = LONGEST_STOP, .only_if_stopped = true},
+                             settle_drafts,
+                             NULL};
+}
+
+void ballast_edit_lock(ballast_board_t *board)
+{
+    ballast_guard_t guard = edit_guard(board);
+    ballast_guard_enter(board, &guard);
+}
+
 void ballast_edit_unlock(ballast_board_t *board)
 {
-    ballast_unlock(&board->header->edit_lock, board->pid);
+    ballast_guard_t guard = edit_guard(board);
+    ballast_guard_leave(board, &guard);
 }
 
 void ballast_draft_open_balancer(ballast_balancer_t *balancer)

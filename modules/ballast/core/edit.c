@@ -15,6 +15,10 @@ typedef struct {
     apr_pool_t *pool;
     ballast_member_index_t *index;
     apr_array_header_t *news; /* of ballast_news_t, told once the edit has taken effect */
+
+    bool has_store; /* it is open, as `handle` */
+    int handle;
+    const char *stored; /* what this edit has written there, or NULL */
 } work_t;
 
 ballast_edit_t *ballast_edit_create(apr_pool_t *pool, const char *who, const char *why)
@@ -79,7 +83,8 @@ static ballast_problem_t *set(work_t *work, const ballast_change_t *change, targ
     }
     note(work, change, field->name, old, new);
     const ballast_edit_t *edit = work->edit;
-    return differs && edit->vet ? edit->vet(work->pool, edit->context, field, new) : NULL;
+    return differs && edit->vet ? edit->vet(work->pool, edit->context, change->balancer, field, new)
+                                : NULL;
 }
 
 static ballast_problem_t *set_on_balancer(work_t *work, const ballast_change_t *change,
@@ -282,42 +287,98 @@ static ballast_problem_t *draft_all(work_t *work)
     for (int i = 0; !problem && i < edit->changes->nelts; i++) {
         problem = draft_change(work, &APR_ARRAY_IDX(edit->changes, i, ballast_change_t));
     }
-    bool persistent = false;
     for (apr_uint32_t slot = 0; !problem && slot < ballast_balancer_slots(board); slot++) {
         ballast_balancer_t *balancer = &board->balancers[slot];
-        if (balancer->draft.open) {
-            persistent |= balancer->persistent != 0;
-            problem = edit->keep_one_usable ? check_one_usable(work, balancer) : NULL;
+        if (balancer->draft.open && edit->keep_one_usable) {
+            problem = check_one_usable(work, balancer);
         }
-    }
-    if (!problem && persistent && edit->store && work->news->nelts) {
-        problem = edit->store(work->pool, board);
     }
     return problem;
 }
 
-ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edit_t *edit)
+static bool needs_store(const work_t *work)
 {
-    work_t work = {board, edit, edit->pool, NULL,
-                   apr_array_make(edit->pool, 8, sizeof(ballast_news_t))};
+    bool persistent = false;
+    for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(work->board); slot++) {
+        const ballast_balancer_t *balancer = &work->board->balancers[slot];
+        persistent |= balancer->draft.open && balancer->persistent;
+    }
+    return persistent && work->edit->store && work->news->nelts;
+}
+
+static ballast_problem_t *commit(const work_t *work)
+{
+    ballast_board_t *board = work->board;
+    if (!ballast_lock_is_held(&board->header->edit_lock, board->pid)) {
+        return ballast_problem(work->pool, BALLAST_TRY_AGAIN, NULL,
+                               "This process was held up for so long that the edit was cancelled. "
+                               "Send it again.");
+    }
+    ballast_drafts_commit(board, work->edit->who);
+    for (int i = 0; i < work->news->nelts; i++) {
+        ballast_event_record(board, APR_ARRAY_IDX(work->news, i, ballast_news_t));
+    }
+    return NULL;
+}
+
+/* Drafts the edit, and commits or refuses it if the store agrees with that outcome. Otherwise it
+ * changes nothing, and sets `*unsaved` to what the store must hold first. */
+static ballast_problem_t *try_edit(work_t *work, const char **unsaved)
+{
+    ballast_board_t *board = work->board;
+    apr_array_clear(work->news);
     ballast_edit_lock(board);
     ballast_records_sweep(board);
-    work.index = ballast_member_index(edit->pool, board);
+    work->index = ballast_member_index(work->pool, board);
 
-    ballast_problem_t *problem = draft_all(&work);
-    if (!ballast_lock_is_held(&board->header->edit_lock, board->pid)) {
-        return ballast_problem(
-            edit->pool, BALLAST_TRY_AGAIN, NULL,
-            "The disk was so slow that a reload cancelled the edit. Send it again.");
-    }
+    ballast_problem_t *problem = draft_all(work);
     if (problem) {
         ballast_drafts_discard(board);
-    } else {
-        ballast_drafts_commit(board, edit->who);
-        for (int i = 0; i < work.news->nelts; i++) {
-            ballast_event_record(board, APR_ARRAY_IDX(work.news, i, ballast_news_t));
+    }
+    *unsaved = NULL;
+    if (work->stored || needs_store(work)) {
+        const char *text = work->edit->store->render(work->pool, board);
+        if (!text) {
+            problem = ballast_problem(work->pool, BALLAST_NOT_STORED, NULL,
+                                      "There is not enough memory to save the edit.");
+        } else if (!work->stored || strcmp(text, work->stored) != 0) {
+            *unsaved = text;
         }
     }
+    if (problem || *unsaved) {
+        ballast_drafts_discard(board);
+    } else {
+        problem = commit(work);
+    }
     ballast_edit_unlock(board);
+    return problem;
+}
+
+/* Anything may happen while the disk is busy, even a reload. So the edit is drafted anew after each
+ * wait, and one that is refused after all is taken out of the store again. */
+ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edit_t *edit)
+{
+    work_t work = {.board = board,
+                   .edit = edit,
+                   .pool = edit->pool,
+                   .news = apr_array_make(edit->pool, 8, sizeof(ballast_news_t))};
+    const char *unsaved;
+    ballast_problem_t *problem = try_edit(&work, &unsaved);
+    while (unsaved) {
+        if (work.has_store) {
+            problem = edit->store->write(work.pool, work.handle, unsaved);
+            work.stored = unsaved;
+        } else {
+            problem = edit->store->open(work.pool, &work.handle);
+            work.has_store = !problem;
+        }
+        if (problem) {
+            break;
+        }
+        problem = try_edit(&work, &unsaved);
+    }
+    if (work.has_store) {
+        edit->store->close(work.handle);
+    }
     return problem;
 }

@@ -27,8 +27,19 @@ typedef struct {
 } ballast_change_t;
 
 /* Judges what only the host can, such as whether a method exists. */
-typedef ballast_problem_t *ballast_vet_fn(apr_pool_t *pool, void *context,
+typedef ballast_problem_t *ballast_vet_fn(apr_pool_t *pool, void *context, ballast_ref_t balancer,
                                           const ballast_field_t *field, const char *value);
+
+/* Where the edits of persistent balancers are saved before they take effect. */
+typedef struct {
+    /* What is to be saved, drafts included; NULL if memory ran out. Runs under the edit lock. */
+    const char *(*render)(apr_pool_t *pool, ballast_board_t *board);
+
+    /* These may wait for the disk, and run with no lock. From open to close, no one else writes. */
+    ballast_problem_t *(*open)(apr_pool_t *pool, int *handle);
+    ballast_problem_t *(*write)(apr_pool_t *pool, int handle, const char *text);
+    void (*close)(int handle);
+} ballast_store_t;
 
 typedef struct {
     apr_pool_t *pool;
@@ -37,17 +48,15 @@ typedef struct {
     bool keep_one_usable;        /* refuse to take out a balancer's last usable member */
     ballast_vet_fn *vet;         /* may be NULL */
     void *context;
-
-    /* Saves the drafts before they take effect, if a persistent balancer is touched; may be NULL.
-     */
-    ballast_problem_t *(*store)(apr_pool_t *pool, ballast_board_t *board);
+    const ballast_store_t *store; /* may be NULL */
 } ballast_edit_t;
 
 /* An edit with no changes yet. */
 ballast_edit_t *ballast_edit_create(apr_pool_t *pool, const char *who, const char *why);
 void ballast_edit_push(ballast_edit_t *edit, ballast_change_t change);
 
-/* Takes the edit lock. When it returns NULL, every process sees the edit on its next request. */
+/* Takes the edit lock, but not while it waits for the store. When it returns NULL, every process
+ * sees the edit on its next request. */
 ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edit_t *edit);
 
 #endif

@@ -41,6 +41,7 @@ void ballast_event_record(ballast_board_t *board, ballast_news_t news)
     atomic_store(&ring->ids[index], event.id);
 
     board->host.on_event(&event);
+    ballast_board_settle(board);
 }
 
 apr_array_header_t *ballast_events_since(apr_pool_t *pool, const ballast_board_t *board,

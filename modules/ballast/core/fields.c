@@ -48,6 +48,18 @@ static bool tidy_cookie_name(char *text)
     return !*text;
 }
 
+static bool tidy_same_site(char *text)
+{
+    static const char *const names[] = {"Lax", "Strict", "None"};
+    for (int i = 0; i < BALLAST_COUNT_OF(names); i++) {
+        if (apr_cstr_casecmp(text, names[i]) == 0) {
+            memcpy(text, names[i], strlen(names[i]) + 1);
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool tidy_separator(char *text)
 {
     if (apr_cstr_casecmp(text, "Off") == 0) {
@@ -226,6 +238,9 @@ static const ballast_field_t balancer_fields[] = {
      .help = "Most requests that wait for a member. With auto: a quarter of MaxRequestWorkers."},
     {BALANCER(queuetimeout, DURATION, "10s"), .max = SECONDS(7200), .ours = true,
      .help = "How long a request waits for a member that is at `maxbusy`."},
+    {BALANCER(overflow, FLAG, "Off"), .ours = true,
+     .help = "While every active member is at `maxbusy`, new requests go to a hot standby instead "
+             "of waiting."},
     {BALANCER(clientlimit, COUNT, "0"), .max = 1000000, .ours = true,
      .help = "Most requests in flight from one client address; 0 for no limit."},
     {BALANCER(hashkey, TEXT, ""), .ours = true, .fixed = true,
@@ -237,6 +252,9 @@ static const ballast_field_t balancer_fields[] = {
      .syntax = "none, or a name of at most 63 letters, digits, dots, hyphens and underscores",
      .help = "The name of a cookie that the balancer sets and signs, to keep a client with its "
              "member."},
+    {BALANCER(affinitysamesite, TEXT, "Lax"), .ours = true, .tidy = tidy_same_site,
+     .syntax = "Lax, Strict or None",
+     .help = "That cookie's SameSite attribute. None also makes it Secure."},
     {BALANCER(affinitykeyfile, TEXT, ""), .ours = true, .fixed = true,
      .help = "A file with the key for that cookie, to share between servers; if empty, a generated "
              "key."},
@@ -290,6 +308,10 @@ const ballast_counter_t ballast_balancer_counters[] = {
     {OF_BALANCER(retries), "ballast_retries_total", "Requests sent again, to another member."},
     {OF_BALANCER(retriesdenied), "ballast_retries_denied_total",
      "Retries that retrybudget stopped."},
+    {OF_BALANCER(retriesfutile), "ballast_retries_futile_total",
+     "Retries left out because recent ones had not helped."},
+    {OF_BALANCER(reconnects), "ballast_reconnects_total",
+     "Requests sent again to the same member, after a reused connection had closed."},
     {OF_BALANCER(clientlimited), "ballast_client_limited_total",
      "Requests refused under clientlimit."},
     {OF_BALANCER(queued), "ballast_queued_total", "Requests that had to wait for a member."},

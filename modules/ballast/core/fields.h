@@ -33,10 +33,10 @@ typedef struct {
 typedef struct {
     apr_int64_t nofailover, scolonpathdelim, timeout, maxattempts, forcerecovery, failontimeout;
     apr_int64_t retrymax, retrybudget, replaylimit, ejectafter, ejecttime, ejectmax;
-    apr_int64_t maxqueue, queuetimeout, clientlimit, hashbound;
+    apr_int64_t maxqueue, queuetimeout, clientlimit, hashbound, overflow;
     char lbmethod[BALLAST_METHOD_SIZE], stickysession[128], stickysessionsep[4];
     char failonstatus[512], retryon[128];
-    char affinitycookie[64], affinitykeyfile[256], hashkey[256];
+    char affinitycookie[64], affinitysamesite[8], affinitykeyfile[256], hashkey[256];
 } ballast_balancer_settings_t;
 
 typedef enum {
@@ -102,6 +102,7 @@ typedef struct {
 
 typedef struct {
     apr_uint64_t requests, failovers, retries, retriesdenied, queued, refused, clientlimited;
+    apr_uint64_t reconnects, retriesfutile;
 } ballast_balancer_counters_t;
 
 typedef struct {

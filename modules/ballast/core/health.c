@@ -1,5 +1,6 @@
 #include "core/health.h"
 
+#include "core/ejection.h"
 #include "core/text.h"
 
 #include <string.h>
@@ -10,12 +11,17 @@
 /* A member that stayed up this long starts again from the shortest time out. */
 #define RECOVERED_AFTER apr_time_from_sec(10)
 
-/* An error rate is an outlier if it is at least one in OUTLIER_ONE_IN, and OUTLIER_TIMES that of
- * the other members together. Both need enough attempts to mean something. */
-#define OUTLIER_ONE_IN 5
-#define OUTLIER_TIMES 4
-#define OUTLIER_ATTEMPTS 20
-#define OUTLIER_ERRORS 10
+/* A trial that has no answer after this long may be a long poll, so another may begin. The time
+ * doubles with each that is still open. */
+#define TRIAL_DEADLINE apr_time_from_sec(2)
+
+/* The requests that a hung member holds will show when it recovers, and each trial costs a client.
+ * This is its first time out, and the deadline of its first trial. */
+#define HUNG_FOR apr_time_from_sec(10)
+
+/* The count keeps a busy site from running out of ports. */
+#define CAUTIOUS_FOR apr_time_from_sec(60)
+#define CAUTIOUS_REQUESTS 100
 
 const char *const ballast_state_names[BALLAST_STATES] = {"up", "warming", "ejected", "down"};
 
@@ -38,18 +44,31 @@ bool ballast_member_in_service(const ballast_member_t *member)
            !ballast_failed_its_check(&member->health);
 }
 
-bool ballast_member_keeps_sessions(const ballast_member_t *member, apr_time_t now)
+static bool is_open_to_trial(const ballast_health_t *health, apr_time_t now)
+{
+    return now >= health->until && (!health->trials || now >= health->next_trial);
+}
+
+bool ballast_member_may_be_tried(const ballast_member_t *member, apr_time_t now)
 {
     const ballast_health_t *health = &member->health;
     return ballast_member_in_service(member) &&
            (health->fault != BALLAST_FAULT_DOWN || now >= health->until);
 }
 
+bool ballast_member_keeps_sessions(const ballast_member_t *member, apr_time_t now)
+{
+    const ballast_health_t *health = &member->health;
+    return ballast_member_in_service(member) &&
+           (health->fault != BALLAST_FAULT_DOWN || health->reprieved ||
+            is_open_to_trial(health, now));
+}
+
 bool ballast_member_is_usable(const ballast_member_t *member, apr_time_t now)
 {
     const ballast_health_t *health = &member->health;
     return ballast_member_in_service(member) && !member->live.draining &&
-           (!health->fault || (now >= health->until && !health->trials));
+           (!health->fault || is_open_to_trial(health, now));
 }
 
 #define SAME_TEXT(one, other, field)                                                               \
@@ -111,6 +130,13 @@ static apr_uint32_t backoffs_of(const ballast_health_t *health, apr_time_t now)
     return !health->fault && now - health->until > RECOVERED_AFTER ? 0 : health->backoffs;
 }
 
+static apr_interval_time_t doubled(apr_interval_time_t first, apr_uint32_t times)
+{
+    apr_interval_time_t longest = first > LONGEST_BACKOFF ? first : LONGEST_BACKOFF;
+    apr_interval_time_t span = first << (times < 16 ? times : 16);
+    return span < longest ? span : longest;
+}
+
 apr_interval_time_t ballast_health_time_out(const ballast_member_t *member,
                                             const ballast_balancer_settings_t *settings,
                                             ballast_verdict_t verdict, apr_time_t now)
@@ -118,17 +144,15 @@ apr_interval_time_t ballast_health_time_out(const ballast_member_t *member,
     if (member->live.ignoreerrors) {
         return 0;
     }
+    if (verdict == BALLAST_HUNG) {
+        return HUNG_FOR;
+    }
     if (member->live.retry != BALLAST_AUTO) {
         return member->live.retry;
     }
-    if (verdict == BALLAST_CONDEMNED) {
-        return CONDEMNED_FOR;
-    }
-    apr_uint32_t backoffs = backoffs_of(&member->health, now);
-    apr_interval_time_t first = settings->ejecttime;
-    apr_interval_time_t longest = first > LONGEST_BACKOFF ? first : LONGEST_BACKOFF;
-    apr_interval_time_t span = first << (backoffs < 16 ? backoffs : 16);
-    return span < longest ? span : longest;
+    return verdict == BALLAST_CONDEMNED
+               ? CONDEMNED_FOR
+               : doubled(settings->ejecttime, backoffs_of(&member->health, now));
 }
 
 static void take_out(ballast_board_t *board, ballast_member_t *member,
@@ -138,83 +162,194 @@ static void take_out(ballast_board_t *board, ballast_member_t *member,
     apr_time_t now = board->host.now();
     ballast_health_t next = member->health;
     ballast_fault_t fault =
-        verdict >= BALLAST_UNREACHABLE ? BALLAST_FAULT_DOWN : BALLAST_FAULT_EJECTED;
+        verdict >= BALLAST_DROPS_ALL ? BALLAST_FAULT_DOWN : BALLAST_FAULT_EJECTED;
 
-    /* Requests that fail together are one piece of news. */
+    /* Requests that fail together count as one failure. */
     if (next.fault >= fault && now < next.until) {
         return;
     }
     next.backoffs = backoffs_of(&next, now) + 1;
     member->counters.ejections += fault == BALLAST_FAULT_EJECTED && next.fault != fault;
     next.fault = fault;
+    next.cause = verdict;
+    next.faulted = now;
+    next.fresh_passes = 0;
+    next.spared = next.reprieved = false;
     next.until = now + ballast_health_time_out(member, settings, verdict, now);
     become(board, member, next, NULL, reason);
 }
 
-/* Whether `other` shares `member`'s traffic, or would but for an ejection. */
-static bool is_peer(const ballast_member_t *member, const ballast_member_t *other)
+bool ballast_health_note_grant(ballast_balancer_t *balancer, ballast_member_t *member,
+                               apr_time_t now)
 {
-    bool reserve = (other->live.standby || other->live.spare) && !other->in_rotation &&
-                   other->health.fault != BALLAST_FAULT_EJECTED;
-    return other != member && other->live.lbset == member->live.lbset && !reserve &&
-           ballast_member_in_service(other) && !other->live.draining &&
-           other->health.fault != BALLAST_FAULT_DOWN;
-}
-
-static bool may_eject(const ballast_roster_t *roster, const ballast_member_t *member,
-                      const ballast_balancer_settings_t *settings)
-{
-    apr_int64_t active = 1;
-    apr_int64_t ejected = 1;
-    for (int i = 0; i < roster->count; i++) {
-        const ballast_member_t *other = roster->members[i];
-        if (is_peer(member, other)) {
-            active++;
-            ejected += other->health.fault == BALLAST_FAULT_EJECTED;
-        }
+    ballast_health_t *health = &member->health;
+    if (!health->silence.since || !member->candidate.unanswered) {
+        health->silence = (ballast_silence_t){now, balancer->grants - member->counters.elected};
     }
-    return settings->ejectafter && ejected * 100 <= settings->ejectmax * active;
-}
-
-static bool is_outlier(const ballast_roster_t *roster, const ballast_member_t *member)
-{
-    apr_uint64_t attempts = member->health.tally.attempts;
-    apr_uint64_t errors = member->health.tally.errors;
-    if (attempts < OUTLIER_ATTEMPTS || errors < OUTLIER_ERRORS ||
-        errors * OUTLIER_ONE_IN < attempts) {
+    if (health->fault != BALLAST_FAULT_DOWN && (!health->fault || now < health->until)) {
         return false;
     }
-    apr_uint64_t other_attempts = 0;
-    apr_uint64_t other_errors = 0;
+    if (!health->trials || now >= health->next_trial) {
+        apr_interval_time_t first = health->cause == BALLAST_HUNG ? HUNG_FOR : TRIAL_DEADLINE;
+        health->next_trial = now + doubled(first, health->trials);
+        balancer->states_epoch++;
+    }
+    health->trials++;
+    return true;
+}
+
+void ballast_health_note_stale(ballast_member_t *member, apr_time_t now)
+{
+    member->health.went_stale = now;
+    member->health.cautious = CAUTIOUS_REQUESTS;
+}
+
+bool ballast_health_take_caution(ballast_member_t *member, apr_time_t now)
+{
+    ballast_health_t *health = &member->health;
+    bool cautious = health->cautious && now - health->went_stale < CAUTIOUS_FOR;
+    health->cautious -= cautious;
+    return cautious;
+}
+
+void ballast_health_note_result(ballast_board_t *board, ballast_member_t *member,
+                                ballast_result_t result)
+{
+    ballast_health_t *health = &member->health;
+    bool failed = ballast_result_is_failure(result);
+    if (ballast_result_is_answer(result)) {
+        health->silence.since = 0;
+        health->dropping = 0;
+        health->failing = failed ? health->failing + 1 : 0;
+        if (!failed && health->fault && health->cause == BALLAST_HUNG) {
+            ballast_health_clear_fault(board, member, NULL, "it answered a request");
+        }
+        return;
+    }
+    health->failing += failed;
+    if (result == BALLAST_RESULT_STALE) {
+        ballast_health_note_stale(member, board->host.now());
+    }
+    switch (result) {
+    case BALLAST_RESULT_NO_CONNECTION:
+    case BALLAST_RESULT_STALE:
+    case BALLAST_RESULT_RESET:
+    case BALLAST_RESULT_RESET_AGAIN:
+    case BALLAST_RESULT_VANISHED:
+        health->dropping = health->dropping ? health->dropping : board->host.now();
+        break;
+    case BALLAST_RESULT_GARBLED:
+    case BALLAST_RESULT_TIMEOUT:
+        health->dropping = 0;
+        break;
+    default:
+        break;
+    }
+}
+
+static void end_time_out(ballast_roster_t *roster, ballast_member_t *member, apr_time_t now)
+{
+    if (now < member->health.until) {
+        member->health.until = now;
+        roster->balancer->states_epoch++;
+    }
+}
+
+void ballast_health_find_hangs(ballast_roster_t *roster, apr_time_t now)
+{
+    const ballast_balancer_settings_t *settings = &roster->balancer->live;
     for (int i = 0; i < roster->count; i++) {
-        const ballast_member_t *other = roster->members[i];
-        if (is_peer(member, other) && !other->health.fault) {
-            other_attempts += other->health.tally.attempts;
-            other_errors += other->health.tally.errors;
+        ballast_member_t *member = roster->members[i];
+        const ballast_health_t *health = &member->health;
+        if (health->fault && health->cause == BALLAST_HUNG && !member->candidate.unanswered) {
+            end_time_out(roster, member, now);
+        }
+        int hung = health->fault || member->live.ignoreerrors || !member->in_rotation
+                       ? 0
+                       : ballast_hung_requests(roster, member, now);
+        if (hung && ballast_may_eject(roster, member, settings)) {
+            char reason[BALLAST_REASON_SIZE];
+            apr_snprintf(reason, sizeof reason,
+                         "it has left %d requests unanswered while the other members answer", hung);
+            take_out(roster->board, member, settings, BALLAST_HUNG, reason);
         }
     }
-    return other_attempts >= OUTLIER_ATTEMPTS &&
-           errors * other_attempts >= OUTLIER_TIMES * other_errors * attempts;
+}
+
+/* Whether the member is the only one of its lbset and role that can take new requests. */
+static bool serves_alone(const ballast_roster_t *roster, const ballast_member_t *member)
+{
+    for (int i = 0; i < roster->count; i++) {
+        const ballast_member_t *other = roster->members[i];
+        if (ballast_is_sibling(member, other) && !other->health.fault &&
+            other->live.standby == member->live.standby &&
+            other->live.spare == member->live.spare) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Members that all went away together are likely to return together. So when the first is back,
+ * the others are tried and probed at once, before it has to take everything. */
+static void follow_return(ballast_roster_t *roster, const ballast_member_t *first)
+{
+    apr_time_t now = roster->board->host.now();
+    if (!serves_alone(roster, first)) {
+        return;
+    }
+    for (int i = 0; i < roster->count; i++) {
+        ballast_member_t *member = roster->members[i];
+        ballast_health_t *health = &member->health;
+        bool fixed_time = member->live.retry != BALLAST_AUTO || health->cause == BALLAST_CONDEMNED;
+        if (health->fault == BALLAST_FAULT_DOWN &&
+            (!fixed_time || roster->balancer->live.forcerecovery)) {
+            end_time_out(roster, member, now);
+            health->next_trial = now;
+            health->backoffs = 0;
+            health->reprieved = true;
+        }
+        if (health->probe_failed && health->next_probe > now) {
+            health->next_probe = now;
+        }
+    }
+    roster->balancer->states_epoch++;
+}
+
+static void set_spared(ballast_roster_t *roster, ballast_member_t *member, bool spared)
+{
+    if (member->health.spared != spared) {
+        member->health.spared = spared;
+        roster->balancer->states_epoch++;
+    }
 }
 
 static void consider_ejection(ballast_roster_t *roster, ballast_member_t *member,
                               const ballast_balancer_settings_t *settings, const char *last)
 {
     const ballast_health_t *health = &member->health;
+    bool in_a_row = health->failures >= settings->ejectafter;
     char reason[BALLAST_REASON_SIZE];
     if (health->failures == 1 && settings->ejectafter == 1) {
         BALLAST_COPY(reason, last);
-    } else if (health->failures >= settings->ejectafter) {
+    } else if (in_a_row) {
         apr_snprintf(reason, sizeof reason, "%u failures in a row, the last: %s", health->failures,
                      last);
-    } else if (is_outlier(roster, member)) {
+    } else if (ballast_is_outlier(roster, member)) {
         apr_snprintf(reason, sizeof reason, "%u errors in %u requests, far above the other members",
                      health->tally.errors, health->tally.attempts);
     } else {
         return;
     }
-    if (may_eject(roster, member, settings)) {
+
+    /* Under ejectmax=100% the operator wants a standby or the next lbset to take over. */
+    if (settings->ejectmax < 100 && ballast_all_siblings_fail(roster, member)) {
+        return;
+    }
+    if (ballast_may_eject(roster, member, settings)) {
         take_out(roster->board, member, settings, BALLAST_FAILED, reason);
+    } else if (in_a_row && settings->ejectafter && settings->ejectmax) {
+        set_spared(roster, member, true);
     }
 }
 
@@ -223,11 +358,26 @@ static void consider_ejection(ballast_roster_t *roster, ballast_member_t *member
 static void fail_trial(ballast_roster_t *roster, ballast_member_t *member,
                        const ballast_balancer_settings_t *settings, const char *reason)
 {
-    if (may_eject(roster, member, settings)) {
+    if (ballast_may_eject(roster, member, settings)) {
         take_out(roster->board, member, settings, BALLAST_FAILED, reason);
     } else {
         ballast_health_clear_fault(roster->board, member, NULL,
                                    "its time out has ended, and it may not be ejected");
+    }
+}
+
+static void judge_trial(ballast_roster_t *roster, ballast_member_t *member,
+                        const ballast_balancer_settings_t *settings, ballast_verdict_t verdict,
+                        const char *reason)
+{
+    bool was_down = member->health.fault == BALLAST_FAULT_DOWN;
+    if (verdict == BALLAST_ANSWERED) {
+        ballast_health_clear_fault(roster->board, member, NULL, "it answered a request");
+    } else {
+        fail_trial(roster, member, settings, reason);
+    }
+    if (was_down && verdict == BALLAST_ANSWERED) {
+        follow_return(roster, member);
     }
 }
 
@@ -239,19 +389,22 @@ void ballast_health_judge(ballast_roster_t *roster, ballast_member_t *member,
     if (verdict == BALLAST_NO_VERDICT || member->live.ignoreerrors) {
         return;
     }
-    if (verdict >= BALLAST_UNREACHABLE) {
+    if (verdict == BALLAST_DROPS_ALL && !health->dropping) {
+        /* It has answered while the verdict was held back. */
+        verdict = BALLAST_FAILED;
+    }
+    if (verdict >= BALLAST_DROPS_ALL) {
         take_out(roster->board, member, settings, verdict, reason);
     } else if (!health->fault) {
         health->tally.attempts++;
         health->tally.errors += verdict != BALLAST_ANSWERED;
         health->failures = verdict == BALLAST_FAILED ? health->failures + 1 : 0;
+        set_spared(roster, member, health->spared && health->failures);
         if (verdict != BALLAST_ANSWERED) {
             consider_ejection(roster, member, settings, reason);
         }
-    } else if (trial && verdict == BALLAST_ANSWERED) {
-        ballast_health_clear_fault(roster->board, member, NULL, "it answered a request");
     } else if (trial) {
-        fail_trial(roster, member, settings, reason);
+        judge_trial(roster, member, settings, verdict, reason);
     }
 }
 
@@ -260,6 +413,8 @@ static ballast_health_t without_fault(const ballast_board_t *board, ballast_heal
     health.fault = BALLAST_NO_FAULT;
     health.until = board->host.now();
     health.failures = 0;
+    health.reprieved = false;
+    health.silence.since = 0;
     health.tally = (ballast_tally_t){0};
     return health;
 }
@@ -282,20 +437,45 @@ void ballast_health_set_check(ballast_board_t *board, ballast_member_t *member, 
     }
 }
 
-void ballast_health_note_probe(ballast_board_t *board, ballast_member_t *member,
+/* A member may restart between two probes, which then never see it fail. A pass proves no more than
+ * the probe asks: a member that fails requests, though it can be reached, only gets its trial. */
+static void note_fresh_pass(ballast_roster_t *roster, ballast_member_t *member)
+{
+    ballast_health_t *health = &member->health;
+    bool only_connects = *member->live.probe != '/';
+    if (++health->fresh_passes < member->live.probepasses || health->cause == BALLAST_HUNG ||
+        (only_connects && health->cause == BALLAST_CONDEMNED)) {
+        return;
+    }
+    if (health->fault == BALLAST_FAULT_DOWN &&
+        (!only_connects || health->cause == BALLAST_UNREACHABLE)) {
+        ballast_health_clear_fault(roster->board, member, NULL, "its probe passed");
+        follow_return(roster, member);
+    } else {
+        end_time_out(roster, member, roster->board->host.now());
+    }
+}
+
+void ballast_health_note_probe(ballast_roster_t *roster, ballast_member_t *member, apr_time_t began,
                                const char *failure)
 {
     ballast_health_t *health = &member->health;
     bool failed = failure != NULL;
+    health->last_probe = began;
     member->counters.probesfailed += failed;
     member->counters.probespassed += !failed;
+    if (failed) {
+        health->fresh_passes = 0;
+    } else if (health->fault && !health->probe_failed && began > health->faulted) {
+        note_fresh_pass(roster, member);
+    }
     health->probe_dissent = failed == (health->probe_failed != 0) ? 0 : health->probe_dissent + 1;
     if (health->probe_dissent < (failed ? member->live.probefails : member->live.probepasses)) {
         return;
     }
 
     /* The outage that the probes saw explains the member's fault too, so both end together. */
-    ballast_health_t next = failed ? *health : without_fault(board, *health);
+    ballast_health_t next = failed ? *health : without_fault(roster->board, *health);
     char reason[BALLAST_REASON_SIZE];
     apr_snprintf(reason, sizeof reason, "its probe %s%s", failed ? "failed: " : "passed",
                  failed ? failure : "");
@@ -304,7 +484,10 @@ void ballast_health_note_probe(ballast_board_t *board, ballast_member_t *member,
     if (failed) {
         BALLAST_COPY(next.reason, reason);
     }
-    become(board, member, next, NULL, reason);
+    become(roster->board, member, next, NULL, reason);
+    if (!failed) {
+        follow_return(roster, member);
+    }
 }
 
 void ballast_health_forget_probes(ballast_board_t *board, ballast_member_t *member, const char *who)

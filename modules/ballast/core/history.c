@@ -66,6 +66,7 @@ ballast_sample_t ballast_history_sum(ballast_history_t *history, int seconds, ap
         ballast_sample_t sample = sample_of(history, sum.second - (apr_uint32_t)age);
         sum.requests += sample.requests;
         sum.retries += sample.retries;
+        sum.wasted += sample.wasted;
     }
     return sum;
 }

@@ -1,11 +1,13 @@
 #include "core/lease.h"
 
+#include "core/budget.h"
 #include "core/text.h"
 
-/* The retry budget looks back this far, and allows this many more, so that a quiet site can retry.
- */
-#define BUDGET_SECONDS 10
-#define FREE_RETRIES 100
+/* The supervisor notices within this time that a process has died, and begins to replace it. */
+#define REPLACED_WITHIN apr_time_from_sec(1)
+
+/* How many times longer a run of failures must be, to tell one member from another. */
+#define FAR_LESS 4
 
 static bool try_claim(ballast_board_t *board, apr_uint32_t slot)
 {
@@ -45,21 +47,18 @@ static void grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_memb
         roster->balancer->waiting--;
     }
     lease->member = ballast_member_slot(roster->board, member);
-    lease->trial = member->health.fault == BALLAST_FAULT_DOWN ||
-                   (member->health.fault && now >= member->health.until);
+    lease->trial = ballast_health_note_grant(roster->balancer, member, now);
     lease->unanswered = true;
     lease->started = now;
     atomic_store_explicit(&lease->state, BALLAST_LEASE_HELD, memory_order_release);
 
     roster->balancer->busy++;
+    roster->balancer->grants++;
     member->candidate.busy++;
     member->candidate.unanswered++;
     member->candidate.unanswered_since += (apr_uint64_t)now;
     member->counters.elected++;
     member->counters.sticky += lease->sticky;
-    if (lease->trial && !member->health.trials++) {
-        roster->balancer->states_epoch++;
-    }
 }
 
 static void end_trial(ballast_roster_t *roster, ballast_lease_t *lease, ballast_member_t *member)
@@ -99,12 +98,14 @@ static void give_up(ballast_roster_t *roster, ballast_lease_t *lease)
     atomic_store_explicit(&lease->owner, 0, memory_order_release);
 }
 
-static ballast_member_t *emptiest_with_room(const ballast_roster_t *roster)
+static ballast_member_t *emptiest_with_room(ballast_candidate_t *const *candidates, int count,
+                                            const ballast_exceptions_t *exceptions)
 {
     ballast_candidate_t *best = NULL;
-    for (int i = 0; i < roster->candidate_count; i++) {
-        ballast_candidate_t *candidate = roster->candidates[i];
+    for (int i = 0; i < count; i++) {
+        ballast_candidate_t *candidate = candidates[i];
         if (ballast_member_has_room(ballast_member_of(candidate)) &&
+            !ballast_was_tried(exceptions, ballast_member_of(candidate)) &&
             (!best || (apr_uint64_t)candidate->busy * best->weight <
                           (apr_uint64_t)best->busy * candidate->weight)) {
             best = candidate;
@@ -113,37 +114,67 @@ static ballast_member_t *emptiest_with_room(const ballast_roster_t *roster)
     return best ? ballast_member_of(best) : NULL;
 }
 
-static ballast_member_t *place_for(const ballast_roster_t *roster, const ballast_lease_t *waiter,
-                                   ballast_member_t *open, apr_time_t now)
+/* The places that are free for any waiter. Standbys are looked at only once one asks. */
+typedef struct {
+    ballast_member_t *active, *standby;
+    bool knows_standby;
+} places_t;
+
+static ballast_member_t *standby_place(ballast_roster_t *roster, places_t *places, apr_time_t now)
+{
+    if (!places->knows_standby) {
+        int count = ballast_roster_collect_overflow(roster, NULL, now, roster->scratch);
+        places->standby = emptiest_with_room(roster->scratch, count, NULL);
+        places->knows_standby = true;
+    }
+    return places->standby;
+}
+
+static ballast_member_t *place_for(ballast_roster_t *roster, const ballast_lease_t *waiter,
+                                   places_t *places, apr_time_t now)
 {
     ballast_member_t *own = ballast_member_at(roster->board, waiter->member);
-    if (!own) {
-        return open;
+    if (own) {
+        bool still_ours = own->balancer == waiter->balancer;
+        return still_ours && ballast_member_has_room(own) && ballast_member_keeps_sessions(own, now)
+                   ? own
+                   : NULL;
     }
-    bool still_ours = own->balancer == waiter->balancer;
-    return still_ours && ballast_member_has_room(own) && ballast_member_keeps_sessions(own, now)
-               ? own
-               : NULL;
+    if (*waiter->avoided && places->active) {
+        return emptiest_with_room(roster->candidates, roster->candidate_count,
+                                  &(ballast_exceptions_t){waiter->avoided, BALLAST_MOST_AVOIDED});
+    }
+    return places->active || !waiter->overflows ? places->active
+                                                : standby_place(roster, places, now);
 }
 
 static bool serve_one(ballast_roster_t *roster, apr_time_t now)
 {
     ballast_board_t *board = roster->board;
     apr_uint32_t balancer = ballast_balancer_slot(board, roster->balancer);
-    ballast_member_t *open = emptiest_with_room(roster);
+    places_t places = {.active =
+                           emptiest_with_room(roster->candidates, roster->candidate_count, NULL)};
     ballast_lease_t *first = NULL;
+    ballast_member_t *given = NULL;
     for (apr_uint32_t slot = 0, slots = ballast_lease_slots(board); slot < slots; slot++) {
         ballast_lease_t *lease = &board->leases[slot];
+        ballast_member_t *place;
         if (lease->state == BALLAST_LEASE_WAITING && lease->balancer == balancer &&
-            (!first || lease->ticket < first->ticket) && place_for(roster, lease, open, now)) {
+            (!first || lease->ticket < first->ticket) &&
+            (place = place_for(roster, lease, &places, now))) {
             first = lease;
+            given = place;
         }
     }
-    if (first) {
-        grant(roster, first, place_for(roster, first, open, now), now);
-        ballast_word_wake(&first->state);
+
+    /* If this process was stopped during the scan and lost the lock, the waiter may be long gone.
+     */
+    if (!first || !ballast_lock_is_held(&roster->balancer->lock, board->pid)) {
+        return false;
     }
-    return first != NULL;
+    grant(roster, first, given, now);
+    ballast_word_wake(&first->state);
+    return true;
 }
 
 void ballast_queue_serve(ballast_roster_t *roster, apr_time_t now)
@@ -156,7 +187,17 @@ void ballast_queue_serve(ballast_roster_t *roster, apr_time_t now)
     }
 }
 
-static apr_interval_time_t time_to_wait(const ballast_ticket_t *ticket)
+/* Whether a request that has failed on every process of a full pool should stop hoping for a new
+ * one. */
+static bool no_process_will_come(const ballast_ticket_t *ticket, apr_time_t now)
+{
+    const ballast_spawning_t *spawning = &ticket->roster->balancer->spawning;
+    return ticket->roster->candidate_count && !spawning->has_room && !spawning->starting &&
+           ticket->lease->state == BALLAST_LEASE_WAITING &&
+           now - ticket->lease->started > REPLACED_WITHIN;
+}
+
+static apr_interval_time_t time_to_wait(const ballast_ticket_t *ticket, apr_time_t now)
 {
     const ballast_balancer_settings_t *settings = ticket->wish.settings;
     if (ticket->impatient) {
@@ -167,6 +208,9 @@ static apr_interval_time_t time_to_wait(const ballast_ticket_t *ticket)
         return settings->timeout ? settings->timeout : settings->queuetimeout;
     case BALLAST_NONE_USABLE:
         if (ticket->roster->balancer->spawning.enabled) {
+            if (ticket->wish.exceptions.tried_count && no_process_will_come(ticket, now)) {
+                return 0;
+            }
             return settings->timeout ? settings->timeout : settings->queuetimeout;
         }
         return ticket->wish.resent ? 0 : settings->timeout;
@@ -177,7 +221,7 @@ static apr_interval_time_t time_to_wait(const ballast_ticket_t *ticket)
 
 /* The balancer's own count is raised before the others are read, so that two balancers which fill
  * the last place at once both see it taken. */
-static bool join_queue(ballast_ticket_t *ticket)
+static bool join_queue(ballast_ticket_t *ticket, apr_time_t now)
 {
     ballast_board_t *board = ticket->roster->board;
     ballast_balancer_t *balancer = ticket->roster->balancer;
@@ -194,24 +238,38 @@ static bool join_queue(ballast_ticket_t *ticket)
     }
     balancer->counters.queued++;
     ticket->lease->ticket = balancer->next_ticket++;
+    ticket->lease->started = now;
     ticket->lease->state = BALLAST_LEASE_WAITING;
     return true;
+}
+
+/* Tells whoever serves the queue which members the waiter will take. */
+static void state_terms(const ballast_ticket_t *ticket)
+{
+    ballast_lease_t *lease = ticket->lease;
+    const ballast_member_t *own = ticket->decision.member;
+    const ballast_exceptions_t *exceptions = &ticket->wish.exceptions;
+    lease->member = own ? ballast_member_slot(ticket->roster->board, own) : BALLAST_NO_SLOT;
+    lease->overflows = ticket->wish.settings->overflow && !exceptions->tried_count;
+    for (int i = 0; i < BALLAST_MOST_AVOIDED; i++) {
+        int latest = exceptions->tried_count - 1 - i;
+        lease->avoided[i] = latest >= 0 ? exceptions->tried[latest] : 0;
+    }
 }
 
 static ballast_answer_t wait_or_refuse(ballast_ticket_t *ticket, apr_time_t now)
 {
     ballast_decision_t *decision = &ticket->decision;
     ballast_lease_t *lease = ticket->lease;
-    apr_interval_time_t patience = time_to_wait(ticket);
+    apr_interval_time_t patience = time_to_wait(ticket, now);
     if (!patience) {
         return BALLAST_REFUSED;
     }
     ticket->deadline = ticket->deadline ? ticket->deadline : now + patience;
-    lease->member = decision->member ? ballast_member_slot(ticket->roster->board, decision->member)
-                                     : BALLAST_NO_SLOT;
+    state_terms(ticket);
     if (now >= ticket->deadline) {
         decision->ground = BALLAST_QUEUE_TIMEOUT;
-    } else if (lease->state == BALLAST_LEASE_WAITING || join_queue(ticket)) {
+    } else if (lease->state == BALLAST_LEASE_WAITING || join_queue(ticket, now)) {
         return BALLAST_WAIT;
     } else {
         decision->ground = BALLAST_QUEUE_FULL;
@@ -243,34 +301,64 @@ static ballast_answer_t decide(ballast_ticket_t *ticket, apr_time_t now)
     return BALLAST_GRANTED;
 }
 
-/* Counts the request or the retry, unless the retry is one too many. */
+/* A retry is worth its load if it leaves a member that has been blamed for one that fails far less.
+ * Any other is risked only while few have been in vain. */
+static bool is_futile(const ballast_ticket_t *ticket, apr_time_t now)
+{
+    ballast_roster_t *roster = ticket->roster;
+    const ballast_wish_t *wish = &ticket->wish;
+    if (!ballast_retries_are_futile(roster->balancer, wish->settings, now)) {
+        return false;
+    }
+    const ballast_member_t *last =
+        ballast_roster_with_id(roster, wish->exceptions.tried[wish->exceptions.tried_count - 1]);
+    bool blamed = !last || last->health.fault || last->health.failures;
+    apr_int64_t least = ballast_least_failing(roster, wish);
+    bool far_less = !least || (last && least * FAR_LESS < last->health.failing);
+    return least >= 0 && !(blamed && far_less);
+}
+
+/* Counts a new request. Returns false, with the ground in `decision`, for a retry too many. */
 static bool charge(ballast_ticket_t *ticket, apr_time_t now)
 {
     ballast_balancer_t *balancer = ticket->roster->balancer;
-    if (ticket->is_retry) {
-        ballast_sample_t recent = ballast_history_sum(&balancer->history, BUDGET_SECONDS, now);
-        bool allowed = recent.retries <
-                       FREE_RETRIES + recent.requests * ticket->wish.settings->retrybudget / 100;
-        balancer->counters.retriesdenied += !allowed;
-        return allowed;
-    }
     if (!ticket->wish.exceptions.tried_count) {
         balancer->counters.requests++;
         ballast_history_at(&balancer->history, now)->requests++;
+    } else if (ticket->is_retry && !ballast_budget_has_room(balancer, ticket->wish.settings, now)) {
+        balancer->counters.retriesdenied++;
+        ticket->decision = (ballast_decision_t){.ground = BALLAST_OVER_BUDGET};
+        return false;
+    } else if (ticket->is_retry && is_futile(ticket, now)) {
+        balancer->counters.retriesfutile++;
+        ticket->decision = (ballast_decision_t){.ground = BALLAST_RETRY_FUTILE};
+        return false;
     }
     return true;
+}
+
+static void count_as_wasted(ballast_ticket_t *ticket, apr_time_t now)
+{
+    if (ticket->is_retry && !ticket->is_wasted) {
+        ticket->is_wasted = true;
+        ballast_history_at(&ticket->roster->balancer->history, now)->wasted++;
+    }
 }
 
 static void note_grant(ballast_ticket_t *ticket, apr_time_t now)
 {
     ballast_roster_t *roster = ticket->roster;
-    const ballast_member_t *member = ticket->decision.member;
+    ballast_member_t *member = ticket->decision.member;
     ticket->trial = ticket->lease->trial;
     ticket->started = now;
     ticket->member = (ballast_ref_t){ticket->lease->member, member->generation};
     BALLAST_COPY(ticket->route, member->live.route);
     ticket->lbset = member->live.lbset;
     ticket->ignores_errors = member->live.ignoreerrors;
+    ticket->was_dropping = member->health.dropping != 0;
+    ticket->needs_new_connection =
+        ticket->was_dropping ||
+        (ticket->wish.unrepeatable && ballast_health_take_caution(member, now));
     ticket->down_for =
         ballast_health_time_out(member, ticket->wish.settings, BALLAST_UNREACHABLE, now);
     ticket->member_count = roster->count + (roster->balancer->spawning.enabled ? 1 : 0);
@@ -279,6 +367,11 @@ static void note_grant(ballast_ticket_t *ticket, apr_time_t now)
         ballast_history_at(&roster->balancer->history, now)->retries++;
     } else if (ticket->wish.exceptions.tried_count) {
         roster->balancer->counters.failovers++;
+    }
+
+    /* Waiting for it to time out would let many more such retries begin. */
+    if (member->health.failing) {
+        count_as_wasted(ticket, now);
     }
 }
 
@@ -296,9 +389,7 @@ ballast_answer_t ballast_acquire(ballast_ticket_t *ticket)
     ballast_roster_lock(roster, now);
     if (roster->balancer->generation != ticket->generation) {
         ticket->decision = (ballast_decision_t){.ground = BALLAST_NONE_USABLE};
-    } else if (newcomer && !charge(ticket, now)) {
-        ticket->decision = (ballast_decision_t){.ground = BALLAST_OVER_BUDGET};
-    } else {
+    } else if (!newcomer || charge(ticket, now)) {
         answer = decide(ticket, now);
     }
     if (answer == BALLAST_GRANTED) {
@@ -393,24 +484,46 @@ void ballast_answer_begins(ballast_ticket_t *ticket, const ballast_outcome_t *ou
     apr_time_t now = roster->board->host.now();
     ballast_roster_lock(roster, now);
     ballast_measure_latency(member, outcome, now);
+    ballast_health_note_result(roster->board, member, outcome->result);
     stop_awaiting_answer(ticket->lease, member);
     if (ticket->trial && outcome->verdict == BALLAST_ANSWERED) {
         ticket->trial = false;
         ballast_health_judge(roster, member, ticket->wish.settings, BALLAST_ANSWERED, true, NULL);
         end_trial(roster, ticket->lease, member);
-        ballast_queue_serve(roster, now);
     }
+    ballast_queue_serve(roster, now);
     ballast_roster_unlock(roster);
 }
 
-void ballast_blame(const ballast_ticket_t *ticket, ballast_ref_t member, const char *reason)
+void ballast_reconnect(const ballast_ticket_t *ticket)
 {
     ballast_roster_t *roster = ticket->roster;
-    ballast_member_t *record = &roster->board->members[member.slot];
+    ballast_balancer_lock(roster->board, roster->balancer);
+    roster->balancer->counters.reconnects++;
+    ballast_health_note_stale(ticket->decision.member, roster->board->host.now());
+    ballast_roster_unlock(roster);
+}
+
+bool ballast_is_still_dropping(const ballast_ticket_t *ticket)
+{
+    ballast_roster_t *roster = ticket->roster;
+    if (!ticket->was_dropping || ticket->ignores_errors) {
+        return false;
+    }
+    ballast_balancer_lock(roster->board, roster->balancer);
+    apr_time_t since = ticket->decision.member->health.dropping;
+    ballast_roster_unlock(roster);
+    return since && since <= ticket->started;
+}
+
+void ballast_blame(const ballast_ticket_t *ticket, ballast_verdict_t verdict, const char *reason)
+{
+    ballast_roster_t *roster = ticket->roster;
+    ballast_member_t *member = &roster->board->members[ticket->member.slot];
     apr_time_t now = roster->board->host.now();
     ballast_roster_lock(roster, now);
-    if (record->generation == member.generation) {
-        ballast_health_judge(roster, record, ticket->wish.settings, BALLAST_FAILED, false, reason);
+    if (member->generation == ticket->member.generation) {
+        ballast_health_judge(roster, member, ticket->wish.settings, verdict, ticket->trial, reason);
         ballast_queue_serve(roster, now);
     }
     ballast_roster_unlock(roster);
@@ -433,6 +546,10 @@ void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
     ballast_roster_lock(roster, now);
     if (ticket->lease->unanswered) {
         ballast_measure_latency(member, outcome, now);
+        ballast_health_note_result(roster->board, member, outcome->result);
+    }
+    if (ballast_result_is_failure(outcome->result)) {
+        count_as_wasted(ticket, now);
     }
     ballast_count_outcome(roster->balancer, member, outcome, ticket->lease->sticky, now);
     ballast_health_judge(roster, member, ticket->wish.settings, outcome->verdict, ticket->trial,

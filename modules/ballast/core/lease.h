@@ -16,7 +16,7 @@
 #include "core/outcome.h"
 #include "core/select.h"
 
-/* One request's dealings with one balancer. Fill in `roster`, `generation` and `wish`. */
+/* One attempt's dealings with one balancer. Fill in `roster`, `generation` and `wish`. */
 typedef struct {
     ballast_roster_t *roster;
     apr_uint32_t generation; /* of the balancer, which a reload may have dropped */
@@ -24,6 +24,7 @@ typedef struct {
 
     bool impatient; /* refuse rather than wait */
     bool is_retry;  /* the next lease is charged to the retry budget */
+    bool is_wasted; /* it has been counted as a retry in vain */
 
     ballast_decision_t decision;
     ballast_lease_t *lease;
@@ -37,7 +38,9 @@ typedef struct {
     apr_int64_t lbset;
     apr_interval_time_t down_for; /* if the connect should fail */
     bool ignores_errors;
-    int member_count; /* with one more if another could be spawned */
+    bool was_dropping;
+    bool needs_new_connection; /* to show whether it still is, or to be safe */
+    int member_count;          /* with one more if another could be spawned */
 } ballast_ticket_t;
 
 typedef enum { BALLAST_GRANTED, BALLAST_WAIT, BALLAST_REFUSED } ballast_answer_t;
@@ -57,8 +60,15 @@ void ballast_answer_begins(ballast_ticket_t *ticket, const ballast_outcome_t *ou
 
 void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome);
 
-/* Gives a verdict that was held back at release, until a retry had shown whose fault it was. */
-void ballast_blame(const ballast_ticket_t *ticket, ballast_ref_t member, const char *reason);
+/* Counts a second attempt on the lease's member, which keeps the lease. */
+void ballast_reconnect(const ballast_ticket_t *ticket);
+
+/* Whether the member has only dropped connections since before the lease was granted. */
+bool ballast_is_still_dropping(const ballast_ticket_t *ticket);
+
+/* Gives a verdict that was held back when the ticket was released, until other members had shown
+ * whose fault it was. */
+void ballast_blame(const ballast_ticket_t *ticket, ballast_verdict_t verdict, const char *reason);
 
 /* Counts a request against `clientlimit`. Returns NULL, with the ground in `decision`, if it is
  * refused; and otherwise a lease for ballast_dismiss(). */

@@ -16,17 +16,30 @@ typedef _Atomic apr_uint32_t ballast_word_t;
 
 typedef struct {
     ballast_word_t word;
+    ballast_word_t turns; /* moves with each holder, so that a waiter can tell when one stalls */
 } ballast_lock_t;
+
+/* When a waiter takes the lock by force. All zeros mean never. */
+typedef struct {
+    apr_interval_time_t one_turn; /* once another process has held it for this long at a stretch */
+    bool only_if_stopped;         /* and, with this, has been stopped by a signal or a debugger */
+    apr_interval_time_t in_all;   /* once it has waited for this long, whoever held it */
+} ballast_patience_t;
+
+typedef struct {
+    bool orderly;  /* false if the last holder never released it */
+    pid_t stalled; /* the living process that it was taken from, or 0 */
+} ballast_takeover_t;
 
 /* The monotonic clock, on which waits are timed. The rest of core takes time from its host. */
 apr_time_t ballast_now(void);
 
-/* Takes the lock for process `self`; other threads of `self` wait like anyone else. With a
- * `patience` above 0 it is taken by force after that long. Returns false if the last holder never
- * released it: the caller holds it all the same, and must repair what it guards. */
-bool ballast_lock(ballast_lock_t *lock, pid_t self, apr_interval_time_t patience);
+/* Takes the lock for process `self`; other threads of `self` wait like anyone else. Unless the
+ * takeover was orderly, the caller must repair what the lock guards. */
+ballast_takeover_t ballast_lock(ballast_lock_t *lock, pid_t self, ballast_patience_t patience);
 
-void ballast_unlock(ballast_lock_t *lock, pid_t self);
+/* Returns false, and does nothing, if the lock has been taken from `self` by force. */
+bool ballast_unlock(ballast_lock_t *lock, pid_t self);
 
 /* False if the lock has been taken from `self` by force. */
 bool ballast_lock_is_held(const ballast_lock_t *lock, pid_t self);

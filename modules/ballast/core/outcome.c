@@ -12,14 +12,21 @@
 #define PAUSE apr_time_from_sec(1)
 #define EVIDENCE_AFTER_PAUSE 1
 
+/* Whether the member gave no answer, and that was neither the client's doing nor ours. */
+static bool is_unanswered(const ballast_outcome_t *outcome)
+{
+    return outcome->result == BALLAST_RESULT_STALE || (ballast_result_is_failure(outcome->result) &&
+                                                       !ballast_result_is_answer(outcome->result));
+}
+
 void ballast_measure_latency(ballast_member_t *member, const ballast_outcome_t *outcome,
                              apr_time_t now)
 {
     ballast_candidate_t *candidate = &member->candidate;
-    if (!outcome->status && !outcome->failed) {
+    if (!outcome->status && !ballast_result_is_failure(outcome->result)) {
         return;
     }
-    apr_interval_time_t least = outcome->failed || outcome->status >= 500 ? FAILURE_LATENCY : 100;
+    apr_interval_time_t least = !outcome->status || outcome->status >= 500 ? FAILURE_LATENCY : 100;
     float sample = (float)(outcome->latency > least ? outcome->latency : least);
     if (now - candidate->measured > PAUSE && member->evidence > EVIDENCE_AFTER_PAUSE) {
         member->evidence = EVIDENCE_AFTER_PAUSE;
@@ -53,10 +60,10 @@ void ballast_count_outcome(ballast_balancer_t *balancer, ballast_member_t *membe
     apr_uint64_t bytes = outcome->sent + outcome->received;
     member->counters.sent += outcome->sent;
     member->counters.received += outcome->received;
-    member->counters.failed += outcome->failed;
+    member->counters.failed += is_unanswered(outcome);
     *(sticky ? &candidate->recent_sticky_bytes : &candidate->recent_bytes) += bytes;
     ballast_history_at(&balancer->history, now)->errors +=
-        outcome->failed || outcome->status >= 500;
+        is_unanswered(outcome) || outcome->status >= 500;
     if (outcome->status >= 100) {
         count_answer(&member->counters, outcome);
         ballast_history_note_latency(&balancer->history, outcome->latency, now);

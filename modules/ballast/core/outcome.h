@@ -6,10 +6,10 @@
 #include "core/health.h"
 
 typedef struct {
-    ballast_verdict_t verdict;
+    ballast_result_t result;
+    ballast_verdict_t verdict;   /* none while it is held back for ballast_blame() */
     const char *reason;          /* for a bad verdict */
     int status;                  /* the member's own answer, or 0 if it gave none */
-    bool failed;                 /* it gave none, and not through the client's doing */
     apr_interval_time_t latency; /* to its first byte, or to the failure */
     apr_uint64_t sent, received;
 } ballast_outcome_t;

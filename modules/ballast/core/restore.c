@@ -32,7 +32,8 @@ static void push_overrides(const work_t *work, const apr_array_header_t *overrid
         apr_uint32_t variants =
             member ? 0 : work->balancer->variants[field - ballast_balancer_fields.fields];
         const ballast_problem_t *refusal =
-            work->plan->vet ? work->plan->vet(pool, NULL, field, saved->value) : NULL;
+            work->plan->vet ? work->plan->vet(pool, NULL, work->balancer->ref, field, saved->value)
+                            : NULL;
         if (refusal || strcmp(configured, saved->configured) != 0 || variants != saved->variants) {
             drop(work,
                  (ballast_news_t){.member = member,

@@ -165,19 +165,17 @@ ballast_member_t *ballast_roster_with_id(const ballast_roster_t *roster, apr_uin
     return NULL;
 }
 
-bool ballast_was_tried(const ballast_roster_t *roster, const ballast_exceptions_t *exceptions,
-                       const ballast_member_t *member)
+bool ballast_was_tried(const ballast_exceptions_t *exceptions, const ballast_member_t *member)
 {
-    apr_uint32_t slot = ballast_member_slot(roster->board, member);
     for (int i = 0; exceptions && i < exceptions->tried_count; i++) {
-        if (exceptions->tried[i] == slot) {
+        if (exceptions->tried[i] == member->candidate.id) {
             return true;
         }
     }
     return false;
 }
 
-typedef enum { STRICT, WITH_TRIALS, WITH_FAULTS } leniency_t;
+typedef enum { WITH_ROOM, STRICT, WITH_TRIALS, WITH_FAULTS } leniency_t;
 typedef enum { ACTIVE, SPARE, STANDBY } role_t;
 
 typedef struct {
@@ -197,14 +195,16 @@ static role_t role_of(const ballast_member_t *member)
 
 static bool passes(const sieve_t *sieve, const ballast_member_t *member)
 {
-    if (member->live.draining || ballast_was_tried(sieve->roster, sieve->exceptions, member)) {
+    if (member->live.draining || ballast_was_tried(sieve->exceptions, member)) {
         return false;
     }
     switch (sieve->leniency) {
+    case WITH_ROOM:
+        return ballast_member_is_usable(member, sieve->now) && ballast_member_has_room(member);
     case STRICT:
         return ballast_member_is_usable(member, sieve->now);
     case WITH_TRIALS:
-        return ballast_member_keeps_sessions(member, sieve->now);
+        return ballast_member_may_be_tried(member, sieve->now);
     default:
         return ballast_member_in_service(member);
     }
@@ -269,6 +269,20 @@ int ballast_roster_collect_faulty(const ballast_roster_t *roster,
 {
     int count = collect(&(sieve_t){roster, exceptions, now, WITH_TRIALS}, out);
     return count || !force ? count : collect(&(sieve_t){roster, exceptions, now, WITH_FAULTS}, out);
+}
+
+int ballast_roster_collect_overflow(const ballast_roster_t *roster,
+                                    const ballast_exceptions_t *exceptions, apr_time_t now,
+                                    ballast_candidate_t **out)
+{
+    sieve_t sieve = {roster, exceptions, now, WITH_ROOM};
+    int count = 0;
+    for (apr_int64_t lbset = next_lbset(roster, -1); !count && lbset != APR_INT64_MAX;
+         lbset = next_lbset(roster, lbset)) {
+        int missing;
+        count = gather(&sieve, lbset, STANDBY, roster->count, out, &missing);
+    }
+    return count;
 }
 
 static void expire_at(ballast_roster_t *roster, apr_time_t when)
@@ -337,9 +351,16 @@ static void list_candidates(ballast_roster_t *roster, apr_time_t now)
         if (member->health.fault && member->health.until > now) {
             expire_at(roster, member->health.until);
         }
+        if (member->health.fault && member->health.trials && member->health.next_trial > now) {
+            expire_at(roster, member->health.next_trial);
+        }
     }
     roster->candidate_count = ballast_roster_collect(roster, NULL, now, roster->candidates);
     roster->total_weight = ballast_total_weight(roster->candidates, roster->candidate_count);
+    roster->spared_count = 0;
+    for (int i = 0; i < roster->candidate_count; i++) {
+        roster->spared_count += ballast_member_of(roster->candidates[i])->health.spared != 0;
+    }
     clear_caches(roster);
     level_newcomers(roster);
 }

@@ -11,7 +11,8 @@
 struct ballast_roster {
     ballast_board_t *board;
     ballast_balancer_t *balancer;
-    void *attachment; /* the host's own */
+    void *attachment;        /* the host's own */
+    ballast_lock_t own_lock; /* the private twin of the balancer's lock */
 
     ballast_member_t **members; /* present and leaving, by position */
     int count;
@@ -20,6 +21,7 @@ struct ballast_roster {
     apr_uint64_t total_weight;     /* of the candidates */
     ballast_candidate_t **scratch; /* room for another such list */
     bool limited;                  /* some member has a maxbusy */
+    int spared_count;              /* candidates that only ejectmax keeps in rotation */
 
     /* Virtual hosts may rank the same candidates by different methods. */
     struct {
@@ -35,7 +37,7 @@ struct ballast_roster {
 
 /* Members that one request must pass over. */
 typedef struct {
-    const apr_uint32_t *tried; /* slots */
+    const apr_uint64_t *tried; /* their ids, since a slot may pass to another member */
     int tried_count;
 } ballast_exceptions_t;
 
@@ -59,6 +61,11 @@ int ballast_roster_collect_faulty(const ballast_roster_t *roster,
                                   const ballast_exceptions_t *exceptions, apr_time_t now,
                                   bool force, ballast_candidate_t **out);
 
+/* For `overflow`: the usable standbys that have room, of the lowest lbset that has any. */
+int ballast_roster_collect_overflow(const ballast_roster_t *roster,
+                                    const ballast_exceptions_t *exceptions, apr_time_t now,
+                                    ballast_candidate_t **out);
+
 /* Steps through the present members that have a route. `*cursor` starts at 0; NULL ends it. */
 ballast_member_t *ballast_roster_next_with_route(const ballast_roster_t *roster, const char *route,
                                                  apr_size_t *cursor);
@@ -69,8 +76,7 @@ ballast_member_t *ballast_roster_with_id(const ballast_roster_t *roster, apr_uin
 /* The method's `cache` for the roster's own list of candidates. */
 void **ballast_roster_cache(ballast_roster_t *roster, const ballast_lbmethod_t *method);
 
-bool ballast_was_tried(const ballast_roster_t *roster, const ballast_exceptions_t *exceptions,
-                       const ballast_member_t *member);
+bool ballast_was_tried(const ballast_exceptions_t *exceptions, const ballast_member_t *member);
 
 static inline ballast_member_t *ballast_member_of(ballast_candidate_t *candidate)
 {

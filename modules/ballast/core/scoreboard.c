@@ -12,6 +12,9 @@
 #define ALIGNMENT 64
 #define PARENT_PATIENCE apr_time_from_sec(10)
 
+/* A turn takes microseconds. This leaves requests waiting for less than a second. */
+#define LONGEST_TURN apr_time_from_msec(700)
+
 typedef struct {
     apr_size_t leases, balancers, members, annexes, end;
 } offsets_t;
@@ -201,21 +204,65 @@ void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balanc
     balancer->members_epoch++;
 }
 
-bool ballast_board_lock(const ballast_board_t *board, ballast_lock_t *lock)
+static _Thread_local int locks_held;
+
+static void take_shared_lock(ballast_board_t *board, const ballast_guard_t *guard, bool was_lost)
 {
-    return ballast_lock(lock, board->pid, board->is_parent ? PARENT_PATIENCE : 0);
+    ballast_patience_t patience = guard->patience;
+    patience.in_all = board->is_parent ? PARENT_PATIENCE : 0;
+    ballast_takeover_t takeover = ballast_lock(guard->shared, board->pid, patience);
+    if (!takeover.orderly || was_lost) {
+        guard->repair(board, guard->balancer);
+    }
+    if (takeover.stalled && guard->balancer && board->host.on_stall) {
+        board->host.on_stall(ballast_balancer_slot(board, guard->balancer), takeover.stalled);
+    }
+}
+
+void ballast_guard_enter(ballast_board_t *board, const ballast_guard_t *guard)
+{
+    locks_held++;
+    ballast_lock(guard->own, board->pid, (ballast_patience_t){0});
+    take_shared_lock(board, guard, false);
+}
+
+void ballast_guard_leave(ballast_board_t *board, const ballast_guard_t *guard)
+{
+    if (!ballast_unlock(guard->shared, board->pid)) {
+        take_shared_lock(board, guard, true);
+        ballast_unlock(guard->shared, board->pid);
+    }
+    ballast_unlock(guard->own, board->pid);
+    locks_held--;
+    ballast_board_settle(board);
+}
+
+void ballast_board_settle(const ballast_board_t *board)
+{
+    if (!locks_held && board->host.on_unlocked) {
+        board->host.on_unlocked();
+    }
+}
+
+static ballast_guard_t guard_of(ballast_board_t *board, ballast_balancer_t *balancer)
+{
+    return (ballast_guard_t){&balancer->lock,
+                             &board->rosters[ballast_balancer_slot(board, balancer)].own_lock,
+                             {.one_turn = LONGEST_TURN},
+                             ballast_balancer_recount,
+                             balancer};
 }
 
 void ballast_balancer_lock(ballast_board_t *board, ballast_balancer_t *balancer)
 {
-    if (!ballast_board_lock(board, &balancer->lock)) {
-        ballast_balancer_recount(board, balancer);
-    }
+    ballast_guard_t guard = guard_of(board, balancer);
+    ballast_guard_enter(board, &guard);
 }
 
 void ballast_balancer_unlock(ballast_board_t *board, ballast_balancer_t *balancer)
 {
-    ballast_unlock(&balancer->lock, board->pid);
+    ballast_guard_t guard = guard_of(board, balancer);
+    ballast_guard_leave(board, &guard);
 }
 
 void ballast_board_forget(ballast_board_t *board, pid_t dead)

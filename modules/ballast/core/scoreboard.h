@@ -11,12 +11,17 @@
  *
  * Lock order
  *   The edit lock, then one balancer's lock. Never two balancers' at once. Requests take only a
- *   balancer's lock, so an edit that waits for the disk holds none of them up.
+ *   balancer's lock. Neither lock is held during I/O: not for the state file, and not for the log.
  *
  * When a holder dies
  *   A balancer's lock: the next taker recounts busy members and waiters from the leases.
  *   The edit lock: the next taker finishes the edit if `committing` is set, and else discards it.
  *   A lease: the parent marks it an orphan, and any child's upkeep returns it.
+ *
+ * When a holder stalls, as under a debugger
+ *   The next taker treats it as dead. If it wakes up, it finishes its turn without the lock, finds
+ *   that out when it unlocks, and repairs the records once more. Each lock has a twin that is
+ *   private to a process and never taken by force, so a roster is safe from its own threads.
  *
  * The parent runs as root and children can write all of this. So sizes come from the process's own
  * ballast_board_t, slots pass through the accessors below, and text is read with a bound.
@@ -32,7 +37,7 @@
 
 /* Raise this with any change to a structure in the scoreboard, the settings and events included. */
 #ifndef BALLAST_LAYOUT
-#define BALLAST_LAYOUT 1
+#define BALLAST_LAYOUT 2
 #endif
 
 #define BALLAST_NO_SLOT APR_UINT32_MAX
@@ -61,17 +66,35 @@ typedef struct {
     apr_uint32_t attempts, errors;
 } ballast_tally_t;
 
+/* The run of requests that a member has been given since its last answer. */
+typedef struct {
+    apr_time_t since;  /* when the first began, or 0 if there is none */
+    apr_uint64_t mark; /* how many leases the other members had been given by then */
+} ballast_silence_t;
+
 typedef struct {
     apr_uint32_t fault;         /* a ballast_fault_t: what its own traffic has shown */
+    apr_uint32_t cause;         /* a ballast_verdict_t: the one that gave it the fault */
     apr_uint32_t check_failed;  /* mod_proxy_hcheck's verdict */
     apr_uint32_t probe_failed;  /* our probes' verdict */
     apr_uint32_t probe_dissent; /* probes in a row that went against it */
     apr_uint32_t backoffs;      /* times out without a lasting recovery in between */
     apr_uint32_t trials;        /* leases in flight that would end the fault */
-    apr_uint32_t failures;      /* in a row */
+    apr_uint32_t failures;      /* in a row, that it was blamed for */
+    apr_uint32_t failing;       /* failed attempts in a row, whoever was to blame */
+    apr_uint32_t spared;        /* only ejectmax keeps it in rotation */
+    apr_uint32_t reprieved;     /* its time out was cut short, as a total outage had ended */
+    apr_uint32_t cautious;      /* new connections left to give, for having closed a reused one */
+    apr_uint32_t fresh_passes;  /* in a row, of probes that began after the fault */
     apr_uint32_t announced;     /* the state of its last event */
     ballast_tally_t tally;
+    ballast_silence_t silence;
+    apr_time_t dropping;   /* since when its connections have only closed or failed; or 0 */
+    apr_time_t went_stale; /* when it last closed a reused connection on a request */
+    apr_time_t faulted;    /* when it was last taken out */
     apr_time_t until;      /* when the time out ends, or last ended */
+    apr_time_t next_trial; /* when another trial may begin, though `trials` have not ended */
+    apr_time_t last_probe; /* when the last one with a verdict began */
     apr_time_t next_probe; /* 0 until the first is planned */
     apr_time_t joined;     /* when it last began to take requests */
     apr_time_t since;      /* calendar time of the last change of state */
@@ -127,8 +150,10 @@ typedef struct {
     apr_uint32_t method_reset;    /* an edit calls for a foreign method's reset() */
     ballast_word_t waiting;       /* leases in the queue */
     ballast_word_t overridden;
-    apr_uint32_t busy; /* of all its members */
+    apr_uint32_t busy;          /* of all its members */
+    apr_uint32_t next_to_probe; /* the index at which the prober's next round begins */
     apr_uint64_t next_ticket, choices, turn;
+    apr_uint64_t grants; /* leases given to its members */
     apr_uint64_t typical_bytes;
     apr_uint64_t revision; /* of the last edit of it or of a member */
     apr_time_t decayed;    /* when recent figures were last halved */
@@ -165,6 +190,7 @@ typedef enum {
 } ballast_lease_state_t;
 
 #define BALLAST_ORPHAN APR_UINT32_MAX
+#define BALLAST_MOST_AVOIDED 8
 
 typedef struct {
     _Alignas(64) ballast_word_t owner; /* a process id, BALLAST_ORPHAN, or 0 while free */
@@ -175,7 +201,11 @@ typedef struct {
     ballast_word_t carried; /* a copy of the lease in this slot of the former scoreboard */
     apr_uint64_t ticket;
     apr_uint64_t client; /* a hash of its address */
-    apr_time_t started;
+    apr_time_t started;  /* when it was granted, or began to wait */
+
+    /* Of a waiter that takes any member. */
+    apr_uint32_t overflows;                     /* that may be a standby */
+    apr_uint64_t avoided[BALLAST_MOST_AVOIDED]; /* but none with these ids; 0 ends the list */
 } ballast_lease_t;
 
 typedef struct {
@@ -185,7 +215,8 @@ typedef struct {
     ballast_word_t superseded; /* newer children use a larger scoreboard */
     ballast_word_t balancers_used, members_used, leases_used; /* slots from here on are untouched */
     ballast_word_t configuration;                             /* counts start-ups and reloads */
-    ballast_word_t prober; /* the process that runs the probes, or 0 */
+    ballast_word_t prober;       /* the process that runs the probes, or 0 */
+    ballast_word_t tick_process; /* the one that works for children that can have no thread, or 0 */
     _Atomic apr_time_t prober_seen, next_upkeep;
     apr_uint64_t next_position, revision;
     ballast_event_ring_t events;
@@ -202,10 +233,14 @@ typedef struct ballast_roster ballast_roster_t;
 typedef struct {
     apr_time_t (*now)(void);      /* monotonic, and the same in every process */
     apr_time_t (*calendar)(void); /* for display only */
-    void (*on_event)(const ballast_event_t *event);
 
-    /* The roster's members have changed. Called with the balancer's lock held; may be NULL. */
-    void (*on_members)(ballast_roster_t *roster);
+    /* These three are called with locks held, and must not block. All but the first may be NULL. */
+    void (*on_event)(const ballast_event_t *event);
+    void (*on_members)(ballast_roster_t *roster);          /* the roster's members have changed */
+    void (*on_stall)(apr_uint32_t balancer, pid_t holder); /* its lock has been taken by force */
+
+    /* This thread holds no lock now, so the host may do the I/O that those called for. */
+    void (*on_unlocked)(void);
 } ballast_host_t;
 
 /* One process's handle on the scoreboard. A child inherits it and sets `pid` and `is_parent`. */
@@ -223,7 +258,8 @@ typedef struct ballast_board {
     const ballast_lease_t *former_leases; /* of the scoreboard that this one outgrew, or NULL */
     apr_uint32_t former_lease_count;
     char *annexes;
-    ballast_roster_t *rosters; /* one for each balancer slot */
+    ballast_roster_t *rosters;    /* one for each balancer slot */
+    ballast_lock_t own_edit_lock; /* the edit lock's private twin */
 } ballast_board_t;
 
 apr_size_t ballast_board_size(const ballast_capacity_t *capacity);
@@ -259,8 +295,20 @@ void *ballast_member_annex(const ballast_board_t *board, apr_uint32_t slot);
 /* Puts members in the order of the configuration, with added ones last. */
 void ballast_members_sort(ballast_member_t **members, int count);
 
-/* ballast_lock() for this process. */
-bool ballast_board_lock(const ballast_board_t *board, ballast_lock_t *lock);
+/* Takes a shared lock after its private twin. `repair` runs, with the lock, if its last holder left
+ * in the middle; and before it is released, if this thread had lost it. */
+typedef struct {
+    ballast_lock_t *shared, *own;
+    ballast_patience_t patience;
+    void (*repair)(ballast_board_t *board, ballast_balancer_t *balancer);
+    ballast_balancer_t *balancer; /* NULL for the edit lock */
+} ballast_guard_t;
+
+void ballast_guard_enter(ballast_board_t *board, const ballast_guard_t *guard);
+void ballast_guard_leave(ballast_board_t *board, const ballast_guard_t *guard);
+
+/* Calls the host's on_unlocked, unless this thread holds a lock. */
+void ballast_board_settle(const ballast_board_t *board);
 
 void ballast_balancer_lock(ballast_board_t *board, ballast_balancer_t *balancer);
 void ballast_balancer_unlock(ballast_board_t *board, ballast_balancer_t *balancer);

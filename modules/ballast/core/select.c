@@ -1,5 +1,6 @@
 #include "core/select.h"
 
+#include "core/budget.h"
 #include "core/health.h"
 #include "core/text.h"
 #include "methods/methods.h"
@@ -8,10 +9,10 @@
 #include <stdlib.h>
 
 const char *const ballast_ground_names[BALLAST_GROUNDS] = {
-    "method",         "sticky",         "redirect",     "affinity",
-    "session-id",     "queue",          "all-busy",     "none-usable",
-    "route-unusable", "method-refused", "queue-full",   "queue-timeout",
-    "client-left",    "retry-budget",   "client-limit", "out-of-leases",
+    "method",         "sticky",       "redirect",      "affinity",    "session-id",
+    "queue",          "overflow",     "all-busy",      "none-usable", "route-unusable",
+    "method-refused", "queue-full",   "queue-timeout", "client-left", "retry-budget",
+    "retry-futile",   "client-limit", "out-of-leases",
 };
 
 typedef struct {
@@ -25,9 +26,15 @@ static bool takes_session(const search_t *search, const ballast_member_t *member
 {
     const ballast_wish_t *wish = search->wish;
     bool barred = wish->resent && (member->live.standby || member->live.lbset != wish->lbset);
-    return !barred && !ballast_was_tried(search->roster, &wish->exceptions, member) &&
-           (search->forced ? ballast_member_in_service(member)
-                           : ballast_member_keeps_sessions(member, search->now));
+    if (barred || ballast_was_tried(&wish->exceptions, member)) {
+        return false;
+    }
+    if (search->forced) {
+        return ballast_member_in_service(member);
+    }
+    bool has_no_other = wish->settings->nofailover || !search->roster->candidate_count;
+    return has_no_other ? ballast_member_may_be_tried(member, search->now)
+                        : ballast_member_keeps_sessions(member, search->now);
 }
 
 /* Several members may share a route; a standby among them comes last. Sets `*redirect` to the
@@ -154,6 +161,24 @@ static ballast_decision_t chosen(ballast_member_t *member)
                                 .member = member};
 }
 
+static ballast_decision_t overflow_or_wait(const search_t *search, ballast_candidate_t *awaited)
+{
+    ballast_roster_t *roster = search->roster;
+    const ballast_wish_t *wish = search->wish;
+    int count = wish->settings->overflow && !wish->resent
+                    ? ballast_roster_collect_overflow(roster, &wish->exceptions, search->now,
+                                                      roster->scratch)
+                    : 0;
+    if (count) {
+        ballast_decision_t decision = chosen(ask_method(search, roster->scratch, count));
+        decision.ground = decision.member ? BALLAST_BY_OVERFLOW : decision.ground;
+        return decision;
+    }
+    return (ballast_decision_t){.ground = BALLAST_ALL_BUSY,
+                                .member = wish->exceptions.tried_count ? ballast_member_of(awaited)
+                                                                       : NULL};
+}
+
 static ballast_decision_t rank(const search_t *search, ballast_candidate_t *const *candidates,
                                int count)
 {
@@ -167,7 +192,8 @@ static ballast_decision_t rank(const search_t *search, ballast_candidate_t *cons
         }
     }
 
-    /* The queue hands a waiter any member. One that must avoid some waits for a certain one. */
+    /* The queue hands out any member in rotation, which may not do for a request that has failed.
+     */
     ballast_candidate_t *awaited = candidates[roster->balancer->next_ticket % (apr_uint64_t)count];
     int open = 0;
     for (int i = 0; i < count; i++) {
@@ -176,25 +202,67 @@ static ballast_decision_t rank(const search_t *search, ballast_candidate_t *cons
         }
     }
     if (!open) {
-        return (ballast_decision_t){
-            .ground = BALLAST_ALL_BUSY,
-            .member = search->wish->exceptions.tried_count ? ballast_member_of(awaited) : NULL};
+        return overflow_or_wait(search, awaited);
     }
     return chosen(ask_method(search, open == count ? candidates : roster->scratch, open));
 }
 
+static bool takes_retry(const ballast_wish_t *wish, const ballast_member_t *member)
+{
+    return member->live.lbset == wish->lbset && !member->live.standby &&
+           !ballast_was_tried(&wish->exceptions, member);
+}
+
+/* A member that is open to a trial comes after all that have no fault. */
+static apr_int64_t failing_of(const ballast_member_t *member)
+{
+    return member->health.fault ? APR_UINT32_MAX : member->health.failing;
+}
+
+apr_int64_t ballast_least_failing(const ballast_roster_t *roster, const ballast_wish_t *wish)
+{
+    apr_int64_t least = -1;
+    for (int i = 0; least && i < roster->candidate_count; i++) {
+        const ballast_member_t *member = ballast_member_of(roster->candidates[i]);
+        if (takes_retry(wish, member) && (least < 0 || failing_of(member) < least)) {
+            least = failing_of(member);
+        }
+    }
+    return least;
+}
+
+/* A request has few retries, so they go to the members that are answering, if any are. */
 static int collect_for_retry(const search_t *search, ballast_candidate_t **out)
 {
     const ballast_roster_t *roster = search->roster;
+    apr_int64_t least = ballast_least_failing(roster, search->wish);
     int count = 0;
     for (int i = 0; i < roster->candidate_count; i++) {
         ballast_member_t *member = ballast_member_of(roster->candidates[i]);
-        if (member->live.lbset == search->wish->lbset && !member->live.standby &&
-            !member->health.fault &&
-            !ballast_was_tried(roster, &search->wish->exceptions, member)) {
+        if (takes_retry(search->wish, member) && failing_of(member) == least) {
             out[count++] = &member->candidate;
         }
     }
+    return count;
+}
+
+/* A failing member that ejectmax keeps in rotation costs a retry for each request. It is passed
+ * over while the budget runs low, so that those requests do not start to fail. */
+static int list_for_first_attempt(const search_t *search, ballast_candidate_t ***list)
+{
+    ballast_roster_t *roster = search->roster;
+    if (!roster->spared_count || roster->spared_count == roster->candidate_count ||
+        !ballast_budget_runs_low(roster->balancer, search->wish->settings, search->now)) {
+        *list = roster->candidates;
+        return roster->candidate_count;
+    }
+    int count = 0;
+    for (int i = 0; i < roster->candidate_count; i++) {
+        if (!ballast_member_of(roster->candidates[i])->health.spared) {
+            roster->scratch[count++] = roster->candidates[i];
+        }
+    }
+    *list = roster->scratch;
     return count;
 }
 
@@ -203,8 +271,7 @@ static int list_candidates(const search_t *search, ballast_candidate_t ***list)
     ballast_roster_t *roster = search->roster;
     const ballast_exceptions_t *exceptions = &search->wish->exceptions;
     if (!exceptions->tried_count && roster->candidate_count) {
-        *list = roster->candidates;
-        return roster->candidate_count;
+        return list_for_first_attempt(search, list);
     }
     *list = roster->scratch;
     if (search->wish->resent) {

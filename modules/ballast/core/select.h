@@ -14,8 +14,9 @@ typedef struct {
     ballast_session_t session;
     apr_uint64_t affinity; /* the id of the member that its cookie names, or 0 */
     ballast_exceptions_t exceptions;
+    bool unrepeatable; /* it could not be sent again if its connection closed */
 
-    /* The request has been sent before, and goes only to a sound, active member of this lbset. */
+    /* The request has been sent before, and goes only to an active member of this lbset. */
     bool resent;
     apr_int64_t lbset;
 } ballast_wish_t;
@@ -28,6 +29,7 @@ typedef enum {
     BALLAST_BY_AFFINITY,
     BALLAST_BY_SESSION_ID, /* its own member is gone */
     BALLAST_BY_QUEUE,      /* the first to have room */
+    BALLAST_BY_OVERFLOW,   /* a standby, as the others are full */
 
     /* It cannot go now. */
     BALLAST_ALL_BUSY, /* `member` is the only one that it will take, or NULL for any */
@@ -38,6 +40,7 @@ typedef enum {
     BALLAST_QUEUE_TIMEOUT,
     BALLAST_CLIENT_LEFT,
     BALLAST_OVER_BUDGET,
+    BALLAST_RETRY_FUTILE,
     BALLAST_CLIENT_LIMIT,
     BALLAST_OUT_OF_LEASES,
     BALLAST_GROUNDS,
@@ -56,6 +59,10 @@ typedef struct {
 /* Needs the roster's lock. */
 ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_wish_t *wish,
                                   apr_time_t now);
+
+/* The fewest failures in a row among the members that a retry may go to, or -1 if there is no such
+ * member. Needs the roster's lock. */
+apr_int64_t ballast_least_failing(const ballast_roster_t *roster, const ballast_wish_t *wish);
 
 static inline bool ballast_ground_is_refusal(ballast_ground_t ground)
 {

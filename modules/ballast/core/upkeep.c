@@ -25,6 +25,7 @@ static void keep_balancer(ballast_roster_t *roster, apr_time_t now)
         balancer->decayed = now;
         halve_recent_figures(roster);
     }
+    ballast_health_find_hangs(roster, now);
     ballast_queue_serve(roster, now);
     ballast_roster_unlock(roster);
 }

@@ -8,7 +8,7 @@
 
 /* Any child calls this every BALLAST_UPKEEP_EVERY. The first to find the work due does it, and gets
  * true: it returns dead processes' leases, finishes their edits, frees the slots of members that
- * have left, and ages the recent figures. Hold no lock. */
+ * have left, ejects those that hang, and ages the recent figures. Hold no lock. */
 bool ballast_upkeep(ballast_board_t *board);
 
 #endif

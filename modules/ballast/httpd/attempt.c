@@ -1,24 +1,29 @@
-/* One attempt: a lane, the transport, and working out how it ended. */
-#include "httpd/call.h"
+#include "httpd/attempt.h"
 
+#include "core/values.h"
+#include "httpd/addresses.h"
+#include "httpd/blame.h"
+#include "httpd/cookie.h"
 #include "httpd/keys.h"
 #include "httpd/methods.h"
 #include "httpd/peers.h"
+#include "httpd/retry.h"
 
 /* Time that was the member's, rather than the client's. */
-static apr_interval_time_t elapsed(const ballast_call_t *call)
+static apr_interval_time_t elapsed(const ballast_attempt_t *attempt)
 {
-    return ballast_now() - call->ticket.started - call->replay.client_wait;
+    return ballast_now() - attempt->ticket.started - attempt->call->replay.client_wait;
 }
 
-static void set_variables(const ballast_call_t *call, const proxy_worker *worker)
+static void set_variables(const ballast_attempt_t *attempt, const proxy_worker_shared *member)
 {
+    const ballast_call_t *call = attempt->call;
     request_rec *r = call->r;
     apr_table_t *env = r->subprocess_env;
-    const ballast_ticket_t *ticket = &call->ticket;
+    const ballast_ticket_t *ticket = &attempt->ticket;
     const ballast_claim_t *claim = ticket->decision.claim;
     apr_table_setn(env, "BALANCER_NAME", call->view->balancer->s->name);
-    apr_table_set(env, "BALANCER_WORKER_NAME", worker->s->name_ex);
+    apr_table_set(env, "BALANCER_WORKER_NAME", member->name_ex);
     apr_table_set(env, "BALANCER_WORKER_ROUTE", ticket->route);
     if (*call->settings->stickysession &&
         (!claim || !*claim->route || strcmp(claim->route, ticket->route) != 0)) {
@@ -32,27 +37,71 @@ static void set_variables(const ballast_call_t *call, const proxy_worker *worker
     }
 }
 
+static ballast_result_t result_of_status(const ballast_call_t *call, int status)
+{
+    if (status < HTTP_INTERNAL_SERVER_ERROR) {
+        return BALLAST_RESULT_ANSWERED;
+    }
+    return (status >= HTTP_BAD_GATEWAY && status <= HTTP_GATEWAY_TIME_OUT) ||
+                   ballast_list_has_status(call->settings->retryon, status)
+               ? BALLAST_RESULT_UNAVAILABLE
+               : BALLAST_RESULT_ERROR;
+}
+
+/* Only a member that has served a client gets to keep it. An ErrorDocument serves no one. */
+static void pin_client(ballast_attempt_t *attempt)
+{
+    const ballast_call_t *call = attempt->call;
+    apr_uint64_t member = attempt->ticket.decision.member->candidate.id;
+    if (!*call->settings->affinitycookie || attempt->ticket.wish.affinity == member ||
+        attempt->ruling.verdict != BALLAST_ANSWERED || call->saved.status != HTTP_OK ||
+        call->r->main ||
+        ballast_list_has_status(call->settings->retryon, attempt->outcome.status)) {
+        return;
+    }
+    const char *cookie = ballast_affinity_cookie(call->r, call->view, call->settings, member);
+    if (attempt->outcome.status == HTTP_SWITCHING_PROTOCOLS) {
+        attempt->gate.upgrade_cookie = cookie;
+    } else {
+        ballast_cookie_attach(call->r, call->settings->affinitycookie, cookie);
+    }
+}
+
+static void take_answer(ballast_attempt_t *attempt, int status)
+{
+    attempt->outcome.status = status;
+    attempt->outcome.latency = elapsed(attempt);
+    ballast_attempt_rule(attempt, result_of_status(attempt->call, status));
+    if (!attempt->gate.ended || attempt->ruling.resend) {
+        ballast_answer_begins(&attempt->ticket, &attempt->outcome);
+    }
+    if (!ballast_retry_reserve(attempt)) {
+        ballast_blame_settle(attempt);
+    }
+}
+
+/* Whether ProxyErrorOverride replaces the answer, and that has been left to us. */
+static bool is_ours_to_override(const ballast_attempt_t *attempt)
+{
+    return attempt->real_config && ballast_overrides(attempt->real_config, attempt->outcome.status);
+}
+
 static bool on_answer(void *context)
 {
     ballast_attempt_t *attempt = context;
-    ballast_call_t *call = attempt->call;
-    attempt->end = BALLAST_END_ANSWER;
-    attempt->outcome.status = attempt->outcome.status ? attempt->outcome.status : call->r->status;
-    attempt->outcome.latency = elapsed(call);
-    ballast_attempt_judge(attempt);
-    if (!attempt->gate.ended) {
-        ballast_answer_begins(&call->ticket, &attempt->outcome);
-    }
-    attempt->overridden =
-        attempt->real_config && ballast_overrides(attempt->real_config, attempt->outcome.status);
-    if (ballast_retry_reserve(attempt)) {
+    const ballast_saved_t *before = &attempt->call->saved;
+    take_answer(attempt,
+                ballast_members_status(attempt->call->r, before->status, before->status_line));
+    if (attempt->is_replaced || is_ours_to_override(attempt)) {
         return true;
     }
-    apr_uint64_t member = call->ticket.decision.member->candidate.id;
-    if (*call->settings->affinitycookie && call->ticket.wish.affinity != member) {
-        ballast_set_affinity(call->r, call->view, call->settings->affinitycookie, member);
+    if (attempt->real_config && ballast_overrides(attempt->real_config, before->status)) {
+        /* An ErrorDocument keeps the status of its error. */
+        attempt->call->r->status = before->status;
+        attempt->call->r->status_line = before->status_line;
     }
-    return attempt->overridden;
+    pin_client(attempt);
+    return false;
 }
 
 static bool client_ended_it(const ballast_attempt_t *attempt)
@@ -64,7 +113,7 @@ static bool client_ended_it(const ballast_attempt_t *attempt)
 
 /* A transport may give up halfway without saying so to the client, or with a status that httpd
  * would append to the body. */
-static void end_passed_answer(ballast_attempt_t *attempt)
+static void end_passed_answer(ballast_attempt_t *attempt, const ballast_sending_t *sending)
 {
     ballast_gate_t *gate = &attempt->gate;
     if (client_ended_it(attempt)) {
@@ -75,34 +124,10 @@ static void end_passed_answer(ballast_attempt_t *attempt)
         ballast_gate_abort(gate);
         attempt->status = DONE;
     }
-    if (gate->cut_short && !attempt->member_down) {
-        attempt->outcome.verdict = BALLAST_FAILED;
-        attempt->outcome.reason = "it cut its answer short";
+    if (gate->cut_short && attempt->ruling.verdict < BALLAST_FAILED) {
+        bool quiet = ballast_reaches_timeout(sending, ballast_now() - gate->last_passed);
+        ballast_attempt_rule(attempt, quiet ? BALLAST_RESULT_WENT_QUIET : BALLAST_RESULT_CUT_SHORT);
     }
-}
-
-static void end_unanswered(ballast_attempt_t *attempt, const ballast_transport_end_t *end)
-{
-    int status = attempt->transport_status;
-    bool failed = attempt->gate.state == BALLAST_GATE_BROKEN ||
-                  status == HTTP_INTERNAL_SERVER_ERROR ||
-                  (status >= HTTP_BAD_GATEWAY && status <= HTTP_GATEWAY_TIME_OUT);
-    if (end->unreachable) {
-        attempt->end = BALLAST_END_UNREACHABLE;
-        attempt->unsent = end->unsent;
-        attempt->outcome.reason = end->unreachable;
-        attempt->status = end->unsent ? HTTP_SERVICE_UNAVAILABLE : HTTP_BAD_GATEWAY;
-    } else if (failed && !client_ended_it(attempt)) {
-        attempt->end = end->timed_out ? BALLAST_END_TIMEOUT : BALLAST_END_RESET;
-        attempt->status = end->timed_out ? HTTP_GATEWAY_TIME_OUT : HTTP_BAD_GATEWAY;
-    } else {
-        attempt->end = BALLAST_END_OTHER;
-        attempt->status = attempt->gate.state == BALLAST_GATE_BROKEN ? HTTP_BAD_GATEWAY : status;
-        return;
-    }
-    attempt->outcome.failed = true;
-    attempt->outcome.latency = elapsed(attempt->call);
-    ballast_attempt_judge(attempt);
 }
 
 /* httpd takes any other status in the request for an error within an error. */
@@ -115,104 +140,173 @@ static void leave_page_to_httpd(ballast_attempt_t *attempt, int status)
     ballast_forget_end_of_response(r);
 }
 
-static void work_out_end(ballast_attempt_t *attempt, const proxy_worker *worker)
+static void end_dropped_answer(ballast_attempt_t *attempt)
 {
     ballast_call_t *call = attempt->call;
-    request_rec *r = call->r;
-    int status = attempt->status = attempt->transport_status;
-    if (attempt->gate.state == BALLAST_GATE_OPEN) {
-        end_passed_answer(attempt);
+    const ballast_gate_t *gate = &attempt->gate;
+    if (!attempt->is_replaced) {
+        leave_page_to_httpd(attempt, attempt->outcome.status);
         return;
     }
-    if (attempt->gate.state == BALLAST_GATE_DROPPED) {
-        if (!call->reserved.lease) {
-            attempt->gate.state = BALLAST_GATE_OPEN;
-            leave_page_to_httpd(attempt, attempt->outcome.status);
-        }
-        return;
+
+    /* mod_proxy_http2 marks the end of a body only by returning. */
+    bool ended = gate->ended || (!gate->may_cut && attempt->status == OK);
+    if (gate->dropped && ended && !gate->cut_short && !is_ours_to_override(attempt)) {
+        call->fallback.body = gate->dropped;
+        ballast_request_save(call->r, &call->fallback.head);
     }
+}
+
+static void end_unanswered(ballast_attempt_t *attempt, const ballast_sending_t *sending)
+{
+    const ballast_replay_t *replay = &attempt->call->replay;
+    bool broken = attempt->gate.state == BALLAST_GATE_BROKEN;
+    attempt->outcome.latency = elapsed(attempt);
+    ballast_result_t result = ballast_failure_of(sending, broken, attempt->outcome.latency);
+    if (client_ended_it(attempt) && !ballast_result_is_unsent(result) &&
+        result != BALLAST_RESULT_VANISHED) {
+        result = BALLAST_RESULT_LOCAL;
+    }
+
+    /* A member may close the connection on an upload that it does not want. */
+    bool mid_upload = replay->delivered && !replay->ended;
+    if (result == BALLAST_RESULT_RESET && !mid_upload &&
+        ballast_is_still_dropping(&attempt->ticket)) {
+        result = BALLAST_RESULT_RESET_AGAIN;
+    }
+    ballast_attempt_rule(attempt, result);
+    if (broken && result == BALLAST_RESULT_LOCAL) {
+        attempt->status = HTTP_BAD_GATEWAY;
+    } else if (result == BALLAST_RESULT_WENT_QUIET) {
+        attempt->status = HTTP_GATEWAY_TIME_OUT;
+    }
+}
+
+/* Nothing has come through the gate. */
+static void end_without_body(ballast_attempt_t *attempt, const ballast_sending_t *sending)
+{
+    ballast_call_t *call = attempt->call;
+    int status = attempt->status;
     if (status == DECLINED) {
-        ap_log_rerror(
-            APLOG_MARK, APLOG_ERR, 0, r,
-            "%s: no module speaks the scheme of %s. Load the mod_proxy_* module for it, and "
-            "mod_ssl for TLS.",
-            BALLAST_LABEL(&call->view->local->plan), worker->s->name_ex);
+        ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, call->r,
+                      "%s: no module speaks the scheme of %s. Load the mod_proxy_* module for it, "
+                      "and mod_ssl for TLS.",
+                      BALLAST_LABEL(&call->view->local->plan), sending->worker->s->name_ex);
         attempt->status = HTTP_INTERNAL_SERVER_ERROR;
-        return;
-    }
-
-    ballast_transport_end_t end = ballast_transport_end(r, worker, status, elapsed(call));
-
-    /* mod_proxy_http loses the answer of a member that declines a body of known length. */
-    if (call->replay.declined_with >= HTTP_MULTIPLE_CHOICES && status > OK && !end.overridden) {
-        status = call->replay.declined_with;
-        end.overridden = true;
-        leave_page_to_httpd(attempt, status);
-    }
-    if (end.overridden && status > OK) {
-        attempt->outcome.status = status;
-        attempt->gate.state = on_answer(attempt) ? BALLAST_GATE_DROPPED : BALLAST_GATE_OPEN;
+    } else if (status > OK && ballast_returned_members_status(sending)) {
+        take_answer(attempt, status);
+    } else if (status > OK && call->replay.declined_with >= HTTP_MULTIPLE_CHOICES) {
+        /* mod_proxy_http loses the answer of a member that declines a body of known length. */
+        leave_page_to_httpd(attempt, call->replay.declined_with);
+        take_answer(attempt, attempt->status);
     } else if (attempt->gate.state == BALLAST_GATE_SHUT && (status == OK || status == DONE)) {
         /* The transport answered past the gate, as with an internal redirect. */
         attempt->gate.state = BALLAST_GATE_OPEN;
-        on_answer(attempt);
+        take_answer(attempt, call->r->status);
     } else {
-        end_unanswered(attempt, &end);
+        end_unanswered(attempt, sending);
     }
 }
 
-static void send_over(ballast_attempt_t *attempt, ballast_lane_t *lane)
+/* Some transports count less than passed our filters; mod_proxy_http2 counts no answer. */
+static void count_bytes(ballast_attempt_t *attempt, const proxy_worker_shared *counted)
+{
+    ballast_outcome_t *outcome = &attempt->outcome;
+    apr_off_t sent =
+        ballast_result_is_unsent(outcome->result) ? 0 : attempt->call->replay.delivered;
+    apr_off_t received = attempt->gate.bytes;
+    outcome->sent = (apr_uint64_t)(counted->transferred > sent ? counted->transferred : sent);
+    outcome->received = (apr_uint64_t)(counted->read > received ? counted->read : received);
+}
+
+static void send_over(ballast_attempt_t *attempt, proxy_worker *worker)
 {
     ballast_call_t *call = attempt->call;
     request_rec *r = call->r;
-    proxy_worker *worker = &lane->worker;
-    ballast_lane_worker_reset(worker, call->ticket.down_for);
-    set_variables(call, worker);
-    attempt->status = ballast_aim_request(r, worker, call->path);
-    if (attempt->status != OK) {
-        return;
-    }
-
+    ballast_sending_t sending = {
+        .r = r,
+        .conf = call->conf,
+        .worker = worker,
+        .needs_new_connection = attempt->is_reconnect || attempt->ticket.needs_new_connection,
+    };
     attempt->gate = (ballast_gate_t){.on_answer = on_answer,
                                      .context = attempt,
                                      .may_cut = ballast_transport_stops_quietly(worker)};
+    ballast_lane_worker_reset(worker, attempt->ticket.down_for);
     ballast_gate_insert(&attempt->gate, r);
     attempt->real_config = ballast_take_over_override(r, worker);
-    attempt->transport_status = ballast_run_transport(r, worker, call->conf, !ballast_is_safe(r));
+    ballast_run_transport(&sending);
     r->per_dir_config = attempt->real_config ? attempt->real_config : r->per_dir_config;
     ballast_gate_remove(&attempt->gate);
-    work_out_end(attempt, worker);
 
-    /* Some transports count less than passed our filters; mod_proxy_http2 counts no answer. */
-    apr_off_t sent = attempt->unsent ? 0 : call->replay.delivered;
-    attempt->outcome.sent =
-        (apr_uint64_t)(worker->s->transferred > sent ? worker->s->transferred : sent);
-    attempt->outcome.received =
-        (apr_uint64_t)(worker->s->read > attempt->gate.bytes ? worker->s->read
-                                                             : attempt->gate.bytes);
+    attempt->status = sending.status;
+    if (attempt->gate.state == BALLAST_GATE_OPEN) {
+        end_passed_answer(attempt, &sending);
+    } else if (attempt->gate.state == BALLAST_GATE_DROPPED) {
+        end_dropped_answer(attempt);
+    } else {
+        end_without_body(attempt, &sending);
+    }
+    count_bytes(attempt, worker->s);
 }
 
-void ballast_attempt_run(ballast_attempt_t *attempt, ballast_call_t *call)
+static void end_without_lane(ballast_attempt_t *attempt)
 {
-    ballast_ticket_t *ticket = &call->ticket;
-    ballast_member_t *member = ticket->decision.member;
-    *attempt = (ballast_attempt_t){.call = call, .end = BALLAST_END_OTHER};
-    if (ticket->decision.sticky) {
-        ballast_method_note_sticky(call->r, member);
+    const ballast_call_t *call = attempt->call;
+    ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, call->r,
+                  "%s: no connection to %s came free in time. Raise its max= or acquire=.",
+                  BALLAST_LABEL(&call->view->local->plan), attempt->ticket.decision.member->url);
+    ballast_attempt_rule(attempt, BALLAST_RESULT_NO_LANE);
+}
+
+static void send_to(ballast_attempt_t *attempt, ballast_lanes_t *lanes)
+{
+    ballast_call_t *call = attempt->call;
+    request_rec *r = call->r;
+    ballast_name_t name = {call->view->local, attempt->ticket.member, lanes->pattern};
+    bool by_name = lanes->has_name && !ballast_goes_through_remote(r, call->conf);
+    apr_uint32_t version = by_name ? ballast_addresses_version(&name, true) : 0;
+    if (by_name && !version) {
+        ballast_attempt_rule(attempt, BALLAST_RESULT_NO_ADDRESS);
+        return;
     }
 
-    ballast_lanes_t *lanes = ballast_peer_lanes(member);
-    ballast_lane_t *lane = lanes ? ballast_lane_borrow(lanes, call->r->server) : NULL;
-    if (lane) {
-        send_over(attempt, lane);
-        ballast_lane_return(lanes, lane);
-    } else {
-        ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, call->r,
-                      "%s: no connection to %s came free in time. Raise its max= or acquire=.",
-                      BALLAST_LABEL(&call->view->local->plan), member->url);
-        attempt->end = BALLAST_END_NO_LANE;
-        attempt->unsent = true;
-        attempt->status = HTTP_SERVICE_UNAVAILABLE;
+    /* Nor is the time of a lookup the member's. */
+    attempt->ticket.started = by_name ? ballast_now() : attempt->ticket.started;
+    ballast_lane_t *lane = ballast_lane_borrow(lanes, r->server, version);
+    if (!lane) {
+        end_without_lane(attempt);
+        return;
     }
-    ballast_release(ticket, &attempt->outcome);
+    if (lane->address_version != version) {
+        lane->address_version = version;
+        lane->address =
+            ballast_lane_worker_direct(&lane->worker, r, ballast_addresses(r->pool, &name));
+    }
+    send_over(attempt, &lane->worker);
+    apr_sockaddr_t *found =
+        by_name ? ballast_lane_worker_moved(&lane->worker, &lane->address) : NULL;
+    if (found) {
+        ballast_addresses_publish(&name, found);
+    }
+    ballast_lane_return(lanes, lane);
+}
+
+void ballast_attempt_run(ballast_attempt_t *attempt)
+{
+    ballast_call_t *call = attempt->call;
+    ballast_member_t *member = attempt->ticket.decision.member;
+    if (attempt->ticket.decision.sticky && !attempt->is_reconnect) {
+        ballast_method_note_sticky(call->r, member);
+    }
+    ballast_lanes_t *lanes = ballast_peer_lanes(member);
+    if (!lanes) {
+        end_without_lane(attempt);
+        return;
+    }
+    set_variables(attempt, lanes->pattern);
+    attempt->status = ballast_aim_request(call->r, lanes->pattern, call->path);
+    if (attempt->status == OK) {
+        send_to(attempt, lanes);
+    }
 }

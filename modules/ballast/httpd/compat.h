@@ -1,8 +1,9 @@
 /* Everything that mod_ballast assumes about mod_proxy beyond its documented hooks.
- * Include this instead of mod_proxy.h. compat.c and compat_attempt.c implement it. */
+ * Include this instead of mod_proxy.h. The compat*.c files implement it. */
 #ifndef BALLAST_COMPAT_H
 #define BALLAST_COMPAT_H
 
+#include "core/ruling.h"
 #include "core/snapshot.h"
 
 #include <mod_proxy.h>
@@ -17,14 +18,18 @@ int ap_proxy_canon_url(request_rec *r);
 #pragma weak proxy_hook_pre_request
 #pragma weak proxy_hook_scheme_handler
 #pragma weak proxy_run_scheme_handler
+#pragma weak ap_proxy_acquire_connection
 #pragma weak ap_proxy_backend_broke
 #pragma weak ap_proxy_canon_netloc
 #pragma weak ap_proxy_canon_url
 #pragma weak ap_proxy_check_connection
 #pragma weak ap_proxy_define_balancer
 #pragma weak ap_proxy_define_worker_ex
+#pragma weak ap_proxy_determine_address
 #pragma weak ap_proxy_get_balancer
 #pragma weak ap_proxy_initialize_worker
+#pragma weak ap_proxy_port_of_scheme
+#pragma weak ap_proxy_release_connection
 #pragma weak ap_proxy_share_worker
 #pragma weak ap_proxy_should_override
 #pragma weak ap_proxy_show_hcmethod
@@ -82,7 +87,7 @@ ap_conf_vector_t *ballast_section_config(apr_pool_t *pool, const server_rec *ser
 /* Tells mod_ssl the name to send and to check, and the protocol to ask for. */
 void ballast_name_tls_peer(conn_rec *c, const proxy_worker_shared *member);
 
-/* ---- One attempt ---- */
+/* ---- Lanes ---- */
 
 /* Makes a worker with one reusable connection and a private `shared`, which lasts as long as the
  * pool. Neither mod_proxy's error marks nor its byte counts then touch anything shared. */
@@ -92,37 +97,86 @@ apr_status_t ballast_lane_worker_init(proxy_worker *worker, proxy_worker_shared 
 /* Readies a lane's worker for an attempt. `down_for` is only for mod_proxy's log line. */
 void ballast_lane_worker_reset(proxy_worker *worker, apr_interval_time_t down_for);
 
-/* Points the request at `path` on the worker, and lets the worker's transport encode it. */
-int ballast_aim_request(request_rec *r, const proxy_worker *worker, const char *path);
+/* Whether the member's transport leaves addresses and connections to mod_proxy. */
+bool ballast_connects_plainly(const proxy_worker_shared *member);
+
+/* How long mod_proxy would keep the member's address: 0 for one request, or -1 for good. */
+apr_interval_time_t ballast_address_lifetime(const proxy_worker_shared *member);
+
+/* Has a new lane's worker connect to these addresses, given as strings, instead of looking up the
+ * host that the request is aimed at. Returns a mark for the next function. */
+const void *ballast_lane_worker_direct(proxy_worker *worker, request_rec *r,
+                                       const apr_array_header_t *addresses);
+
+/* After a failed connect, mod_proxy looks the host up by itself. If it has found other addresses
+ * since `*mark` was set, this returns them and moves the mark. Otherwise NULL. */
+apr_sockaddr_t *ballast_lane_worker_moved(const proxy_worker *worker, const void **mark);
+
+/* Closes the worker's connection, if it has one. */
+void ballast_lane_worker_disconnect(proxy_worker *worker, server_rec *server);
+
+/* ---- One attempt ---- */
+
+/* Points the request at `path` on the member, and lets the member's transport encode it. */
+int ballast_aim_request(request_rec *r, const proxy_worker_shared *member, const char *path);
+
+/* Whether a ProxyRemote applies to the request as it is aimed. */
+bool ballast_goes_through_remote(request_rec *r, const proxy_server_conf *conf);
+
+/* Whether the worker's transport is this module, such as "mod_proxy_http.c". */
+bool ballast_speaks(const proxy_worker *worker, const char *module_name);
 
 /* Whether ProxyErrorOverride replaces an answer with this status. */
 bool ballast_overrides(const ap_conf_vector_t *config, int status);
 
 /* mod_proxy_fcgi applies ProxyErrorOverride by sending the error page itself, which leaves no
- * chance of a retry. If it would, this hides the directive from it, and returns the real
- * `per_dir_config` for the caller to apply and to put back. Otherwise NULL. */
+ * chance of a retry. mod_proxy_ajp applies it to an ErrorDocument's inherited status, again and
+ * again. If either would, this hides the directive from it, and returns the real `per_dir_config`
+ * for the caller to apply and to put back. Otherwise NULL. */
 ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker *worker);
 
-/* Runs the transport, through a ProxyRemote if one applies. With `once`, the transport may not
- * send the request again by itself, as mod_proxy_http2 would after a silent failure. */
-int ballast_run_transport(request_rec *r, proxy_worker *worker, proxy_server_conf *conf, bool once);
-
-/* The pre_connection hook that `once` needs. */
-int ballast_watch_backend_connection(conn_rec *c, void *socket);
-
-/* How a transport that returned `status` failed to get through. */
+/* One run of a transport. The caller sets the first four fields and zeroes the rest. */
 typedef struct {
-    const char *unreachable; /* the cause, or NULL if the member was reached */
-    bool unsent;             /* so the member cannot have acted on the request */
-    bool timed_out;
-    bool overridden; /* `status` stands for the member's answer, as under ProxyErrorOverride */
-} ballast_transport_end_t;
+    request_rec *r;
+    proxy_server_conf *conf;
+    proxy_worker *worker;
+    bool needs_new_connection;
 
-ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker *worker,
-                                              int status, apr_interval_time_t waited);
+    int status;          /* what it returned */
+    bool had_connection; /* there was an open one for it to reuse */
+    bool connected;      /* it made a new one */
+    bool handshake_failed;
+    const conn_rec *connection; /* the newest that it made, if it uses httpd's filters */
+    const char *content_type;   /* the request's, before it ran */
+} ballast_sending_t;
+
+/* Registers the hook through which a transport's connections are watched. */
+void ballast_transport_register(void);
+
+/* Runs the transport, through a ProxyRemote if one applies. It sends the request at most once. */
+void ballast_run_transport(ballast_sending_t *sending);
+
+/* The status that the member gave to an answer which has just begun. An ErrorDocument inherits the
+ * status of the error, and the transports pass that on instead. */
+int ballast_members_status(const request_rec *r, int inherited, const char *inherited_line);
+
+/* Whether the transport's status stands for the member's answer, as under ProxyErrorOverride. */
+bool ballast_returned_members_status(const ballast_sending_t *sending);
+
+/* Whether a silence this long ends in the member's timeout. */
+bool ballast_reaches_timeout(const ballast_sending_t *sending, apr_interval_time_t silence);
+
+/* The result of a transport that gave no answer after `waited`. `broken` says that it reported a
+ * failure through the output filters. */
+ballast_result_t ballast_failure_of(const ballast_sending_t *sending, bool broken,
+                                    apr_interval_time_t waited);
 
 /* Whether the transport stops quietly when an output filter refuses the response. */
 bool ballast_transport_stops_quietly(const proxy_worker *worker);
+
+/* Whether mod_proxy_http, waiting for "100 Continue", has a body to hold back. If that is empty,
+ * however it came, the member has had the whole request. */
+bool ballast_holds_body_back(request_rec *r);
 
 /* Makes the transports forget the part of the body that they read ahead, and returns it or NULL. */
 apr_bucket_brigade *ballast_take_prefetched(request_rec *r);

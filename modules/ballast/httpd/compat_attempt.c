@@ -8,31 +8,13 @@
 #define HTTP_PREFETCHED "proxy-req-input"
 #define FCGI_PREFETCHED "proxy-fcgi-input"
 
-apr_status_t ballast_lane_worker_init(proxy_worker *worker, proxy_worker_shared *shared,
-                                      server_rec *server, apr_pool_t *pool)
+int ballast_aim_request(request_rec *r, const proxy_worker_shared *member, const char *path)
 {
-    shared->min = shared->smax = shared->hmax = 0;
-    shared->status = PROXY_WORKER_INITIALIZED;
-    worker->s = shared;
-    worker->hash = shared->hash;
-    return ap_proxy_initialize_worker(worker, server, pool);
-}
-
-void ballast_lane_worker_reset(proxy_worker *worker, apr_interval_time_t down_for)
-{
-    worker->s->status = PROXY_WORKER_INITIALIZED;
-    worker->s->transferred = 0;
-    worker->s->read = 0;
-    worker->s->retry = down_for;
-}
-
-int ballast_aim_request(request_rec *r, const proxy_worker *worker, const char *path)
-{
-    r->filename = apr_pstrcat(r->pool, "proxy:", worker->s->name_ex, path, NULL);
+    r->filename = apr_pstrcat(r->pool, "proxy:", member->name_ex, path, NULL);
     return ap_proxy_canon_url(r);
 }
 
-static bool speaks(const proxy_worker *worker, const char *module_name)
+bool ballast_speaks(const proxy_worker *worker, const char *module_name)
 {
     const char *own = ballast_scheme_module(worker->s->scheme);
     return own && strcmp(own, module_name) == 0;
@@ -42,7 +24,8 @@ static bool speaks(const proxy_worker *worker, const char *module_name)
 void ballast_name_script_plainly(request_rec *r, const proxy_worker *worker)
 {
     static const char prefix[] = "proxy:fcgi://";
-    if (!speaks(worker, "mod_proxy_fcgi.c") || strncmp(r->filename, prefix, strlen(prefix)) != 0) {
+    if (!ballast_speaks(worker, "mod_proxy_fcgi.c") ||
+        strncmp(r->filename, prefix, strlen(prefix)) != 0) {
         return;
     }
     r->filename =
@@ -76,6 +59,17 @@ static bool remote_applies(const struct proxy_remote *remote, const char *url)
     return strcmp(remote->scheme, "*") == 0 || ap_cstr_casecmp(remote->scheme, "balancer") == 0;
 }
 
+bool ballast_goes_through_remote(request_rec *r, const proxy_server_conf *conf)
+{
+    for (int i = 0; i < conf->proxies->nelts; i++) {
+        if (remote_applies(&APR_ARRAY_IDX(conf->proxies, i, struct proxy_remote),
+                           r->filename + strlen("proxy:"))) {
+            return !bypasses_remotes(r, conf);
+        }
+    }
+    return false;
+}
+
 static int run_through_remote(request_rec *r, proxy_worker *worker, proxy_server_conf *conf,
                               char *url)
 {
@@ -103,7 +97,11 @@ ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker 
 {
     ap_conf_vector_t *own = r->per_dir_config;
     proxy_dir_conf *conf = ap_get_module_config(own, &proxy_module);
-    if (!conf->error_override || !speaks(worker, "mod_proxy_fcgi.c") || !ap_is_initial_req(r)) {
+    bool mishandled =
+        conf->error_override &&
+        ((ballast_speaks(worker, "mod_proxy_fcgi.c") && ap_is_initial_req(r)) ||
+         (ballast_speaks(worker, "mod_proxy_ajp.c") && ballast_overrides(own, r->status)));
+    if (!mishandled) {
         return NULL;
     }
     r->per_dir_config = ap_create_per_dir_config(r->pool);
@@ -116,53 +114,90 @@ ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker 
     return own;
 }
 
-int ballast_run_transport(request_rec *r, proxy_worker *worker, proxy_server_conf *conf, bool once)
+/* The transport that this thread runs. Attempts can nest. */
+static _Thread_local ballast_sending_t *current;
+
+/* mod_ssl leaves its verdict on the connection, which mod_proxy closes before it returns. */
+static apr_status_t note_handshake(void *data)
 {
+    const conn_rec *c = data;
+    if (current && current->connection == c) {
+        const char *verdict = apr_table_get(c->notes, "SSL_connect_rv");
+        current->handshake_failed = verdict && strcmp(verdict, "err") == 0;
+        current->connection = NULL;
+    }
+    return APR_SUCCESS;
+}
+
+static int watch_connection(conn_rec *c, void *socket)
+{
+    (void)socket;
+    if (current && c->outgoing) {
+        current->connected = true;
+        current->connection = c;
+        apr_pool_cleanup_register(c->pool, c, note_handshake, apr_pool_cleanup_null);
+        ballast_http2_watch(c);
+    }
+    return DECLINED;
+}
+
+void ballast_transport_register(void)
+{
+    ap_hook_pre_connection(watch_connection, NULL, NULL, APR_HOOK_MIDDLE);
+}
+
+static void run_scheme_handler(ballast_sending_t *sending)
+{
+    request_rec *r = sending->r;
+    proxy_worker *worker = sending->worker;
     char *url = apr_pstrdup(r->pool, r->filename + strlen("proxy:"));
-    bool http2 = speaks(worker, "mod_proxy_http2.c");
-    proxy_worker *outer = ballast_http2_send_once(http2 && once ? worker : NULL, r->server);
-    ballast_muffler_t *muffler = http2 ? ballast_muffler_insert(r) : NULL;
 
     /* mod_proxy_ajp says 503 for a failed ping, but also for a sent request that it thinks safe to
-     * repeat. It thinks that of none with a query, which it takes from `url` in any case. */
-    bool disguised = !r->args && worker->s->ping_timeout_set && speaks(worker, "mod_proxy_ajp.c");
+     * repeat. It never thinks so of a request with a query, and takes the real one from `url`. */
+    bool disguised =
+        !r->args && worker->s->ping_timeout_set && ballast_speaks(worker, "mod_proxy_ajp.c");
     r->args = disguised ? apr_pstrdup(r->pool, "") : r->args;
 
-    int status = run_through_remote(r, worker, conf, url);
-    if (status == DECLINED) {
-        status = proxy_run_scheme_handler(r, worker, conf, url, NULL, 0);
+    sending->status = run_through_remote(r, worker, sending->conf, url);
+    if (sending->status == DECLINED) {
+        sending->status = proxy_run_scheme_handler(r, worker, sending->conf, url, NULL, 0);
     }
     r->args = disguised ? NULL : r->args;
+}
+
+void ballast_run_transport(ballast_sending_t *sending)
+{
+    request_rec *r = sending->r;
+    proxy_worker *worker = sending->worker;
+
+    /* Of the transports, only mod_proxy_http knows this variable. */
+    if (sending->needs_new_connection ||
+        (!r->connection->keepalives &&
+         apr_table_get(r->subprocess_env, "proxy-initial-not-pooled"))) {
+        ballast_lane_worker_disconnect(worker, r->server);
+        worker->s->transferred = 0;
+    }
+    bool http2 = ballast_speaks(worker, "mod_proxy_http2.c");
+    proxy_worker *outer_worker = ballast_http2_send_once(http2 ? worker : NULL, r->server);
+    ballast_muffler_t *muffler = http2 ? ballast_muffler_insert(r) : NULL;
+    sending->had_connection = worker->cp->conn && worker->cp->conn->sock;
+    sending->content_type = r->content_type;
+
+    /* mod_proxy zeroes this count when it connects, which mod_proxy_http2 asks it to every time. */
+    worker->s->retries = 1;
+    ballast_sending_t *outer = current;
+    current = sending;
+    run_scheme_handler(sending);
+    current = outer;
+    sending->connected |= !http2 && !worker->s->retries;
+
     if (muffler) {
         ballast_muffler_remove(muffler);
     }
-    ballast_http2_resume(outer);
-    return status;
+    ballast_http2_resume(outer_worker);
 }
 
-static apr_interval_time_t timeout_of(request_rec *r, const proxy_worker *worker)
-{
-    const proxy_server_conf *conf = ballast_proxy_conf(r->server);
-    if (worker->s->timeout_set) {
-        return worker->s->timeout;
-    }
-    return conf->timeout_set ? conf->timeout : r->server->timeout;
-}
-
-/* mod_proxy tells of these two only in the text of its error page. */
-static const char *setup_failure(const request_rec *r)
-{
-    const char *page = apr_table_get(r->notes, "error-notes");
-    if (page && strstr(page, "<strong>DNS lookup failure")) {
-        return "its name does not resolve";
-    }
-    return page && strstr(page, "<strong>Error during SSL Handshake") ? "the TLS handshake failed"
-                                                                      : NULL;
-}
-
-/* An HTTP ping holds the body back. If that is empty, however it came, the member has had the whole
- * request. */
-static bool holds_body_back(request_rec *r)
+bool ballast_holds_body_back(request_rec *r)
 {
     void *data = NULL;
     apr_pool_userdata_get(&data, HTTP_PREFETCHED, r->pool);
@@ -176,58 +211,9 @@ static bool holds_body_back(request_rec *r)
            !APR_BUCKET_IS_EOS(APR_BRIGADE_LAST(prefetched));
 }
 
-/* mod_proxy_http reconnects only while it holds the body back for "100 Continue". mod_proxy_http2
- * counts its farewell to an old connection too, but leaves the note only with a request. */
-static bool sent_before_reconnecting(const request_rec *r, const proxy_worker *worker)
-{
-    if (speaks(worker, "mod_proxy_http2.c") && !apr_table_get(r->notes, "proxy-source-port")) {
-        return false;
-    }
-    return !speaks(worker, "mod_proxy_http.c") && worker->s->transferred;
-}
-
-static bool is_members_status(const request_rec *r, const proxy_worker *worker, int status)
-{
-    if (speaks(worker, "mod_proxy_uwsgi.c")) {
-        return worker->s->read > 0 && ballast_overrides(r->per_dir_config, status);
-    }
-
-    /* httpd has tested the request's conditions against the member's headers. */
-    if (speaks(worker, "mod_proxy_scgi.c")) {
-        return status == HTTP_NOT_MODIFIED || status == HTTP_PRECONDITION_FAILED;
-    }
-    return apr_table_get(r->notes, "proxy-error-override") != NULL;
-}
-
-ballast_transport_end_t ballast_transport_end(request_rec *r, const proxy_worker *worker,
-                                              int status, apr_interval_time_t waited)
-{
-    ballast_transport_end_t end = {
-        .overridden = is_members_status(r, worker, status),
-        /* Only mod_proxy_http always leaves the note. */
-        .timed_out = apr_table_get(r->notes, "proxy_timedout") || status == HTTP_GATEWAY_TIME_OUT ||
-                     waited >= timeout_of(r, worker) * 19 / 20,
-    };
-    bool http = speaks(worker, "mod_proxy_http.c");
-    if (end.overridden) {
-        return end;
-    }
-    if (worker->s->status & PROXY_WORKER_IN_ERROR) {
-        end.unreachable = "the connection failed";
-        end.unsent = !sent_before_reconnecting(r, worker);
-    } else if ((end.unreachable = setup_failure(r))) {
-        end.unsent = true;
-    } else if (status == HTTP_SERVICE_UNAVAILABLE && worker->s->ping_timeout_set &&
-               (http ? holds_body_back(r) : speaks(worker, "mod_proxy_ajp.c"))) {
-        end.unreachable = "it did not answer the ping";
-        end.unsent = true;
-    }
-    return end;
-}
-
 bool ballast_transport_stops_quietly(const proxy_worker *worker)
 {
-    return speaks(worker, "mod_proxy_http.c");
+    return ballast_speaks(worker, "mod_proxy_http.c");
 }
 
 apr_bucket_brigade *ballast_take_prefetched(request_rec *r)

@@ -15,13 +15,11 @@ static apr_status_t bar_second_send(void *data)
 
 /* Pre-cleanups run from the newest to the oldest. On a reused connection ours therefore precedes
  * the session's, whose farewell would count as a part of the request. */
-int ballast_watch_backend_connection(conn_rec *c, void *socket)
+void ballast_http2_watch(conn_rec *c)
 {
-    (void)socket;
-    if (sending_once && c->outgoing) {
+    if (sending_once) {
         apr_pool_pre_cleanup_register(c->pool, sending_once, bar_second_send);
     }
-    return DECLINED;
 }
 
 /* mod_proxy_http2 reuses a connection on which a GOAWAY is waiting, and counts on its second try.
@@ -34,7 +32,7 @@ static void vet_open_connection(proxy_worker *worker, server_rec *server)
     }
     apr_pool_cleanup_kill(open->connection->pool, worker, bar_second_send);
     if (ap_proxy_check_connection("H2", open, server, 0, PROXY_CHECK_CONN_EMPTY) == APR_SUCCESS) {
-        ballast_watch_backend_connection(open->connection, NULL);
+        ballast_http2_watch(open->connection);
     }
     worker->s->transferred = 0;
 }

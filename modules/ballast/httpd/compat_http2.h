@@ -9,6 +9,9 @@
 proxy_worker *ballast_http2_send_once(proxy_worker *worker, server_rec *server);
 void ballast_http2_resume(proxy_worker *outer);
 
+/* Must be told of each connection that a transport makes. */
+void ballast_http2_watch(conn_rec *c);
+
 /* Before 2.4.64, mod_proxy_http2 answers a failure with httpd's error page, which goes around the
  * gate. Between these two calls such a page, if nothing precedes it, has no effect. */
 typedef struct ballast_muffler ballast_muffler_t;

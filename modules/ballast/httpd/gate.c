@@ -46,6 +46,7 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
     }
     inspect(gate, brigade);
     if (gate->state == BALLAST_GATE_SHUT) {
+        gate->last_passed = gate->cut_short ? ballast_now() : 0;
         if (AP_BUCKET_IS_ERROR(APR_BRIGADE_FIRST(brigade))) {
             gate->state = BALLAST_GATE_BROKEN;
         } else {
@@ -55,6 +56,7 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
     if (gate->state == BALLAST_GATE_OPEN) {
         apr_status_t status = ap_pass_brigade(filter->next, brigade);
         gate->client_failed |= status != APR_SUCCESS;
+        gate->last_passed = gate->ended || gate->cut_short ? gate->last_passed : ballast_now();
         return status;
     }
     if (gate->state == BALLAST_GATE_DROPPED) {
@@ -65,13 +67,28 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
     return enough ? APR_ECONNABORTED : APR_SUCCESS;
 }
 
+/* The headers are bytes by now, and begin with the status line. */
+static void add_cookie(const ballast_gate_t *gate, apr_bucket_brigade *head)
+{
+    apr_bucket_brigade *start = apr_brigade_create(gate->r->pool, head->bucket_alloc);
+    const char *line = apr_pstrcat(gate->r->pool, "Set-Cookie: ", gate->upgrade_cookie, CRLF, NULL);
+    if (apr_brigade_split_line(start, head, APR_BLOCK_READ, HUGE_STRING_LEN) == APR_SUCCESS) {
+        APR_BRIGADE_INSERT_TAIL(
+            start, apr_bucket_heap_create(line, strlen(line), NULL, head->bucket_alloc));
+    }
+    APR_BRIGADE_PREPEND(head, start);
+}
+
 /* "101 Switching Protocols" and the tunnel after it bypass the request's filters. */
 static apr_status_t filter_upgrade(ap_filter_t *filter, apr_bucket_brigade *brigade)
 {
     ballast_gate_t *gate = filter->ctx;
     if (gate && gate->state == BALLAST_GATE_SHUT && gate->r->status == HTTP_SWITCHING_PROTOCOLS) {
-        gate->on_answer(gate->context);
         gate->state = BALLAST_GATE_OPEN;
+        gate->on_answer(gate->context);
+        if (gate->upgrade_cookie) {
+            add_cookie(gate, brigade);
+        }
         gate->ended = true;
         gate->upgrade_filter = NULL;
         filter->ctx = NULL;

@@ -26,6 +26,8 @@ typedef struct {
     bool ended, cut_short, client_failed;
     bool unbounded; /* the answer is not known to be small */
     apr_off_t bytes;
+    apr_time_t last_passed;      /* when the transport last went back to wait for the member */
+    const char *upgrade_cookie;  /* on_answer may set this, to add a Set-Cookie header to a 101 */
     apr_bucket_brigade *dropped; /* as much as has come of a small answer that was not wanted */
 } ballast_gate_t;
 

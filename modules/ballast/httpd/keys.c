@@ -119,16 +119,18 @@ static bool is_secure(const request_rec *r)
            (forwarded && ap_cstr_casecmpn(forwarded, "https", 5) == 0);
 }
 
-void ballast_set_affinity(request_rec *r, const ballast_view_t *view, const char *cookie,
-                          apr_uint64_t member)
+const char *ballast_affinity_cookie(request_rec *r, const ballast_view_t *view,
+                                    const ballast_balancer_settings_t *settings,
+                                    apr_uint64_t member)
 {
     ballast_signer_t signer = signer_of(view);
+    const char *name = settings->affinitycookie;
     const char *value = ballast_affinity_write(
-        r->pool, &signer, apr_table_get(r->headers_in, "Cookie"), cookie, member);
-    apr_table_addn(r->err_headers_out, "Set-Cookie",
-                   apr_pstrcat(r->pool, cookie, "=", value, "; Path=/; HttpOnly; SameSite=Lax",
-                               is_secure(r) ? "; Secure" : "", NULL));
+        r->pool, &signer, apr_table_get(r->headers_in, "Cookie"), name, member);
 
-    /* A shared cache that kept the cookie would send all its clients to one member. */
-    apr_table_mergen(r->headers_out, "Cache-Control", "no-cache=\"Set-Cookie\"");
+    /* Browsers refuse SameSite=None without Secure. */
+    bool secure = is_secure(r) || strcmp(settings->affinitysamesite, "None") == 0;
+    return apr_pstrcat(r->pool, name, "=", value,
+                       "; Path=/; HttpOnly; SameSite=", settings->affinitysamesite,
+                       secure ? "; Secure" : "", NULL);
 }

@@ -20,8 +20,9 @@ apr_uint64_t ballast_request_key(request_rec *r, const ballast_view_t *view);
 apr_uint64_t ballast_request_affinity(const request_rec *r, const ballast_view_t *view,
                                       const char *cookie);
 
-/* Adds the cookie for this member to the response. */
-void ballast_set_affinity(request_rec *r, const ballast_view_t *view, const char *cookie,
-                          apr_uint64_t member);
+/* The value of a Set-Cookie header that ties the client to this member. */
+const char *ballast_affinity_cookie(request_rec *r, const ballast_view_t *view,
+                                    const ballast_balancer_settings_t *settings,
+                                    apr_uint64_t member);
 
 #endif

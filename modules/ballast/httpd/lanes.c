@@ -1,6 +1,6 @@
 #include "httpd/lanes.h"
 
-#include "httpd/runtime.h"
+#include "httpd/addresses.h"
 
 static _Atomic(ballast_lane_t *) discarded;
 static _Thread_local int held;
@@ -8,7 +8,10 @@ static _Thread_local int held;
 void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *pattern,
                         ap_conf_vector_t *section, int most)
 {
-    *lanes = (ballast_lanes_t){.pattern = pattern, .section = section, .most = most};
+    *lanes = (ballast_lanes_t){.pattern = pattern,
+                               .section = section,
+                               .most = most,
+                               .has_name = ballast_has_name(pattern)};
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
@@ -76,7 +79,8 @@ static bool wait_for_turn(ballast_lanes_t *lanes)
     return lanes->borrowed < lanes->most;
 }
 
-ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server)
+ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server,
+                                    apr_uint32_t address_version)
 {
     pthread_mutex_lock(&lanes->mutex);
     if (lanes->most && !held && !wait_for_turn(lanes)) {
@@ -94,6 +98,10 @@ ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server)
     held++;
     pthread_mutex_unlock(&lanes->mutex);
 
+    if (lane && lane->address_version != address_version) {
+        apr_pool_destroy(lane->pool);
+        lane = NULL;
+    }
     if (!lane && !(lane = open_lane(lanes, server))) {
         ballast_lane_return(lanes, NULL);
     }

@@ -16,13 +16,16 @@ typedef struct ballast_lane {
     proxy_worker_shared shared;
     apr_pool_t *pool;
     apr_time_t idle_since;
+    apr_uint32_t address_version; /* of the addresses that it connects to; 0 if it finds its own */
+    const void *address;          /* from ballast_lane_worker_direct() */
     struct ballast_lane *next;
 } ballast_lane_t;
 
 typedef struct {
     const proxy_worker_shared *pattern; /* with mod_proxy's defaults filled in */
     ap_conf_vector_t *section;
-    int most; /* borrowed at once; 0 for any number */
+    int most;      /* borrowed at once; 0 for any number */
+    bool has_name; /* see ballast_has_name() */
 
     pthread_mutex_t mutex;
     pthread_cond_t returned;
@@ -35,8 +38,9 @@ void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *patte
 
 /* Never gives a lane that is past its `ttl`. Waits while `most` are out. NULL after `acquire` has
  * passed, or if no lane can be made. A thread that holds a lane already, as for a page with an
- * include, does not wait: it might be for itself. */
-ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server);
+ * include, does not wait: it might be for itself. The lane is new, or has `address_version`. */
+ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server,
+                                    apr_uint32_t address_version);
 void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane);
 
 /* These two only set lanes aside, since closing can block and they run under a balancer's lock.

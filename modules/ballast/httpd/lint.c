@@ -55,7 +55,7 @@ const char *ballast_lint_parameter(const cmd_parms *cmd, const char *word, bool 
     }
     bool names_method = !of_member && ap_cstr_casecmp(key, "lbmethod") == 0;
     const ballast_problem_t *problem =
-        names_method ? ballast_vet(cmd->temp_pool, NULL, field, value) : NULL;
+        names_method ? ballast_vet(cmd->temp_pool, NULL, (ballast_ref_t){0}, field, value) : NULL;
     return problem
                ? apr_pstrcat(cmd->temp_pool, problem->detail, " Any other needs its module.", NULL)
                : NULL;

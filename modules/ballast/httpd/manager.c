@@ -108,7 +108,7 @@ ballast_edit_t *ballast_manager_edit(const ballast_manager_t *manager, const cha
     ballast_edit_t *edit = ballast_edit_create(r->pool, who, why);
     edit->vet = ballast_vet;
     edit->context = r;
-    edit->store = ballast_store_write;
+    edit->store = &ballast_state_file;
     return edit;
 }
 

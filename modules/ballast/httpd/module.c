@@ -1,4 +1,5 @@
 /* The module: its two names, and what happens at each stage of httpd's life. */
+#include "core/text.h"
 #include "httpd/directives.h"
 #include "httpd/lint.h"
 #include "httpd/manager.h"
@@ -27,14 +28,26 @@ APR_DECLARE_OPTIONAL_FN(module *, ap_find_loaded_module_symbol, (server_rec *, c
 static APR_OPTIONAL_FN_TYPE(ap_find_loaded_module_symbol) * find_in_mod_so;
 static int times_loaded;
 
-/* <IfModule> and LogLevel ask this for a name that no module has as its own. */
+/* <IfModule> and LogLevel ask this for a name that no module has as its own. We stand for the
+ * modules whose work we do. */
 static module *ap_find_loaded_module_symbol(server_rec *server, const char *name)
 {
-    if (strcmp(name, "ballast_module") == 0 || strcmp(name, "mod_ballast.c") == 0 ||
-        strcmp(name, "proxy_balancer_module") == 0) {
-        return &ballast_module;
+    static const char *const ours[] = {
+        "ballast_module",
+        "mod_ballast.c",
+        "proxy_balancer_module",
+        "lbmethod_byrequests_module",
+        "mod_lbmethod_byrequests.c",
+        "lbmethod_bytraffic_module",
+        "mod_lbmethod_bytraffic.c",
+        "lbmethod_bybusyness_module",
+        "mod_lbmethod_bybusyness.c",
+    };
+    module *found = find_in_mod_so ? find_in_mod_so(server, name) : NULL;
+    for (int i = 0; !found && i < BALLAST_COUNT_OF(ours); i++) {
+        found = strcmp(name, ours[i]) == 0 ? &ballast_module : NULL;
     }
-    return find_in_mod_so ? find_in_mod_so(server, name) : NULL;
+    return found;
 }
 
 static const char *find_obstacle(apr_pool_t *pool)
@@ -131,6 +144,7 @@ static void child_init(apr_pool_t *child, server_rec *server)
     (void)server;
     ballast.board->pid = getpid();
     ballast.board->is_parent = false;
+    ballast.started = ballast_now();
     ballast_tick_start(child);
 }
 
@@ -205,6 +219,7 @@ static void register_hooks(apr_pool_t *pool)
     ap_hook_child_status(child_status, NULL, NULL, APR_HOOK_MIDDLE);
     ap_hook_monitor(watch_scoreboard, NULL, NULL, APR_HOOK_MIDDLE);
     APR_OPTIONAL_HOOK(ap, status_hook, refresh_status, NULL, NULL, APR_HOOK_FIRST);
+    ballast_tick_register();
     ballast_request_register();
     ballast_manager_register();
     ballast_spawn_register();

@@ -8,6 +8,7 @@ typedef struct {
     apr_uint64_t revision;   /* of the settings that it shows */
     unsigned told;           /* the status as we last wrote it */
     proxy_worker_shared shared;
+    ballast_addresses_t addresses;
 } annex_t;
 
 struct ballast_peer {
@@ -62,6 +63,11 @@ ballast_lanes_t *ballast_peer_lanes(const ballast_member_t *member)
     return peer ? &peer->lanes : NULL;
 }
 
+ballast_addresses_t *ballast_peer_addresses(apr_uint32_t slot)
+{
+    return &annex_at(slot)->addresses;
+}
+
 static proxy_worker *new_worker(void)
 {
     pthread_mutex_lock(&spare_workers_mutex);
@@ -113,6 +119,7 @@ static void renew_mirror(annex_t *annex, const proxy_worker_shared *pattern)
     next.fcount = annex->shared.fcount;
     annex->shared = next;
     annex->revision = 0;
+    annex->addresses.pause = 0;
 }
 
 static apr_status_t free_lists(void *data)
@@ -144,11 +151,13 @@ static void prepare_member(apr_pool_t *scratch, ballast_local_t *local,
     parsed->connection_limit = pattern->hmax ? given : 0;
 
     annex_t *annex = annex_at(plan->ref.slot);
+    ballast_balancer_lock(ballast.board, local->roster->balancer);
     if (annex->generation == plan->ref.generation) {
         renew_mirror(annex, pattern);
     } else {
         start_mirror(annex, plan->ref.generation, pattern);
     }
+    ballast_roster_unlock(local->roster);
 }
 
 /* mod_proxy_hcheck zeroes `updated` during a check and starts no other until that ends. Its older
@@ -168,11 +177,9 @@ void ballast_peers_prepare(apr_pool_t *scratch)
     slots = apr_pcalloc(ballast.pool, ballast.board->capacity.members * sizeof *slots);
     for (int i = 0; i < ballast.locals->nelts; i++) {
         ballast_local_t *local = APR_ARRAY_IDX(ballast.locals, i, ballast_local_t *);
-        ballast_balancer_lock(ballast.board, local->roster->balancer);
         for (int j = 0; j < local->plan.member_count; j++) {
             prepare_member(scratch, local, &local->plan.members[j]);
         }
-        ballast_balancer_unlock(ballast.board, local->roster->balancer);
         reserve_lists(local);
     }
     forget_unfinished_checks();
@@ -194,8 +201,11 @@ static proxy_worker_shared *make_pattern(const ballast_local_t *local,
         free(pattern);
         pattern = NULL;
     } else {
+        /* mod_proxy must not log, as the balancer's lock is held. */
+        server_rec quiet = *local->server;
+        quiet.log = (struct ap_logconf){.level = APLOG_EMERG};
         *pattern = *worker->s;
-        ballast_worker_complete(pool, pattern, local->server);
+        ballast_worker_complete(pool, pattern, &quiet);
     }
     apr_pool_destroy(pool);
     return pattern;

@@ -8,6 +8,7 @@
 #ifndef BALLAST_PEERS_H
 #define BALLAST_PEERS_H
 
+#include "httpd/addresses.h"
 #include "httpd/lanes.h"
 #include "httpd/runtime.h"
 
@@ -22,6 +23,9 @@ void ballast_peers_follow(ballast_roster_t *roster);
 
 /* Hold a lease on the member, or its roster's lock. NULL if it has no peer. */
 ballast_lanes_t *ballast_peer_lanes(const ballast_member_t *member);
+
+/* Those of whichever member is in the slot. */
+ballast_addresses_t *ballast_peer_addresses(apr_uint32_t slot);
 
 /* A stand-in worker for a foreign method to rank, and the saving of what the method wrote in it.
  * Hold the roster's lock from one to the other. */

@@ -44,6 +44,7 @@ static apr_status_t connect_to(channel_t *channel, apr_sockaddr_t *address)
     const apr_sockaddr_t *source = ballast_proxy_conf(probe->local->server)->source_address;
     apr_status_t status =
         apr_socket_create(&channel->socket, address->family, SOCK_STREAM, 0, probe->pool);
+    probe->inconclusive = APR_STATUS_IS_EMFILE(status) || APR_STATUS_IS_ENFILE(status);
     if (status != APR_SUCCESS) {
         return status;
     }
@@ -56,23 +57,54 @@ static apr_status_t connect_to(channel_t *channel, apr_sockaddr_t *address)
     return status == APR_SUCCESS ? apr_socket_connect(channel->socket, address) : status;
 }
 
+static ballast_name_t name_of(const ballast_probe_t *probe)
+{
+    return (ballast_name_t){probe->local, probe->ref, &probe->member};
+}
+
+void ballast_probe_refresh_addresses(const ballast_probe_t *probe, bool failed)
+{
+    ballast_name_t name = name_of(probe);
+    if (ballast_has_name(&probe->member) && failed) {
+        ballast_addresses_doubt(&name);
+    } else if (ballast_has_name(&probe->member)) {
+        ballast_addresses_version(&name, true);
+    }
+}
+
+/* The member's socket or host; or for a name, the addresses that requests use. */
+static const apr_array_header_t *places_of(const ballast_probe_t *probe)
+{
+    const proxy_worker_shared *member = &probe->member;
+    ballast_name_t name = name_of(probe);
+    if (ballast_has_name(member)) {
+        ballast_addresses_version(&name, false);
+        return ballast_addresses(probe->pool, &name);
+    }
+    apr_array_header_t *places = apr_array_make(probe->pool, 1, sizeof(char *));
+    APR_ARRAY_PUSH(places, const char *) =
+        *member->uds_path ? member->uds_path : member->hostname_ex;
+    return places;
+}
+
 static const char *open_channel(channel_t *channel)
 {
     const ballast_probe_t *probe = channel->probe;
     const proxy_worker_shared *member = &probe->member;
-    apr_sockaddr_t *address;
-    apr_status_t status =
-        *member->uds_path
-            ? apr_sockaddr_info_get(&address, member->uds_path, APR_UNIX, 0, 0, probe->pool)
-            : apr_sockaddr_info_get(&address, member->hostname_ex, APR_UNSPEC, member->port, 0,
-                                    probe->pool);
-    if (status != APR_SUCCESS) {
-        return "its name does not resolve";
+    const apr_array_header_t *places = places_of(probe);
+    const char *failure = "its name does not resolve";
+    for (int i = 0; failure && i < places->nelts; i++) {
+        apr_sockaddr_t *address;
+        if (apr_sockaddr_info_get(&address, APR_ARRAY_IDX(places, i, const char *),
+                                  *member->uds_path ? APR_UNIX : APR_UNSPEC, member->port, 0,
+                                  probe->pool) == APR_SUCCESS) {
+            apr_status_t status = connect_to(channel, address);
+            failure = status == APR_SUCCESS
+                          ? NULL
+                          : apr_psprintf(probe->pool, "no connection: %pm", &status);
+        }
     }
-    while ((status = connect_to(channel, address)) != APR_SUCCESS && address->next) {
-        address = address->next;
-    }
-    return status == APR_SUCCESS ? NULL : apr_psprintf(probe->pool, "no connection: %pm", &status);
+    return failure;
 }
 
 static bool bind_tls(channel_t *channel, server_rec *server)

@@ -7,11 +7,12 @@
 
 #define BALLAST_PROBER_EVERY apr_time_from_msec(20)
 
-/* From the tick thread. Returns true if this child is the prober, and should call again after
+/* From the tick thread. Without `may_start`, this child leaves new probes to another and only sees
+ * its own to their verdicts, as far as those matter. Returns true if it should call again after
  * BALLAST_PROBER_EVERY. */
-bool ballast_prober_step(void);
+bool ballast_prober_step(bool may_start);
 
 /* Ends this child's probes without a verdict, and leaves the work to another. */
-void ballast_prober_resign(void);
+void ballast_prober_abort(void);
 
 #endif

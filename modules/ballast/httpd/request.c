@@ -1,12 +1,13 @@
 #include "httpd/request.h"
 
-#include "httpd/call.h"
+#include "httpd/attempt.h"
+#include "httpd/blame.h"
 #include "httpd/keys.h"
 #include "httpd/methods.h"
 #include "httpd/peers.h"
+#include "httpd/retry.h"
 #include "httpd/spawn.h"
-
-#include <poll.h>
+#include "httpd/tick.h"
 
 #define LOOK_FOR_CLIENT_EVERY apr_time_from_msec(100)
 #define READ_CHECKS_EVERY apr_time_from_msec(10)
@@ -28,20 +29,10 @@ static bool is_due(_Atomic apr_time_t *next, apr_interval_time_t interval)
     return now >= due && atomic_compare_exchange_strong(next, &due, now + interval);
 }
 
-/* An HTTP/1 client that has only shut its sending side looks the same as one that has left. */
-static bool client_has_left(conn_rec *c)
+static bool take_member(ballast_attempt_t *attempt)
 {
-    if (c->aborted || c->master) {
-        return c->aborted || c->master->aborted;
-    }
-    struct pollfd client = {.events = POLLRDHUP};
-    apr_socket_t *socket = ap_get_conn_socket(c);
-    return socket && apr_os_sock_get(&client.fd, socket) == APR_SUCCESS && poll(&client, 1, 0) == 1;
-}
-
-static bool take_member(ballast_call_t *call)
-{
-    ballast_ticket_t *ticket = &call->ticket;
+    ballast_call_t *call = attempt->call;
+    ballast_ticket_t *ticket = &attempt->ticket;
     if (ticket->lease) {
         ticket->started = ballast_now();
         return true;
@@ -51,7 +42,7 @@ static bool take_member(ballast_call_t *call)
     while (answer == BALLAST_WAIT) {
         ballast_spawn_demand(call->view->local);
         ballast_await(ticket, LOOK_FOR_CLIENT_EVERY);
-        if (client_has_left(call->r->connection)) {
+        if (ballast_client_has_left(call->r->connection)) {
             ballast_abandon(ticket);
             ticket->decision.ground = BALLAST_CLIENT_LEFT;
             break;
@@ -96,7 +87,7 @@ static int refuse(const ballast_call_t *call)
 {
     request_rec *r = call->r;
     ballast_local_t *local = call->view->local;
-    ballast_ground_t ground = call->ticket.decision.ground;
+    ballast_ground_t ground = call->attempt->ticket.decision.ground;
     set_variables(call, ballast_ground_names[ground]);
     if (ground == BALLAST_ALL_BUSY || ground >= BALLAST_QUEUE_FULL) {
         apr_table_setn(r->err_headers_out, "Retry-After", "1");
@@ -110,89 +101,117 @@ static int refuse(const ballast_call_t *call)
     return ground == BALLAST_CLIENT_LIMIT ? HTTP_TOO_MANY_REQUESTS : HTTP_SERVICE_UNAVAILABLE;
 }
 
-static const char *reason_of_choice(const ballast_call_t *call)
+static const char *reason_of_choice(const ballast_attempt_t *attempt)
 {
-    if (call->tried->nelts > 1) {
-        return call->ticket.is_retry ? "retry" : "failover";
+    if (attempt->call->tried->nelts > 1) {
+        return attempt->ticket.is_retry ? "retry" : "failover";
     }
-    return ballast_ground_names[call->ticket.decision.ground];
+    return ballast_ground_names[attempt->ticket.decision.ground];
+}
+
+static int send_fallback(ballast_call_t *call)
+{
+    apr_bucket_brigade *body = call->fallback.body;
+    ballast_response_restore(call->r, &call->fallback.head);
+    APR_BRIGADE_INSERT_TAIL(body, apr_bucket_eos_create(body->bucket_alloc));
+    return ap_pass_brigade(call->r->output_filters, body) == APR_SUCCESS ? OK : DONE;
+}
+
+/* Returns the status for httpd. */
+static int conclude(ballast_attempt_t *last)
+{
+    ballast_call_t *call = last->call;
+    ballast_result_t result = last->outcome.result;
+    int status = last->is_replaced ? HTTP_BAD_GATEWAY : last->status;
+    ballast_blame_settle(last);
+    if (status <= OK || (last->outcome.status && !last->is_replaced)) {
+        return status;
+    }
+    if (call->fallback.body && result != BALLAST_RESULT_LOCAL) {
+        return send_fallback(call);
+    }
+
+    /* httpd makes its own error page, which must carry nothing of a member's answer. */
+    ballast_response_restore(call->r, &call->saved);
+    return status;
 }
 
 static int attempt_until_done(ballast_call_t *call)
 {
-    if (!take_member(call)) {
+    if (!take_member(call->attempt)) {
         return refuse(call);
     }
-    ballast_request_save(call);
-    ballast_attempt_t attempt;
+    ballast_request_save(call->r, &call->saved);
     for (;;) {
-        APR_ARRAY_PUSH(call->tried, apr_uint32_t) = call->ticket.member.slot;
-        set_variables(call, reason_of_choice(call));
-        ballast_attempt_run(&attempt, call);
-        if (!ballast_retry_prepare(&attempt) || !take_member(call)) {
-            break;
+        ballast_attempt_t *attempt = call->attempt;
+        if (!attempt->is_reconnect) {
+            APR_ARRAY_PUSH(call->tried, apr_uint64_t) =
+                attempt->ticket.decision.member->candidate.id;
         }
-        ballast_request_restore(call, true);
+        set_variables(call, reason_of_choice(attempt));
+        ballast_attempt_run(attempt);
+        ballast_attempt_t *next = ballast_retry_next(attempt);
+        if (attempt->ticket.lease) {
+            ballast_release(&attempt->ticket, &attempt->outcome);
+        }
+        if (!next || !take_member(next)) {
+            return conclude(attempt);
+        }
+        ballast_request_restore(call->r, &call->saved);
+        ballast_replay_redo_headers(&call->replay);
+        call->attempt = next;
     }
-    ballast_retry_conclude(call);
-
-    if (attempt.gate.state == BALLAST_GATE_OPEN || attempt.status <= OK) {
-        return attempt.status;
-    }
-    if (call->fallback.body && attempt.end != BALLAST_END_OTHER) {
-        return ballast_fallback_send(call);
-    }
-
-    /* httpd makes its own error page, which must carry nothing of a member's answer. */
-    ballast_request_restore(call, false);
-    return attempt.status;
 }
 
-static void make_ticket(ballast_call_t *call)
+static ballast_ticket_t first_ticket(const ballast_call_t *call)
 {
     request_rec *r = call->r;
     const ballast_view_t *view = call->view;
     const ballast_balancer_settings_t *settings = call->settings;
-    call->ticket = (ballast_ticket_t){
-        .roster = view->local->roster,
-        .generation = view->local->plan.ref.generation,
-        .wish = {.settings = settings, .method = ballast_view_method(view, settings), .request = r},
-    };
-    ballast_method_prepare(r, view, call->ticket.wish.method);
-    if (call->ticket.wish.method->wants_key) {
-        call->ticket.wish.key = ballast_request_key(r, view);
+    ballast_wish_t wish = {
+        .settings = settings, .method = ballast_view_method(view, settings), .request = r};
+    ballast_method_prepare(r, view, wish.method);
+    if (wish.method->wants_key) {
+        wish.key = ballast_request_key(r, view);
     }
     if (*settings->affinitycookie) {
-        call->ticket.wish.affinity = ballast_request_affinity(r, view, settings->affinitycookie);
+        wish.affinity = ballast_request_affinity(r, view, settings->affinitycookie);
     }
     if (*settings->stickysession) {
-        call->ticket.wish.session = ballast_session_parse(r->pool, settings, call->path, r->args,
-                                                          apr_table_get(r->headers_in, "Cookie"));
+        wish.session = ballast_session_parse(r->pool, settings, call->path, r->args,
+                                             apr_table_get(r->headers_in, "Cookie"));
     }
+    return (ballast_ticket_t){.roster = view->local->roster,
+                              .generation = view->local->plan.ref.generation,
+                              .wish = wish};
 }
 
 static int balance(ballast_call_t *call)
 {
     request_rec *r = call->r;
     ballast_local_t *local = call->view->local;
+    ballast_tick_if_threadless();
     if (local->has_checks && is_due(&local->next_check_reading, READ_CHECKS_EVERY)) {
         ballast_peers_exchange(local, false);
     }
     call->settings = ballast_view_settings(r->pool, call->view);
-    call->tried = apr_array_make(r->pool, 2, sizeof(apr_uint32_t));
-    make_ticket(call);
+    call->tried = apr_array_make(r->pool, 2, sizeof(apr_uint64_t));
+    ballast_attempt_t *first = call->attempt = apr_pcalloc(r->pool, sizeof *first);
+    first->call = call;
+    first->ticket = first_ticket(call);
 
     /* A subrequest is part of a request that has been counted already. */
     ballast_lease_t *admission = NULL;
     if (call->settings->clientlimit && !r->main &&
-        !(admission = ballast_admit(&call->ticket, r->useragent_ip))) {
+        !(admission = ballast_admit(&first->ticket, r->useragent_ip))) {
         return refuse(call);
     }
     ballast_replay_begin(&call->replay, r, call->settings->replaylimit);
+    first->ticket.wish.unrepeatable = ballast_is_unrepeatable(call);
     int status = attempt_until_done(call);
     ballast_replay_end(&call->replay);
     if (admission) {
-        ballast_dismiss(&call->ticket, admission);
+        ballast_dismiss(&first->ticket, admission);
     }
     return status;
 }
@@ -265,5 +284,5 @@ void ballast_request_register(void)
     proxy_hook_canon_handler(check_url, NULL, NULL, APR_HOOK_FIRST);
     proxy_hook_pre_request(claim_request, NULL, NULL, APR_HOOK_FIRST);
     proxy_hook_scheme_handler(handle_request, NULL, NULL, APR_HOOK_REALLY_FIRST);
-    ap_hook_pre_connection(ballast_watch_backend_connection, NULL, NULL, APR_HOOK_MIDDLE);
+    ballast_transport_register();
 }

@@ -1,193 +1,187 @@
-/* Whose fault a failed attempt was, and whether the request may go to another member. */
-#include "httpd/call.h"
+#include "httpd/retry.h"
 
 #include "core/values.h"
+#include "httpd/blame.h"
+
+#include <poll.h>
 
 /* An upload that kept an attempt waiting this long may be why the member gave up on it. */
 #define STALLED_UPLOAD apr_time_from_msec(500)
 
-bool ballast_is_safe(const request_rec *r)
+/* Any client can send a name that no certificate has, and must not cost a handshake with every
+ * member of a large pool. */
+#define MOST_NAME_REFUSALS 7
+
+static ballast_method_kind_t method_kind(const request_rec *r)
 {
-    return r->method_number == M_GET || r->method_number == M_OPTIONS;
+    switch (r->method_number) {
+    case M_GET:
+    case M_OPTIONS:
+        return BALLAST_METHOD_SAFE;
+    case M_PUT:
+    case M_DELETE:
+    case M_TRACE:
+    case M_PROPFIND:
+    case M_REPORT:
+        return BALLAST_METHOD_IDEMPOTENT;
+    default:
+        return BALLAST_METHOD_OTHER;
+    }
 }
 
-static bool is_idempotent(const request_rec *r)
+bool ballast_is_unrepeatable(const ballast_call_t *call)
 {
-    return ballast_is_safe(r) || r->method_number == M_PUT || r->method_number == M_DELETE ||
-           r->method_number == M_TRACE || r->method_number == M_PROPFIND ||
-           r->method_number == M_REPORT;
+    return method_kind(call->r) == BALLAST_METHOD_OTHER || !ballast_replay_fits(&call->replay);
+}
+
+bool ballast_client_has_left(conn_rec *c)
+{
+    if (c->aborted || c->master) {
+        return c->aborted || c->master->aborted;
+    }
+    struct pollfd client = {.events = POLLRDHUP};
+    apr_socket_t *socket = ap_get_conn_socket(c);
+    return socket && apr_os_sock_get(&client.fd, socket) == APR_SUCCESS && poll(&client, 1, 0) == 1;
+}
+
+static bool is_listed(const ballast_attempt_t *attempt)
+{
+    const ballast_balancer_settings_t *settings = attempt->call->settings;
+    const char *keyword = ballast_result_keyword(attempt->outcome.result);
+    int status = attempt->outcome.status;
+    if (keyword) {
+        return strstr(settings->retryon, keyword) != NULL;
+    }
+    return status >= HTTP_OK && (ballast_list_has_status(settings->retryon, status) ||
+                                 (ballast_list_has_status(settings->failonstatus, status) &&
+                                  strcmp(settings->retryon, "none") != 0));
 }
 
 static bool is_condemned(const ballast_attempt_t *attempt)
 {
     const ballast_balancer_settings_t *settings = attempt->call->settings;
-    if (attempt->end == BALLAST_END_ANSWER) {
+    ballast_result_t result = attempt->outcome.result;
+    if (attempt->ticket.ignores_errors) {
+        return false;
+    }
+    if (ballast_result_is_answer(result)) {
         return ballast_list_has_status(settings->failonstatus, attempt->outcome.status);
     }
 
     /* mod_proxy_balancer applies failonstatus to mod_proxy's own errors as well. */
-    return (attempt->end == BALLAST_END_TIMEOUT && settings->failontimeout) ||
-           ballast_list_has_status(settings->failonstatus, attempt->status) ||
-           ballast_list_has_status(settings->failonstatus, attempt->transport_status);
+    int ours = ballast_result_status(result);
+    return (ours == HTTP_GATEWAY_TIME_OUT && settings->failontimeout) ||
+           ballast_list_has_status(settings->failonstatus, ours) ||
+           ballast_list_has_status(settings->failonstatus, attempt->status);
 }
 
-static ballast_verdict_t verdict_on_answer(const ballast_call_t *call, int status)
+static ballast_session_kind_t session_of(const ballast_attempt_t *attempt)
 {
-    if ((status >= HTTP_BAD_GATEWAY && status <= HTTP_GATEWAY_TIME_OUT) ||
-        (status >= HTTP_INTERNAL_SERVER_ERROR &&
-         ballast_list_has_status(call->settings->retryon, status))) {
-        return BALLAST_FAILED;
+    if (!attempt->ticket.decision.sticky) {
+        return BALLAST_SESSION_NONE;
     }
-    return status >= HTTP_INTERNAL_SERVER_ERROR ? BALLAST_ERRED : BALLAST_ANSWERED;
+    return attempt->call->settings->nofailover ? BALLAST_SESSION_BOUND : BALLAST_SESSION_MOVABLE;
 }
 
-static const char *reason_for(const ballast_attempt_t *attempt)
+void ballast_attempt_rule(ballast_attempt_t *attempt, ballast_result_t result)
 {
-    if (attempt->end == BALLAST_END_ANSWER) {
-        return apr_psprintf(attempt->call->r->pool, "it answered %d", attempt->outcome.status);
-    }
-    return attempt->end == BALLAST_END_TIMEOUT ? "it timed out" : "it closed the connection";
-}
-
-void ballast_retry_conclude(ballast_call_t *call)
-{
-    if (call->suspect.pending) {
-        call->suspect.pending = false;
-        ballast_blame(&call->ticket, call->suspect.member, call->suspect.reason);
-    }
-}
-
-/* A request that fails in the same way on two members would fail anywhere, and counts against
- * neither. So a failure is held back until the next attempt, if there is one, has ended. Under
- * failonstatus the first member is down at once, but the second is still spared. */
-static void weigh_against_suspect(ballast_call_t *call, ballast_outcome_t *outcome)
-{
-    bool failed = outcome->verdict == BALLAST_FAILED || outcome->verdict == BALLAST_CONDEMNED;
-    if (failed && call->suspect.reason && strcmp(call->suspect.reason, outcome->reason) == 0) {
-        call->suspect.pending = false;
-        outcome->verdict = BALLAST_NO_VERDICT;
-        return;
-    }
-    ballast_retry_conclude(call);
-    call->suspect.reason = failed ? outcome->reason : NULL;
-    if (outcome->verdict == BALLAST_FAILED && !call->ticket.trial) {
-        call->suspect.pending = true;
-        call->suspect.member = call->ticket.member;
-        outcome->verdict = BALLAST_NO_VERDICT;
-    }
-}
-
-void ballast_attempt_judge(ballast_attempt_t *attempt)
-{
-    ballast_call_t *call = attempt->call;
+    const ballast_call_t *call = attempt->call;
     ballast_outcome_t *outcome = &attempt->outcome;
-    if (attempt->end == BALLAST_END_UNREACHABLE) {
-        outcome->verdict = BALLAST_UNREACHABLE;
-        attempt->member_down = true;
-        return;
+    outcome->result = result;
+    ballast_request_facts_t request = {
+        .method = method_kind(call->r),
+        .replayable = ballast_replay_fits(&call->replay),
+        .listed = is_listed(attempt),
+        .condemned = is_condemned(attempt),
+        .upload_stalled = call->replay.client_wait > STALLED_UPLOAD &&
+                          call->replay.client_wait > outcome->latency,
+    };
+    request.client_left = request.listed && ballast_client_has_left(call->r->connection);
+    attempt->ruling = ballast_rule(result, &request, session_of(attempt));
+    if (attempt->ruling.answer) {
+        attempt->status = attempt->ruling.answer;
     }
-    outcome->verdict = attempt->end == BALLAST_END_ANSWER ? verdict_on_answer(call, outcome->status)
-                                                          : BALLAST_FAILED;
-    if (is_condemned(attempt) && !call->ticket.ignores_errors) {
-        outcome->verdict = BALLAST_CONDEMNED;
-        attempt->member_down = true;
-    }
-    if (outcome->verdict != BALLAST_ANSWERED) {
-        outcome->reason = reason_for(attempt);
-        if (call->replay.client_wait > STALLED_UPLOAD &&
-            call->replay.client_wait > outcome->latency) {
-            outcome->verdict = BALLAST_NO_VERDICT;
-            attempt->member_down = false;
+    ballast_blame_weigh(attempt);
+}
+
+/* Whether the ruling calls for another attempt, and the request has any left. */
+static bool may_follow(const ballast_attempt_t *attempt)
+{
+    const ballast_call_t *call = attempt->call;
+    apr_int64_t failovers = call->settings->maxattempts;
+    switch (attempt->ruling.resend) {
+    case BALLAST_RESEND_RECONNECT:
+        return !attempt->is_reconnect && !call->r->connection->aborted;
+    case BALLAST_RESEND_FAILOVER:
+        failovers = failovers == BALLAST_AUTO ? attempt->ticket.member_count - 1 : failovers;
+        if (attempt->outcome.result == BALLAST_RESULT_NAME_REFUSED &&
+            failovers > MOST_NAME_REFUSALS) {
+            failovers = MOST_NAME_REFUSALS;
         }
-    }
-    weigh_against_suspect(call, outcome);
-}
-
-static bool is_listed_for_retry(const ballast_attempt_t *attempt)
-{
-    const ballast_balancer_settings_t *settings = attempt->call->settings;
-    switch (attempt->end) {
-    case BALLAST_END_ANSWER:
-        return ballast_list_has_status(settings->retryon, attempt->outcome.status) ||
-               (ballast_list_has_status(settings->failonstatus, attempt->outcome.status) &&
-                strcmp(settings->retryon, "none") != 0);
-    case BALLAST_END_TIMEOUT:
-        return strstr(settings->retryon, "timeout") && ballast_is_safe(attempt->call->r);
-    case BALLAST_END_OTHER:
-        return false;
+        return attempt->ruling.move && call->failovers < failovers;
+    case BALLAST_RESEND_RETRY:
+        return attempt->ruling.move && call->retries < call->settings->retrymax;
     default:
-        return strstr(settings->retryon, attempt->unsent ? "connect" : "reset") != NULL;
+        return false;
     }
 }
 
-static bool may_send_again(const ballast_attempt_t *attempt)
+static ballast_attempt_t *append_attempt(ballast_attempt_t *attempt)
 {
     const ballast_call_t *call = attempt->call;
-    bool bound =
-        call->ticket.decision.sticky && (call->settings->nofailover || !attempt->member_down);
-    return attempt->gate.state != BALLAST_GATE_OPEN && is_listed_for_retry(attempt) && !bound &&
-           call->retries < call->settings->retrymax && is_idempotent(call->r) &&
-           ballast_replay_fits(&call->replay) && !call->r->connection->aborted;
-}
-
-static bool may_fail_over(const ballast_attempt_t *attempt)
-{
-    const ballast_call_t *call = attempt->call;
-    apr_int64_t most = call->settings->maxattempts;
-    bool bound = call->ticket.decision.sticky && attempt->end == BALLAST_END_NO_LANE;
-    return is_listed_for_retry(attempt) && !bound &&
-           call->failovers < (most == BALLAST_AUTO ? call->ticket.member_count - 1 : most);
-}
-
-/* A ticket for the attempt after the current one. */
-static ballast_ticket_t next_ticket(const ballast_call_t *call, bool is_retry)
-{
-    const ballast_ticket_t *last = &call->ticket;
-    ballast_ticket_t next = {.roster = last->roster,
-                             .generation = last->generation,
-                             .wish = last->wish,
-                             .is_retry = is_retry,
-                             .deadline = last->deadline};
-    next.wish.exceptions =
-        (ballast_exceptions_t){(const apr_uint32_t *)call->tried->elts, call->tried->nelts};
-    if (is_retry) {
-        next.wish.resent = true;
-        next.wish.lbset = last->lbset;
+    const ballast_ticket_t *last = &attempt->ticket;
+    ballast_attempt_t *next = attempt->next = apr_palloc(call->r->pool, sizeof *next);
+    *next = (ballast_attempt_t){
+        .call = attempt->call,
+        .previous = attempt,
+        .is_reconnect = attempt->ruling.resend == BALLAST_RESEND_RECONNECT,
+        .ticket = {.roster = last->roster,
+                   .generation = last->generation,
+                   .wish = last->wish,
+                   .is_retry = attempt->ruling.resend == BALLAST_RESEND_RETRY,
+                   .deadline = last->deadline},
+    };
+    ballast_wish_t *wish = &next->ticket.wish;
+    wish->exceptions =
+        (ballast_exceptions_t){(const apr_uint64_t *)call->tried->elts, call->tried->nelts};
+    if (next->ticket.is_retry) {
+        wish->resent = true;
+        wish->lbset = last->lbset;
     }
     return next;
 }
 
 bool ballast_retry_reserve(ballast_attempt_t *attempt)
 {
-    ballast_call_t *call = attempt->call;
-    if (attempt->outcome.status == HTTP_SWITCHING_PROTOCOLS || !may_send_again(attempt)) {
+    if (attempt->gate.state == BALLAST_GATE_OPEN || !may_follow(attempt)) {
         return false;
     }
-    call->reserved = next_ticket(call, true);
-    call->reserved.impatient = true;
-    return ballast_acquire(&call->reserved) == BALLAST_GRANTED;
+    ballast_ticket_t *ticket = &append_attempt(attempt)->ticket;
+    ticket->impatient = true;
+    attempt->is_replaced = ballast_acquire(ticket) == BALLAST_GRANTED;
+    return attempt->is_replaced;
 }
 
-bool ballast_retry_prepare(ballast_attempt_t *attempt)
+ballast_attempt_t *ballast_retry_next(ballast_attempt_t *attempt)
 {
     ballast_call_t *call = attempt->call;
-    if (attempt->gate.state == BALLAST_GATE_DROPPED) {
-        ballast_fallback_keep(attempt);
-        call->ticket = call->reserved;
-        call->reserved.lease = NULL;
-        attempt->status = HTTP_BAD_GATEWAY;
-    } else if (attempt->unsent ? may_fail_over(attempt) : may_send_again(attempt)) {
-        call->ticket = next_ticket(call, !attempt->unsent);
-    } else {
-        return false;
+    bool answered = ballast_result_is_answer(attempt->outcome.result);
+    if (answered ? !attempt->is_replaced : !may_follow(attempt)) {
+        return NULL;
     }
-    if (!ballast_replay_rewind(&call->replay, attempt->unsent)) {
-        if (call->ticket.lease) {
-            ballast_abandon(&call->ticket);
+    ballast_attempt_t *next = answered ? attempt->next : append_attempt(attempt);
+    if (!ballast_replay_rewind(&call->replay, ballast_result_is_unsent(attempt->outcome.result))) {
+        if (next->ticket.lease) {
+            ballast_abandon(&next->ticket);
         }
-        return false;
+        return NULL;
     }
-    call->failovers += attempt->unsent;
-    call->retries += !attempt->unsent;
-    return true;
+    if (next->is_reconnect) {
+        next->ticket = attempt->ticket;
+        attempt->ticket.lease = NULL;
+        ballast_reconnect(&next->ticket);
+    }
+    call->failovers += attempt->ruling.resend == BALLAST_RESEND_FAILOVER;
+    call->retries += attempt->ruling.resend == BALLAST_RESEND_RETRY;
+    return next;
 }

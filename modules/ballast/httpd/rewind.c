@@ -1,5 +1,4 @@
-/* Putting a request back as it was: before its first attempt, or when an answer was dropped. */
-#include "httpd/call.h"
+#include "httpd/rewind.h"
 
 #define RESPONSE_TABLES 3 /* the first of the saved ones */
 
@@ -11,7 +10,7 @@ static apr_table_t **table_at(request_rec *r, int index)
     return tables[index];
 }
 
-static void save(request_rec *r, ballast_saved_t *saved)
+void ballast_request_save(request_rec *r, ballast_saved_t *saved)
 {
     *saved = (ballast_saved_t){.status_line = r->status_line,
                                .content_type = r->content_type,
@@ -64,37 +63,13 @@ void ballast_forget_end_of_response(request_rec *r)
     }
 }
 
-void ballast_request_save(ballast_call_t *call)
+void ballast_response_restore(request_rec *r, const ballast_saved_t *saved)
 {
-    save(call->r, &call->saved);
+    restore(r, saved, RESPONSE_TABLES);
 }
 
-void ballast_request_restore(ballast_call_t *call, bool all)
+void ballast_request_restore(request_rec *r, const ballast_saved_t *saved)
 {
-    restore(call->r, &call->saved, all ? BALLAST_SAVED_TABLES : RESPONSE_TABLES);
-    if (all) {
-        call->r->read_length = call->saved.read_length;
-        ballast_replay_redo_headers(&call->replay);
-    }
-}
-
-void ballast_fallback_keep(const ballast_attempt_t *attempt)
-{
-    ballast_call_t *call = attempt->call;
-    const ballast_gate_t *gate = &attempt->gate;
-
-    /* mod_proxy_http2 marks the end of a body only by returning. */
-    bool ended = gate->ended || (!gate->may_cut && attempt->transport_status == OK);
-    if (gate->dropped && ended && !gate->cut_short && !attempt->overridden) {
-        call->fallback.body = gate->dropped;
-        save(call->r, &call->fallback.head);
-    }
-}
-
-int ballast_fallback_send(ballast_call_t *call)
-{
-    restore(call->r, &call->fallback.head, RESPONSE_TABLES);
-    APR_BRIGADE_INSERT_TAIL(call->fallback.body,
-                            apr_bucket_eos_create(call->fallback.body->bucket_alloc));
-    return ap_pass_brigade(call->r->output_filters, call->fallback.body) == APR_SUCCESS ? OK : DONE;
+    restore(r, saved, BALLAST_SAVED_TABLES);
+    r->read_length = saved->read_length;
 }

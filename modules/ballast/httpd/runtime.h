@@ -38,6 +38,7 @@ typedef struct {
     ballast_word_t followed;                     /* the members_epoch that the peers match */
     atomic_bool has_checks, has_probes, has_ttl; /* of any member */
     _Atomic apr_time_t next_check_reading, next_refusal_log;
+    int probes_running; /* only the tick thread touches it */
 } ballast_local_t;
 
 /* One balancer as one virtual host configures it. Overrides apply on top of every view. */
@@ -57,6 +58,7 @@ typedef struct {
     apr_array_header_t *warnings;    /* about the configuration, for `httpd -t` and the log */
     apr_array_header_t *spawn_lines; /* of ballast_spawn_line_t * */
     bool has_hcheck;
+    apr_time_t started; /* when this child did */
 } ballast_runtime_t;
 
 extern ballast_runtime_t ballast;
@@ -84,8 +86,5 @@ const char *ballast_label(char *buffer, apr_size_t size, const char *vhost, cons
 #define BALLAST_LABEL(plan) ballast_label((char[512]){0}, 512, (plan)->vhost, (plan)->name)
 
 void ballast_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
-
-/* Writes an event to the error log of its balancer's server. */
-void ballast_log_event(const ballast_event_t *event);
 
 #endif

@@ -262,7 +262,8 @@ static int name_script_plainly(request_rec *r, proxy_worker *worker, proxy_serve
     (void)proxy_port;
     const ballast_call_t *call =
         retained ? ap_get_module_config(r->request_config, &ballast_module) : NULL;
-    if (call && call->ticket.lease && call->ticket.decision.member->spawned) {
+    const ballast_ticket_t *ticket = call && call->attempt ? &call->attempt->ticket : NULL;
+    if (ticket && ticket->lease && ticket->decision.member->spawned) {
         ballast_name_script_plainly(r, worker);
     }
     return DECLINED;

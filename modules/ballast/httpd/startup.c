@@ -2,6 +2,7 @@
 
 #include "core/draft.h"
 #include "formats/statefile.h"
+#include "httpd/log.h"
 #include "httpd/peers.h"
 #include "httpd/store.h"
 #include "httpd/vet.h"
@@ -28,8 +29,14 @@ typedef struct {
     apr_uint32_t former_lease_count;
 } retained_t;
 
-static const ballast_host_t host = {ballast_now, apr_time_now, ballast_log_event,
-                                    ballast_peers_follow};
+static const ballast_host_t host = {
+    .now = ballast_now,
+    .calendar = apr_time_now,
+    .on_event = ballast_log_event,
+    .on_members = ballast_peers_follow,
+    .on_stall = ballast_log_stall,
+    .on_unlocked = ballast_log_flush,
+};
 
 static retained_t *find_retained(void)
 {
@@ -184,9 +191,8 @@ static void take_over(const ballast_plan_t *plan, const char *edits)
 static void log_kept(const ballast_balancer_plan_t *balancer, const char *member, const char *what)
 {
     const ballast_local_t *local = (const ballast_local_t *)balancer;
-    ap_log_error(APLOG_MARK, APLOG_NOTICE, 0, local->server,
-                 "%s: %s%skept %s, an edit made at run time", BALLAST_LABEL(balancer),
-                 member ? member : "", member ? " " : "", what);
+    ballast_log(local->server, APLOG_NOTICE, "%s: %s%skept %s, an edit made at run time",
+                BALLAST_LABEL(balancer), member ? member : "", member ? " " : "", what);
 }
 
 static void attach_locals(void)
@@ -203,6 +209,7 @@ const char *ballast_startup(apr_pool_t *scratch)
     ballast_plan_t plan = {scratch, (ballast_balancer_plan_t **)ballast.locals->elts,
                            ballast.locals->nelts, ballast_vet, log_kept};
     retained_t *retained = find_retained();
+    bool is_reload = retained->segment != NULL;
     const char *foreign_edits =
         is_our_layout(retained) ? NULL : apr_pstrdup(scratch, retained->edits);
     free(retained->edits);
@@ -222,7 +229,7 @@ const char *ballast_startup(apr_pool_t *scratch)
     if (foreign_edits) {
         take_over(&plan, foreign_edits);
     }
-    ballast_store_open(&plan);
+    ballast_store_open(&plan, is_reload);
     ballast_peers_prepare(scratch);
     apr_pool_cleanup_register(ballast.pool, retained, hand_over, apr_pool_cleanup_null);
     return NULL;

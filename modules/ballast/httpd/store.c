@@ -2,12 +2,15 @@
 
 #include "core/draft.h"
 #include "formats/statefile.h"
+#include "httpd/detach.h"
 #include "httpd/directives.h"
+#include "httpd/log.h"
 
 #include <apr_fnmatch.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <unixd.h>
@@ -15,6 +18,9 @@
 #define FILE_NAME "state.xml"
 #define NEXT_NAME "state.xml.new"
 #define LARGEST_FILE (64 << 20)
+
+/* No child accepts connections during a reload, so it waits no longer than this for the disk. */
+#define RELOAD_PATIENCE apr_time_from_msec(200)
 
 /* A file that could be neither read nor set aside must not be overwritten. */
 static bool file_is_in_the_way;
@@ -24,7 +30,7 @@ static int open_directory(void)
     return open(ballast_state_dir(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-static apr_status_t write_next(int directory, const ballast_buffer_t *text)
+static apr_status_t write_next(apr_pool_t *pool, int directory, const char *text)
 {
     unlinkat(directory, NEXT_NAME, 0);
     int file = openat(directory, NEXT_NAME, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -32,53 +38,77 @@ static apr_status_t write_next(int directory, const ballast_buffer_t *text)
         return errno;
     }
     apr_file_t *wrapped = NULL;
-    apr_os_file_put(&wrapped, &file, APR_FOPEN_WRITE, text->pool);
-    apr_status_t status = apr_file_write_full(wrapped, text->text, text->length, NULL);
+    apr_os_file_put(&wrapped, &file, APR_FOPEN_WRITE, pool);
+    apr_status_t status = apr_file_write_full(wrapped, text, strlen(text), NULL);
     if (status == APR_SUCCESS && fsync(file) < 0) {
         status = errno;
     }
     return close(file) < 0 && status == APR_SUCCESS ? errno : status;
 }
 
-static apr_status_t replace_file(const ballast_buffer_t *text)
+static ballast_problem_t *not_stored(apr_pool_t *pool, apr_status_t status)
 {
-    int directory = open_directory();
-    if (directory < 0) {
-        return errno;
-    }
-    apr_status_t status = write_next(directory, text);
-    if (status == APR_SUCCESS &&
-        (renameat(directory, NEXT_NAME, directory, FILE_NAME) < 0 || fsync(directory) < 0)) {
-        status = errno;
-    }
-    if (status != APR_SUCCESS) {
-        unlinkat(directory, NEXT_NAME, 0);
-    }
-    close(directory);
-    return status;
-}
-
-ballast_problem_t *ballast_store_write(apr_pool_t *pool, ballast_board_t *board)
-{
-    ballast_buffer_t text;
-    ballast_sink_t sink = ballast_sink_to_buffer(pool, &text);
-    ballast_snapshot_t edits = ballast_snapshot_edits(pool, board, true);
-    apr_status_t status = ballast_state_write(&sink, &edits) ? APR_SUCCESS : APR_ENOMEM;
-    if (status == APR_SUCCESS) {
-        status = file_is_in_the_way ? APR_EEXIST : replace_file(&text);
-    }
-    if (status == APR_SUCCESS) {
-        return NULL;
-    }
     ballast_problem_t *problem = ballast_problem(
         pool, BALLAST_NOT_STORED, NULL,
         "%s/" FILE_NAME " cannot be written (%pm), so edits are refused under BalancerPersist On. "
         "Make it a directory, not a link, that is writable by httpd's User, or name another with "
         "BallastStateDir.",
         ballast_state_dir(), &status);
-    ap_log_error(APLOG_MARK, APLOG_ERR, 0, ballast.main_server, "%s", problem->detail);
+    ballast_log(ballast.main_server, APLOG_ERR, "%s", problem->detail);
     return problem;
 }
+
+/* Once the file has been renamed, the next start will read it, so the edit must be accepted. */
+static ballast_problem_t *replace_file(apr_pool_t *pool, int directory, const char *text)
+{
+    apr_status_t status = file_is_in_the_way ? APR_EEXIST : write_next(pool, directory, text);
+    if (status == APR_SUCCESS && renameat(directory, NEXT_NAME, directory, FILE_NAME) < 0) {
+        status = errno;
+    }
+    if (status != APR_SUCCESS) {
+        unlinkat(directory, NEXT_NAME, 0);
+        return not_stored(pool, status);
+    }
+    if (fsync(directory) < 0) {
+        status = errno;
+        ballast_log(ballast.main_server, APLOG_WARNING,
+                    "%s/" FILE_NAME " is written, but its directory cannot be synced (%pm), so a "
+                    "power cut may undo the last edit. Check the disk.",
+                    ballast_state_dir(), &status);
+    }
+    return NULL;
+}
+
+/* The lock is the directory's own, so it also holds between processes of different scoreboards. */
+static ballast_problem_t *lock_directory(apr_pool_t *pool, int *directory)
+{
+    *directory = open_directory();
+    int result = -1;
+    while (*directory >= 0 && (result = flock(*directory, LOCK_EX)) < 0 && errno == EINTR) {
+    }
+    ballast_problem_t *problem = result < 0 ? not_stored(pool, errno) : NULL;
+    if (problem && *directory >= 0) {
+        close(*directory);
+    }
+    return problem;
+}
+
+/* A process that was forked in the meantime shares the lock, so closing would not end it. */
+static void unlock_directory(int directory)
+{
+    flock(directory, LOCK_UN);
+    close(directory);
+}
+
+static const char *render(apr_pool_t *pool, ballast_board_t *board)
+{
+    ballast_buffer_t text;
+    ballast_sink_t sink = ballast_sink_to_buffer(pool, &text);
+    ballast_snapshot_t edits = ballast_snapshot_edits(pool, board, true);
+    return ballast_state_write(&sink, &edits) ? text.text : NULL;
+}
+
+const ballast_store_t ballast_state_file = {render, lock_directory, replace_file, unlock_directory};
 
 static bool is_needed(void)
 {
@@ -124,19 +154,26 @@ static int open_or_make_directory(apr_pool_t *pool)
     return directory;
 }
 
-static const char *read_file(apr_pool_t *pool, int file, apr_array_header_t **saved)
+/* Returns an error or NULL. `*text` stays NULL if there is no file. */
+static const char *read_file(apr_pool_t *pool, int directory, char **text, apr_size_t *length)
 {
+    int file = openat(directory, FILE_NAME, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    apr_status_t status = errno;
+    if (file < 0) {
+        return status == ENOENT ? NULL : apr_psprintf(pool, "%pm", &status);
+    }
     struct stat info;
     if (fstat(file, &info) < 0 || !S_ISREG(info.st_mode) || info.st_size > LARGEST_FILE) {
+        close(file);
         return "it is not a regular file of at most 64 MB";
     }
     apr_file_t *wrapped = NULL;
-    apr_size_t length = (apr_size_t)info.st_size;
-    char *bytes = apr_palloc(pool, length + 1);
+    *length = (apr_size_t)info.st_size;
+    *text = apr_pcalloc(pool, *length + 1);
     apr_os_file_put(&wrapped, &file, APR_FOPEN_READ, pool);
-    apr_status_t status = length ? apr_file_read_full(wrapped, bytes, length, NULL) : APR_SUCCESS;
-    return status == APR_SUCCESS ? ballast_state_read(pool, bytes, length, saved)
-                                 : apr_psprintf(pool, "%pm", &status);
+    status = *length ? apr_file_read_full(wrapped, *text, *length, NULL) : APR_SUCCESS;
+    close(file);
+    return status == APR_SUCCESS ? NULL : apr_psprintf(pool, "%pm", &status);
 }
 
 static void set_aside(apr_pool_t *pool, int directory, const char *cause)
@@ -157,17 +194,14 @@ static void set_aside(apr_pool_t *pool, int directory, const char *cause)
 
 static void restore(const ballast_plan_t *plan, int directory)
 {
-    int file = openat(directory, FILE_NAME, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    apr_status_t status = errno;
-    if (file < 0) {
-        if (status != ENOENT) {
-            set_aside(plan->pool, directory, apr_psprintf(plan->pool, "%pm", &status));
-        }
+    char *text = NULL;
+    apr_size_t length = 0;
+    apr_array_header_t *saved = NULL;
+    const char *error = read_file(plan->pool, directory, &text, &length);
+    if (!error && !text) {
         return;
     }
-    apr_array_header_t *saved = NULL;
-    const char *error = read_file(plan->pool, file, &saved);
-    close(file);
+    error = error ? error : ballast_state_read(plan->pool, text, length, &saved);
     const ballast_problem_t *problem =
         error ? NULL
               : ballast_restore(ballast.board, plan, saved, BALLAST_KEEP_ON_DISK,
@@ -206,7 +240,39 @@ static void retire_file(void)
     close(directory);
 }
 
-void ballast_store_open(const ballast_plan_t *plan)
+/* What the file should hold; NULL if it does, or if that is for a newer scoreboard to say. */
+static const char *unsaved_text(apr_pool_t *pool, int directory)
+{
+    ballast_edit_lock(ballast.board);
+    const char *wanted = ballast.board->header->superseded ? NULL : render(pool, ballast.board);
+    ballast_edit_unlock(ballast.board);
+    char *text = NULL;
+    apr_size_t length = 0;
+    bool same = wanted && !read_file(pool, directory, &text, &length) && text &&
+                length == strlen(wanted) && strcmp(text, wanted) == 0;
+    return same ? NULL : wanted;
+}
+
+static void update_file(void)
+{
+    apr_pool_t *pool = ballast_pool_create();
+    int directory;
+    if (!lock_directory(pool, &directory)) {
+        const char *text = unsaved_text(pool, directory);
+        if (text) {
+            replace_file(pool, directory, text);
+        }
+        unlock_directory(directory);
+    }
+    apr_pool_destroy(pool);
+}
+
+static bool is_up_to_date(apr_pool_t *pool, int directory)
+{
+    return flock(directory, LOCK_EX | LOCK_NB) == 0 && !unsaved_text(pool, directory);
+}
+
+void ballast_store_open(const ballast_plan_t *plan, bool is_reload)
 {
     file_is_in_the_way = false;
     warn_of_stock_files(plan->pool);
@@ -215,13 +281,16 @@ void ballast_store_open(const ballast_plan_t *plan)
         return;
     }
     int directory = open_or_make_directory(plan->pool);
+    bool up_to_date = false;
     if (directory >= 0) {
         restore(plan, directory);
-        close(directory);
+        up_to_date = is_up_to_date(plan->pool, directory);
+        unlock_directory(directory);
     }
 
     /* Overrides that the configuration has just beaten must not come back from the old file. */
-    ballast_edit_lock(ballast.board);
-    ballast_store_write(plan->pool, ballast.board);
-    ballast_edit_unlock(ballast.board);
+    if (!up_to_date &&
+        (!is_reload || !ballast_detach("ballast-save", update_file, RELOAD_PATIENCE))) {
+        update_file();
+    }
 }

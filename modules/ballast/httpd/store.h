@@ -6,12 +6,12 @@
 #include "httpd/runtime.h"
 
 /* In the parent, after ballast_configure(): makes the directory, restores the edits of persistent
- * balancers that are new to the scoreboard, and writes the file afresh. Trouble is logged, and the
- * server starts from its configuration. */
-void ballast_store_open(const ballast_plan_t *plan);
+ * balancers that are new to the scoreboard, and brings the file up to date. A reload does not wait
+ * long for that. Trouble is logged, and the server starts from its configuration. */
+void ballast_store_open(const ballast_plan_t *plan, bool is_reload);
 
-/* Replaces the file atomically and syncs it. Needs the edit lock; this is an edit's `store`. */
-ballast_problem_t *ballast_store_write(apr_pool_t *pool, ballast_board_t *board);
+/* An edit's `store`. It replaces the file atomically, and syncs it. */
+extern const ballast_store_t ballast_state_file;
 
 /* Warns of a directory that cannot take the file. Changes nothing, so `httpd -t` can run it. */
 void ballast_store_lint(void);

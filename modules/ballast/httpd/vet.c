@@ -33,8 +33,23 @@ static ballast_problem_t *one_of(apr_pool_t *pool, const ballast_field_t *field,
                            field->name, list, value);
 }
 
-ballast_problem_t *ballast_vet(apr_pool_t *pool, void *context, const ballast_field_t *field,
-                               const char *value)
+/* mod_proxy_hcheck looks in the request's virtual host, which need not be one of the balancer's. */
+static bool is_expression(const request_rec *r, ballast_ref_t balancer, const char *name)
+{
+    APR_OPTIONAL_FN_TYPE(hc_valid_expr) *is_valid = APR_RETRIEVE_OPTIONAL_FN(hc_valid_expr);
+    const ballast_local_t *local = ballast_local_at(balancer);
+    request_rec elsewhere = *r;
+    for (int i = 0; local && i < local->servers->nelts; i++) {
+        elsewhere.server = APR_ARRAY_IDX(local->servers, i, server_rec *);
+        if (is_valid(&elsewhere, name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+ballast_problem_t *ballast_vet(apr_pool_t *pool, void *context, ballast_ref_t balancer,
+                               const ballast_field_t *field, const char *value)
 {
     if (strcmp(field->name, "lbmethod") == 0) {
         return one_of(pool, field, value, ballast_method_names(pool));
@@ -46,10 +61,12 @@ ballast_problem_t *ballast_vet(apr_pool_t *pool, void *context, const ballast_fi
     if (strcmp(field->name, "hcmethod") == 0) {
         return one_of(pool, field, value, ballast_check_methods(pool));
     }
-    APR_OPTIONAL_FN_TYPE(hc_valid_expr) *is_expression = APR_RETRIEVE_OPTIONAL_FN(hc_valid_expr);
-    if (strcmp(field->name, "hcexpr") == 0 && *value && context && !is_expression(context, value)) {
-        return ballast_problem(pool, BALLAST_INVALID, field->name,
-                               "hcexpr must be empty or name a ProxyHCExpr, not \"%s\".", value);
+    if (strcmp(field->name, "hcexpr") == 0 && *value && context &&
+        !is_expression(context, balancer, value)) {
+        return ballast_problem(
+            pool, BALLAST_INVALID, field->name,
+            "hcexpr must be empty or name a ProxyHCExpr of the balancer's server, not \"%s\".",
+            value);
     }
     return NULL;
 }

@@ -5,8 +5,8 @@
 #include "httpd/runtime.h"
 
 /* A ballast_vet_fn. The context is the manager's request_rec, or NULL at start-up. */
-ballast_problem_t *ballast_vet(apr_pool_t *pool, void *context, const ballast_field_t *field,
-                               const char *value);
+ballast_problem_t *ballast_vet(apr_pool_t *pool, void *context, ballast_ref_t balancer,
+                               const ballast_field_t *field, const char *value);
 
 /* Checks the URL of a new member, and sets `*url` to mod_proxy's spelling of it. */
 ballast_problem_t *ballast_vet_url(apr_pool_t *pool, const ballast_local_t *local,

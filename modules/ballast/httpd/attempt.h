@@ -1,0 +1,11 @@
+/* One attempt: a lane, the transport, and working out its result. */
+#ifndef BALLAST_ATTEMPT_H
+#define BALLAST_ATTEMPT_H
+
+#include "httpd/call.h"
+
+/* Sends the request to the ticket's member, and sets the outcome, the ruling and the status. The
+ * lease is still held afterwards. */
+void ballast_attempt_run(ballast_attempt_t *attempt);
+
+#endif

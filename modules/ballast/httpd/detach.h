@@ -1,0 +1,12 @@
+/* Work in a process of its own, which httpd neither waits for nor counts as a child. */
+#ifndef BALLAST_DETACH_H
+#define BALLAST_DETACH_H
+
+#include "httpd/runtime.h"
+
+/* Runs `work` in a copy of this process, which must have only one thread and hold no lock. The copy
+ * shows as `name`, has no listening socket, and ends on SIGTERM. Waits for its end, but for at most
+ * `patience`. Returns false if it cannot be started. */
+bool ballast_detach(const char *name, void (*work)(void), apr_interval_time_t patience);
+
+#endif
