@@ -7,6 +7,7 @@ import tempfile
 import pytest
 
 from rig.backend import Backend
+from rig.faults import Faults
 from rig.httpd import MPMS, Httpd
 
 
@@ -53,6 +54,12 @@ def configured(directory, keep):
 def httpd(configured):
     """httpd(conf, ...) makes one and starts it."""
     return lambda *args, **options: configured(*args, **options).start()
+
+
+@pytest.fixture
+def faults(directory):
+    """faults.start(server) starts an Httpd with a resolver and a disk that the test can break."""
+    return Faults(directory)
 
 
 @pytest.fixture(params=MPMS)

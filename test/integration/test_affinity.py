@@ -1,12 +1,15 @@
 """Keeping keys and clients with a member: byhash and affinitycookie."""
 import http.cookies
 import re
+import socket
 
 import pytest
 
+from rig import net
 from rig.httpd import balancer
 from rig.net import HOST, later, wait_for
 from rig.programs import certificate
+from rig.protocols import Reply
 
 FAILURES = ["proxy.*error", '"down"', "request refused"]
 PATHS = [f"/item/{number}" for number in range(150)]
@@ -179,3 +182,73 @@ def test_balancers_on_one_host_can_share_the_cookie_name(httpd, backends):
 def test_the_applications_own_route_comes_before_the_cookie(httpd, backends):
     server = httpd(balancer(backends("ab"), "stickysession=ID", ballast="affinitycookie=LB"))
     assert server.served(2, cookie=f"{cookie_of(server.get())}; ID=x.b") == "bb"
+
+
+@pytest.mark.parametrize("status, pinned", [(200, True), (404, True), (429, False), (500, False), (503, False)])
+@pytest.mark.parametrize("protocol", ["http", "fcgi", "ajp"])
+def test_a_failed_answer_sets_no_cookie(httpd, backends, protocol, status, pinned):
+    server = httpd(without_routes(backends("ab", protocol), "retryon=429"), modules=["proxy_fcgi", "proxy_ajp"])
+    response = server.request("POST", f"/?status={status}", b"x")
+    assert (response.status, bool(cookie_of(response))) == (status, pinned)
+
+
+def test_an_error_document_from_the_balancer_sets_no_cookie(httpd, backends):
+    (a,) = backends("a")
+    a.behaviour = lambda request: Reply(200 if request.target == "/sorry" else 503, b"sorry")
+    response = httpd("ProxyErrorOverride On\nErrorDocument 503 /sorry\n" + without_routes([a])).get()
+    assert (response.status, response.text, cookie_of(response)) == (503, "sorry", None)
+
+
+def test_a_101_sets_the_cookie_beside_the_members_own(httpd, backends):
+    a, b = backends("ab")
+    head = b"HTTP/1.1 101 Switching\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSet-Cookie: own=1\r\n\r\n"
+
+    def switch(request):
+        if "upgrade" in request.headers:
+            request.peer.sendall(head)
+            request.peer.recv(1)
+
+    a.early = switch
+    server = httpd(balancer([(a, "upgrade=websocket"), b], ballast="affinitycookie=LB"))
+    with socket.create_connection((HOST, server.port), 20) as client:
+        client.sendall(b"GET / HTTP/1.1\r\nHost: x\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+        response = net.read_raw(client)
+    ours, own = response.headers.get_all("Set-Cookie")
+    assert (response.status, own, response.headers["Upgrade"]) == (101, "own=1", "websocket")
+    assert server.served(3, cookie=ours.partition(";")[0]) == "aaa"
+
+
+@pytest.mark.parametrize("header", ["Header set", "Header always set"])
+@pytest.mark.parametrize(
+    "place",
+    ["", "CacheQuickHandler Off\n", "CacheQuickHandler Off\nSetOutputFilter CACHE\n"],
+    ids=["quick", "late", "first"],
+)
+def test_mod_cache_keeps_the_page_but_never_the_cookie(configured, backends, directory, header, place):
+    a, b = backends("ab")
+    a.answers(body=b"page", headers={"Cache-Control": "max-age=60"})
+    (directory / "cache").mkdir()
+    (directory / "cache").chmod(0o777)
+    conf = f'{place}CacheRoot {directory}/cache\nCacheEnable disk /\n{header} Cache-Control "public, max-age=600"\n'
+    server = configured(conf + without_routes([a, b]), modules=["cache", "cache_disk", "headers"]).start()
+    first = server.get()
+    assert cookie_of(first) and 'no-cache="Set-Cookie"' in ", ".join(first.headers.get_all("Cache-Control"))
+    (stored,) = wait_for(lambda: list(directory.glob("cache/**/*.header")))
+    second = server.get()
+    assert (second.text, cookie_of(second), b.requests) == ("page", None, []) and b"LB=" not in stored.read_bytes()
+
+
+def test_mod_headers_can_edit_the_cookie(httpd, backends):
+    conf = 'Header always edit Set-Cookie ^(LB=.*) "$1; Domain=shop.example"\nHeader always add Set-Cookie own=1\n'
+    cookies = httpd(conf + without_routes(backends("a")), modules=["headers"]).get().headers.get_all("Set-Cookie")
+    ours, own = sorted(cookies)
+    assert re.fullmatch("LB=.*; Domain=shop.example", ours) and own == "own=1"
+
+
+def test_affinitysamesite_sets_the_attribute_and_none_implies_secure(httpd, backends):
+    server = httpd(without_routes(backends("a"), "affinitysamesite=strict"))
+    assert server.get().headers["Set-Cookie"].endswith("; SameSite=Strict")
+    server.call("PATCH", "balancers/app", {"affinitysamesite": "None"})
+    assert server.get().headers["Set-Cookie"].endswith("; SameSite=None; Secure")
+    refusal = server.api("PATCH", "balancers/app", {"affinitysamesite": "Loose"})
+    assert refusal.status == 422 and "Lax, Strict or None" in refusal.text

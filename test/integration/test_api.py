@@ -371,3 +371,11 @@ def test_a_closed_api_has_no_other_address(httpd, backends):
     edit = json.dumps({"disabled": True}), {"Content-Type": "application/json"}
     server.request("PATCH", f"{MANAGER}/x/api/v1/{A}", *edit)
     assert server.served(2) == "ab"
+
+
+def test_a_manager_of_all_hosts_knows_each_hosts_check_expressions(httpd, backends):
+    site = "ProxyHCExpr fine {%{REQUEST_STATUS} =~ /^2/}\n" + balancer(backends("a"))
+    conf = f"BallastManager scope=all\n<VirtualHost *:1>\nServerName shop.example\n{site}</VirtualHost>\n"
+    server = httpd(conf, modules=["proxy_hcheck"])
+    assert server.patch("a", hcexpr="fine")["settings"]["hcexpr"] == "fine"
+    assert server.api("PATCH", "balancers/app/members/a", {"hcexpr": "absent"}).status == 422

@@ -36,6 +36,10 @@ def test_it_loads_under_either_name_and_every_ifmodule_is_true(httpd, backends, 
     conf = balancer(backends("a")) + "Mutex default proxy-balancer-shm\nLogLevel ballast:warn proxy_balancer:warn\n"
     for spelling in ["ballast_module", "mod_ballast.c", "proxy_balancer_module", "mod_proxy_balancer.c"]:
         conf = f"<IfModule {spelling}>\n{conf}</IfModule>\n"
+    for method in ["byrequests", "bytraffic", "bybusyness"]:
+        conf = f"<IfModule mod_lbmethod_{method}.c>\n<IfModule lbmethod_{method}_module>\n{conf}"
+        conf += "</IfModule>\n</IfModule>\n"
+    conf += "<IfModule mod_lbmethod_heartbeat.c>\nNonsense\n</IfModule>\n"
     conf += "<IfModule absent_module>\nNonsense\n</IfModule>\n<IfModule !proxy_http_module>\nNonsense\n</IfModule>\n"
     server = httpd(conf, loading=load("proxy") + load_ballast(name))
     server.reload()

@@ -184,3 +184,28 @@ def test_a_waiting_request_counts_against_its_client(httpd, backends):
         await_waiting(server, 1)
         assert server.get().status == 429
     a.release()
+
+
+def test_overflow_sends_what_a_full_pool_cannot_take_to_its_standby(httpd, backends):
+    a, b = backends("ab")
+    conf = balancer([a, (b, "status=+H")], "stickysession=ID", ballast="maxbusy=1 queuetimeout=60s")
+    server = httpd('Header always set X-Reason "%{BALLAST_REASON}e"\n' + conf, modules=["headers"])
+    held = later(server.get, "/?hold=1")
+    a.wait_held()
+    (waiter,) = enqueue(server, ["/?hold=1"])
+    a.release()
+    assert held.result().member == "a"
+    wait_for(lambda: len(a.requests) == 2 and a.held)
+    server.call("PATCH", "balancers/app", {"overflow": True})
+    assert server.get().headers["X-Reason"] == "overflow"
+
+    overflowed = later(server.get, "/?hold=1")
+    b.wait_held()
+    (session,) = enqueue(server, ["/"], cookie="ID=x.a")
+    (newcomer,) = enqueue(server, ["/"], already=1)
+    b.release()
+    assert [overflowed.result().member, newcomer.result().member] == ["b", "b"] and not session.done()
+    a.release()
+    assert [waiter.result().member, session.result().member] == ["a", "a"]
+    wait_for(lambda: server.column("busy") == [0, 0])
+    assert server.served(3) == "aaa"

@@ -200,3 +200,17 @@ def test_a_hundred_hanging_members_delay_none_of_nine_hundred_others(httpd, back
     wait_for(lambda: len(well.requests) >= before + 2700, timeout=90)
     wait_for(lambda: min(rounds()) >= 3, "three probes of each of the others", timeout=60)
     assert hanging.held == len(hanging.requests) == 100
+
+
+def test_more_hanging_members_than_threads_starve_no_balancer_and_no_sibling(httpd, backends):
+    well, other, hanging = backends("woh")
+    hanging.hangs()
+    conf = "".join(f"BalancerMember balancer://app {hanging.url}/{n:04}\n" for n in range(1100))
+    conf += f"BalancerMember balancer://later {other.url}\n"
+    conf = f"BalancerMember balancer://app {well.url}\n{conf}BallastSet probe=/ probeinterval=500ms probetimeout=100s"
+    server = httpd(conf)
+    wait_for(lambda: hanging.held >= 380, "the probes to pile up", timeout=60)
+    for member in (well, other):
+        seen = len(member.requests)
+        wait_for(lambda: len(member.requests) > seen + 4, f"probes of {member.name}")
+    assert hanging.held < 1100 and server.states("later") == ["up"]

@@ -5,13 +5,12 @@ import socket
 
 import pytest
 
-from rig.httpd import balancer
+from rig.httpd import ONE_CHILD, balancer
 from rig.net import HOST, later, read_raw
 from rig.protocols import Reply
 
 MODULES = ["proxy_fcgi", "proxy_ajp", "http2", "proxy_http2", "proxy_scgi", "proxy_uwsgi", "deflate", "include"]
 OVERRIDE = "ProxyErrorOverride On\n"
-ONE_CHILD = "ServerLimit 1\nStartServers 1\nThreadsPerChild 16\nMaxRequestWorkers 16\nMinSpareThreads 1\n"
 LIKE_A_REQUEST = b"GET /from-the-body HTTP/1.1\r\nHost: x\r\n\r\n"
 
 

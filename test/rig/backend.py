@@ -5,6 +5,7 @@ import socket
 import struct
 import threading
 import time
+import weakref
 
 import h2.exceptions
 
@@ -19,11 +20,11 @@ class Backend:
     until release(). `behaviour` replaces all that with a function from a Request to a Reply.
     """
 
-    def __init__(self, name, protocol="http", socket_path=None, tls=None, host=HOST):
+    def __init__(self, name, protocol="http", socket_path=None, tls=None, host=HOST, port=None):
         self.name = name
         self.protocol = protocol
         self.socket_path = socket_path
-        self.port = free_port(host)
+        self.port = port or free_port(host)
         self.host = host
         self.address = f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
         self.url = f"{'https' if tls else protocol}://{self.address}"
@@ -34,7 +35,7 @@ class Backend:
         self.accepted = 0
         self.active = self.most_active = self.held = 0
         self.connections = set()
-        self._tls = tls
+        self.tls = tls
         self._lock = threading.Condition()
         self._passes = self._tickets = 0
         self._listener = None
@@ -69,8 +70,8 @@ class Backend:
                 connection, _ = listener.accept()
                 if not self.socket_path:
                     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                if self._tls:
-                    connection = self._tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
+                if self.tls:
+                    connection = self.tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
                 self.accepted += 1
                 self.connections.add(connection)
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
@@ -129,6 +130,18 @@ class Backend:
     def resets(self):
         def behaviour(request):
             raise Reset
+
+        self.behaviour = behaviour
+
+    def closes_reused_connections(self):
+        """As if each idle connection timed out at the very moment that a request was sent on it."""
+        used = weakref.WeakSet()
+
+        def behaviour(request):
+            if request.peer in used:
+                raise Reset
+            used.add(request.peer)
+            return self.usual(request)
 
         self.behaviour = behaviour
 

@@ -38,6 +38,7 @@ MaxRequestWorkers 64
 MinSpareThreads 48
 MaxSpareThreads 200
 """
+ONE_CHILD = "ServerLimit 1\nStartServers 1\nThreadsPerChild 16\nMaxRequestWorkers 16\nMinSpareThreads 1\n"
 PREFORK = """
 StartServers 12
 MinSpareServers 4
@@ -107,6 +108,8 @@ class Httpd:
         self.sizing = sizing or (PREFORK if mpm == "prefork" else THREADED)
         self.process = None
         self.wrapper = []
+        self.preload = []
+        self.environment = {}
         self.expected = list(HARMLESS)
         self.configure(conf)
 
@@ -141,10 +144,10 @@ MaxKeepAliveRequests 0
     def _command(self, *arguments):
         return [*self.wrapper, made("HTTPD"), "-f", str(self.directory / "httpd.conf"), *arguments]
 
-    @staticmethod
-    def _environment():
+    def _environment(self):
         """BALLAST_PRELOAD names a sanitizer's runtime, which must come before httpd's libraries."""
-        return {**os.environ, "LD_PRELOAD": os.environ.get("BALLAST_PRELOAD", ""), "ASAN_OPTIONS": ASAN_OPTIONS}
+        preload = " ".join([os.environ.get("BALLAST_PRELOAD", ""), *self.preload]).strip()
+        return {**os.environ, **self.environment, "LD_PRELOAD": preload, "ASAN_OPTIONS": ASAN_OPTIONS}
 
     def check(self):
         """Runs httpd -t."""

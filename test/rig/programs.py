@@ -45,9 +45,9 @@ class Program:
         self.process.wait(30)
 
 
-def certificate(directory):
-    """A self-signed certificate for HOST and its key, in one file."""
-    path = directory / "certificate.pem"
+def certificate(directory, name=None):
+    """A self-signed certificate for the name, or for HOST, and its key, in one file."""
+    path = directory / f"{name or 'certificate'}.pem"
     if not path.exists():
         subprocess.run(
             [
@@ -62,9 +62,9 @@ def certificate(directory):
                 "-days",
                 "2",
                 "-subj",
-                f"/CN={HOST}",
+                f"/CN={name or HOST}",
                 "-addext",
-                f"subjectAltName=IP:{HOST}",
+                f"subjectAltName=DNS:{name}" if name else f"subjectAltName=IP:{HOST}",
                 "-keyout",
                 path,
                 "-out",
@@ -77,9 +77,9 @@ def certificate(directory):
     return path
 
 
-def server_tls(directory):
+def server_tls(directory, name=None):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(certificate(directory))
+    context.load_cert_chain(certificate(directory, name))
     return context
 
 

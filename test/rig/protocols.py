@@ -35,6 +35,7 @@ class Reply:
     body: bytes = b""
     headers: dict = dataclasses.field(default_factory=dict)
     cut_short: object = None  # promise more than the body, send it, call this, and drop the connection
+    states_200: bool = True  # PHP leaves that status out
 
     def head(self):
         return {"Content-Length": str(len(self.body) + 1000 * bool(self.cut_short)), **self.headers}
@@ -124,7 +125,8 @@ def serve_fcgi(sock, stream, backend):
             Request(env["REQUEST_METHOD"], env["REQUEST_URI"], {**env, **headers}, streams[stdin], sock)
         )
         head = "".join(f"{name}: {value}\r\n" for name, value in reply.headers.items())
-        output = f"Status: {reply.status} Status\r\n{head}\r\n".encode() + reply.body
+        status = f"Status: {reply.status} Status\r\n" * (reply.status != 200 or reply.states_200)
+        output = f"{status}{head}\r\n".encode() + reply.body
         sock.sendall(b"".join(record(stdout, piece) for piece in _pieces(output, 8000)))
         reply.finish()
         sock.sendall(record(stdout, b"") + record(end, bytes(8)))

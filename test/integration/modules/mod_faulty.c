@@ -1,6 +1,6 @@
 /* Methods that misbehave. "faulty" chooses the first member, but with the query "die" it kills its
- * process, which then holds the balancer's lock, and with a number it returns that as the index.
- * With -DSTALE it claims another version of the interface. */
+ * process, which then holds the balancer's lock; with "stop" it stops it; and with a number it
+ * returns that as the index. With -DSTALE it claims another version of the interface. */
 #include <ballast_lbmethod.h>
 
 #include <httpd.h>
@@ -18,6 +18,9 @@ static int choose(const ballast_choice_t *choice)
     const request_rec *r = choice->request;
     if (r->args && strcmp(r->args, "die") == 0) {
         raise(SIGKILL);
+    }
+    if (r->args && strcmp(r->args, "stop") == 0) {
+        raise(SIGSTOP);
     }
     return r->args ? (int)strtol(r->args, NULL, 10) : 0;
 }
