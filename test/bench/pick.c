@@ -22,20 +22,20 @@ static double nanoseconds(void)
 static void run(ballast_claim_t *claims, int members, int picks)
 {
     static apr_uint64_t draws;
-    ballast_ticket_t tickets[IN_FLIGHT] = {{0}};
+    ballast_reservation_t reservations[IN_FLIGHT] = {{0}};
     for (int i = 0; i < picks + IN_FLIGHT; i++) {
-        ballast_ticket_t *ticket = &tickets[i % IN_FLIGHT];
-        if (ticket->lease) {
-            rig_release(ticket, BALLAST_ANSWERED);
+        ballast_reservation_t *reservation = &reservations[i % IN_FLIGHT];
+        if (reservation->lease) {
+            rig_release(reservation, BALLAST_ANSWERED);
         }
         atomic_store_explicit(&rig.now, rig.now + 50, memory_order_relaxed);
-        *ticket = rig_ticket(NULL);
-        ticket->wish.key = ballast_mix(++draws);
+        *reservation = rig_reservation(NULL);
+        reservation->criteria.key = ballast_mix(++draws);
         if (claims) {
-            ticket->wish.session =
-                (ballast_session_t){&claims[ticket->wish.key % (apr_uint64_t)members], 1};
+            reservation->criteria.session =
+                (ballast_session_t){&claims[reservation->criteria.key % (apr_uint64_t)members], 1};
         }
-        if (i < picks && ballast_acquire(ticket) != BALLAST_GRANTED) {
+        if (i < picks && ballast_acquire(reservation) != BALLAST_GRANTED) {
             abort();
         }
     }

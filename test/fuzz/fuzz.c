@@ -75,13 +75,13 @@ const char *fuzz_line(const char **bytes, apr_size_t *length)
     return line;
 }
 
-ballast_balancer_shot_t *fuzz_balancer(void)
+ballast_balancer_snapshot_t *fuzz_balancer(void)
 {
-    ballast_balancer_shot_t *balancer =
+    ballast_balancer_snapshot_t *balancer =
         ballast_snapshot(rig.pool, rig.board, &rig.plan.ref, 1).balancers;
     balancer->short_name = balancer->path = "app";
     for (int i = 0; i < balancer->count; i++) {
-        balancer->members[i].transport = (ballast_transport_t){
+        balancer->members[i].connection = (ballast_connection_params_t){
             .name = balancer->members[i].url, .scheme = "", .hostname = "", .flushpackets = ""};
     }
     return balancer;

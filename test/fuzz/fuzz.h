@@ -24,7 +24,7 @@ void fuzz(const char *bytes, apr_size_t length);
 const char *fuzz_line(const char **bytes, apr_size_t *length);
 
 /* The rig's balancer as the manager sees it. */
-ballast_balancer_shot_t *fuzz_balancer(void);
+ballast_balancer_snapshot_t *fuzz_balancer(void);
 
 /* Submits the edit, unless it has a `problem` already. A refusal must be printable and change
  * nothing. */

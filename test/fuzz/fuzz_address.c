@@ -2,14 +2,14 @@
 #include "fuzz.h"
 
 #include "formats/address.h"
-#include "formats/typed.h"
+#include "formats/input.h"
 
 void fuzz(const char *bytes, apr_size_t length)
 {
-    const char *typed = fuzz_line(&bytes, &length);
-    const char *one = ballast_typed(rig.pool, typed);
+    const char *given = fuzz_line(&bytes, &length);
+    const char *one = ballast_input_clean(rig.pool, given);
     const char *other = fuzz_line(&bytes, &length);
-    CHECK(strstr(typed, one) && strstr(typed, ballast_typed_balancer(rig.pool, typed)));
+    CHECK(strstr(given, one) && strstr(given, ballast_input_balancer(rig.pool, given)));
     ballast_address_hint(one);
 
     ballast_address_t first = ballast_address_of(one);

@@ -6,7 +6,7 @@
 void fuzz(const char *bytes, apr_size_t length)
 {
     const char *name = fuzz_line(&bytes, &length);
-    const ballast_member_shot_t *member = NULL;
+    const ballast_member_snapshot_t *member = NULL;
     json_t *body = NULL;
     ballast_edit_t *edit = ballast_edit_create(rig.pool, "fuzz", "");
     const ballast_problem_t *problem =

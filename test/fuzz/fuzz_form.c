@@ -9,7 +9,7 @@
 static void check_page(const ballast_problem_t *problem)
 {
     static const char *const names[] = {"name", NULL};
-    ballast_balancer_shot_t *balancer = fuzz_balancer();
+    ballast_balancer_snapshot_t *balancer = fuzz_balancer();
     ballast_snapshot_t snapshot = {balancer, 1};
     ballast_page_t page = {"", "", "", "", "", "", .problem = problem, .balancer = balancer};
     page.methods = names;
@@ -24,7 +24,7 @@ static void check_page(const ballast_problem_t *problem)
 
 void fuzz(const char *bytes, apr_size_t length)
 {
-    const ballast_balancer_shot_t *balancer = fuzz_balancer();
+    const ballast_balancer_snapshot_t *balancer = fuzz_balancer();
     apr_table_t *fields = apr_table_make(rig.pool, 8);
     ballast_edit_t *edit = ballast_edit_create(rig.pool, "fuzz", "");
     const ballast_problem_t *problem = ballast_form_parse(rig.pool, bytes, length, fields);

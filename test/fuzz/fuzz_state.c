@@ -11,7 +11,7 @@ void fuzz(const char *bytes, apr_size_t length)
         return;
     }
     if (ballast_restore(rig.board, &plan, saved, BALLAST_KEEP_IN_MEMORY, "")) {
-        const ballast_balancer_shot_t *balancer = fuzz_balancer();
+        const ballast_balancer_snapshot_t *balancer = fuzz_balancer();
         CHECK(!balancer->overridden && balancer->count == rig.plan.member_count);
         CHECK(strcmp(balancer->nonce, rig.plan.nonce) == 0);
     }

@@ -23,12 +23,14 @@ void fuzz(const char *bytes, apr_size_t length)
     const char *query = fuzz_line(&bytes, &length);
     const char *cookies = fuzz_line(&bytes, &length);
 
-    ballast_ticket_t ticket = rig_ticket(NULL);
-    ticket.wish.session = ballast_session_parse(rig.pool, ticket.wish.settings, path,
-                                                *query ? query : NULL, *cookies ? cookies : NULL);
-    CHECK(ticket.wish.session.count <= BALLAST_MAX_CLAIMS);
-    CHECK(ballast_acquire(&ticket) == BALLAST_GRANTED);
-    CHECK(!ticket.decision.sticky || strcmp(ticket.decision.claim->route, ticket.route) == 0);
-    rig_release(&ticket, BALLAST_ANSWERED);
+    ballast_reservation_t reservation = rig_reservation(NULL);
+    reservation.criteria.session =
+        ballast_session_parse(rig.pool, reservation.criteria.settings, path, *query ? query : NULL,
+                              *cookies ? cookies : NULL);
+    CHECK(reservation.criteria.session.count <= BALLAST_MAX_CLAIMS);
+    CHECK(ballast_acquire(&reservation) == BALLAST_GRANTED);
+    CHECK(!reservation.decision.sticky ||
+          strcmp(reservation.decision.claim->route, reservation.route) == 0);
+    rig_release(&reservation, BALLAST_ANSWERED);
     fuzz_affinity(cookies);
 }

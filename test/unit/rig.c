@@ -135,22 +135,22 @@ void rig_set(int member, const char *name, const char *value)
     }
 }
 
-ballast_ticket_t rig_ticket(const char *route)
+ballast_reservation_t rig_reservation(const char *route)
 {
-    ballast_ticket_t ticket = {
+    ballast_reservation_t reservation = {
         .roster = rig.roster,
         .generation = rig.plan.ref.generation,
-        .wish = {.settings = &rig.roster->balancer->live, .method = rig.method},
+        .criteria = {.settings = &rig.roster->balancer->live, .method = rig.method},
     };
     if (route) {
-        ticket.wish.session.claims = apr_pmemdup(
+        reservation.criteria.session.claims = apr_pmemdup(
             rig.pool, &(ballast_claim_t){route, "ID", "", true}, sizeof(ballast_claim_t));
-        ticket.wish.session.count = 1;
+        reservation.criteria.session.count = 1;
     }
-    return ticket;
+    return reservation;
 }
 
-void rig_release(ballast_ticket_t *ticket, ballast_verdict_t verdict)
+void rig_release(ballast_reservation_t *reservation, ballast_verdict_t verdict)
 {
     static const int statuses[BALLAST_CONDEMNED + 1] = {
         [BALLAST_ANSWERED] = 200, [BALLAST_ERRED] = 500};
@@ -162,23 +162,23 @@ void rig_release(ballast_ticket_t *ticket, ballast_verdict_t verdict)
         [BALLAST_UNREACHABLE] = BALLAST_RESULT_NO_CONNECTION,
         [BALLAST_CONDEMNED] = BALLAST_RESULT_TIMEOUT,
     };
-    ballast_release(ticket, &(ballast_outcome_t){.result = results[verdict],
-                                                 .verdict = verdict,
-                                                 .reason = "told to",
-                                                 .status = statuses[verdict],
-                                                 .latency = rig.now - ticket->started,
-                                                 .received = 1000});
+    ballast_release(reservation, &(ballast_outcome_t){.result = results[verdict],
+                                                      .verdict = verdict,
+                                                      .reason = "told to",
+                                                      .status = statuses[verdict],
+                                                      .latency = rig.now - reservation->started,
+                                                      .received = 1000});
 }
 
 int rig_request(const char *route, ballast_verdict_t verdict)
 {
-    ballast_ticket_t ticket = rig_ticket(route);
-    ticket.impatient = true;
-    if (ballast_acquire(&ticket) != BALLAST_GRANTED) {
+    ballast_reservation_t reservation = rig_reservation(route);
+    reservation.impatient = true;
+    if (ballast_acquire(&reservation) != BALLAST_GRANTED) {
         return -1;
     }
-    rig_release(&ticket, verdict);
-    return rig_index(ticket.decision.member);
+    rig_release(&reservation, verdict);
+    return rig_index(reservation.decision.member);
 }
 
 int rig_rounds(int usual)

@@ -47,10 +47,10 @@ ballast_problem_t *rig_submit(ballast_change_t change);
 /* The same, but aborts if it is refused. */
 void rig_set(int member, const char *name, const char *value);
 
-/* A ticket for a new request, with this route if it is not NULL. */
-ballast_ticket_t rig_ticket(const char *route);
+/* A reservation for a new request, with this route if it is not NULL. */
+ballast_reservation_t rig_reservation(const char *route);
 
-void rig_release(ballast_ticket_t *ticket, ballast_verdict_t verdict);
+void rig_release(ballast_reservation_t *reservation, ballast_verdict_t verdict);
 
 /* One whole request that ends with `verdict`. Returns its member's index, or -1 if it had none. */
 int rig_request(const char *route, ballast_verdict_t verdict);

@@ -25,8 +25,8 @@ static void start_a_busy_board(apr_uint64_t seed)
     rig_submit((ballast_change_t){BALLAST_ADD, rig.plan.ref, .member = "http://added"});
     rig_submit((ballast_change_t){BALLAST_REMOVE, rig.plan.ref, .member = "m2"});
     for (int i = 0; i < MEMBERS; i++) {
-        ballast_ticket_t ticket = rig_ticket(NULL);
-        ballast_acquire(&ticket);
+        ballast_reservation_t reservation = rig_reservation(NULL);
+        ballast_acquire(&reservation);
     }
     rig.board->is_parent = true;
     rig.seed = seed << 32;

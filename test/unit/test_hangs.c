@@ -20,21 +20,22 @@ typedef struct {
 } traffic_t;
 
 static struct {
-    ballast_ticket_t ticket;
+    ballast_reservation_t reservation;
     apr_time_t ends;
 } requests[MOST_OPEN];
 
 static void begin_request(const traffic_t *traffic)
 {
     int i = 0;
-    while (requests[i].ticket.lease) {
+    while (requests[i].reservation.lease) {
         assert_true(++i < MOST_OPEN);
     }
-    requests[i].ticket = rig_ticket(NULL);
-    assert_int_equal(ballast_acquire(&requests[i].ticket), BALLAST_GRANTED);
+    requests[i].reservation = rig_reservation(NULL);
+    assert_int_equal(ballast_acquire(&requests[i].reservation), BALLAST_GRANTED);
     double takes = rig_uniform() < traffic->polls ? rig_uniform() * (double)MS(30000)
                                                   : -log(rig_uniform()) * (double)traffic->usual;
-    bool hangs = rig.now >= traffic->hangs_from && !rig_index(requests[i].ticket.decision.member);
+    bool hangs =
+        rig.now >= traffic->hangs_from && !rig_index(requests[i].reservation.decision.member);
     requests[i].ends = hangs ? NEVER : rig.now + (apr_interval_time_t)takes;
 }
 
@@ -52,8 +53,8 @@ static apr_interval_time_t run(const ballast_lbmethod_t *method, apr_uint64_t se
             begin_request(&traffic);
         }
         for (apr_uint32_t i = 0; i < ballast_lease_slots(rig.board); i++) {
-            if (requests[i].ticket.lease && requests[i].ends <= rig.now) {
-                rig_release(&requests[i].ticket, BALLAST_ANSWERED);
+            if (requests[i].reservation.lease && requests[i].ends <= rig.now) {
+                rig_release(&requests[i].reservation, BALLAST_ANSWERED);
             }
         }
         ballast_upkeep(rig.board);
@@ -93,10 +94,10 @@ TEST(long_polls_and_slow_sites_hardly_ever_eject_a_member)
     assert_in_range(ejections, 0, runs / 50);
 }
 
-static bool gets_a_request(int member, ballast_ticket_t *held)
+static bool gets_a_request(int member, ballast_reservation_t *held)
 {
     for (int i = 0; i < 4; i++) {
-        *held = rig_ticket(i % 2 ? "m0" : NULL);
+        *held = rig_reservation(i % 2 ? "m0" : NULL);
         assert_int_equal(ballast_acquire(held), BALLAST_GRANTED);
         if (rig_index(held->decision.member) == member) {
             return true;
@@ -108,7 +109,7 @@ static bool gets_a_request(int member, ballast_ticket_t *held)
 
 TEST(each_open_trial_doubles_the_wait_for_the_next_and_sessions_wait_too)
 {
-    ballast_ticket_t trials[4];
+    ballast_reservation_t trials[4];
     rig_start(2, &ballast_byrequests);
     rig_request("m0", BALLAST_UNREACHABLE);
     rig.now += MS(1000);

@@ -16,7 +16,7 @@
 #define SEEDS 60
 
 typedef struct {
-    ballast_ticket_t ticket;
+    ballast_reservation_t reservation;
     pid_t process;
     bool running; /* it knows that it holds a member */
 } client_t;
@@ -29,11 +29,11 @@ static apr_uint64_t grants, waits;
 static void ask(client_t *client)
 {
     rig.board->pid = client->process;
-    ballast_answer_t answer = ballast_acquire(&client->ticket);
-    client->running = answer == BALLAST_GRANTED;
+    ballast_lease_status_t status = ballast_acquire(&client->reservation);
+    client->running = status == BALLAST_GRANTED;
     grants += client->running;
-    waits += answer == BALLAST_WAIT;
-    assert_true((answer == BALLAST_REFUSED) == (client->ticket.lease == NULL));
+    waits += status == BALLAST_WAIT;
+    assert_true((status == BALLAST_REFUSED) == (client->reservation.lease == NULL));
 }
 
 static void step_client(client_t *client)
@@ -41,24 +41,24 @@ static void step_client(client_t *client)
     static const ballast_verdict_t verdicts[] = {
         BALLAST_ANSWERED, BALLAST_ANSWERED, BALLAST_ANSWERED,  BALLAST_ERRED,
         BALLAST_FAILED,   BALLAST_FAILED,   BALLAST_NO_VERDICT};
-    if (!client->ticket.lease) {
-        client->ticket =
-            rig_ticket(rig_random(3) ? NULL : rig.plan.members[rig_random(MEMBERS)].url);
+    if (!client->reservation.lease) {
+        client->reservation =
+            rig_reservation(rig_random(3) ? NULL : rig.plan.members[rig_random(MEMBERS)].url);
         client->process = (pid_t)(100 + rig_random(PROCESSES));
         ask(client);
     } else if (!client->running && rig_random(5)) {
         ask(client);
     } else if (!client->running) {
-        ballast_abandon(&client->ticket);
-    } else if (client->ticket.lease->unanswered && !rig_random(4)) {
-        ballast_answer_begins(&client->ticket,
+        ballast_abandon(&client->reservation);
+    } else if (client->reservation.lease->unanswered && !rig_random(4)) {
+        ballast_answer_begins(&client->reservation,
                               &(ballast_outcome_t){.result = BALLAST_RESULT_ANSWERED,
                                                    .verdict = BALLAST_ANSWERED,
                                                    .status = 200});
     } else {
-        rig_release(&client->ticket, rig_random(40)
-                                         ? verdicts[rig_random(BALLAST_COUNT_OF(verdicts))]
-                                         : BALLAST_UNREACHABLE);
+        rig_release(&client->reservation, rig_random(40)
+                                              ? verdicts[rig_random(BALLAST_COUNT_OF(verdicts))]
+                                              : BALLAST_UNREACHABLE);
     }
 }
 
@@ -99,7 +99,8 @@ static void kill_a_process(void)
     }
     ballast_board_forget(rig.board, victim);
     for (int i = 0; i < CLIENTS; i++) {
-        clients[i].ticket.lease = clients[i].process == victim ? NULL : clients[i].ticket.lease;
+        clients[i].reservation.lease =
+            clients[i].process == victim ? NULL : clients[i].reservation.lease;
     }
     rig.now += BALLAST_UPKEEP_EVERY;
     assert_true(ballast_upkeep(rig.board));
@@ -138,7 +139,7 @@ static void check_invariants(void)
     apr_uint32_t leases = 0;
     ballast_roster_lock(rig.roster, rig.now);
     for (int i = 0; i < CLIENTS; i++) {
-        const ballast_lease_t *lease = clients[i].ticket.lease;
+        const ballast_lease_t *lease = clients[i].reservation.lease;
         leases += lease != NULL;
         if (lease && lease->state == BALLAST_LEASE_HELD) {
             held[rig_index(&rig.board->members[lease->member])]++;

@@ -11,16 +11,16 @@ static ballast_state_t state_of(int member)
     return ballast_member_state(rig_member(member), rig.now);
 }
 
-static ballast_ticket_t taken(const char *route, ballast_answer_t expected)
+static ballast_reservation_t taken(const char *route, ballast_lease_status_t expected)
 {
-    ballast_ticket_t ticket = rig_ticket(route);
-    assert_int_equal(ballast_acquire(&ticket), expected);
-    return ticket;
+    ballast_reservation_t reservation = rig_reservation(route);
+    assert_int_equal(ballast_acquire(&reservation), expected);
+    return reservation;
 }
 
-static bool is_granted(const ballast_ticket_t *ticket)
+static bool is_granted(const ballast_reservation_t *reservation)
 {
-    return ticket->lease->state == BALLAST_LEASE_HELD;
+    return reservation->lease->state == BALLAST_LEASE_HELD;
 }
 
 static int share_of(int member, int requests)
@@ -74,12 +74,12 @@ TEST(retry_wins_over_the_back_off_and_failonstatus_lasts_a_minute)
 TEST(requests_that_fail_together_back_off_once)
 {
     rig_start(2, &ballast_byrequests);
-    ballast_ticket_t tickets[5];
+    ballast_reservation_t reservations[5];
     for (int i = 0; i < 5; i++) {
-        tickets[i] = taken("m0", BALLAST_GRANTED);
+        reservations[i] = taken("m0", BALLAST_GRANTED);
     }
     for (int i = 0; i < 5; i++) {
-        rig_release(&tickets[i], i < 4 ? BALLAST_UNREACHABLE : BALLAST_ANSWERED);
+        rig_release(&reservations[i], i < 4 ? BALLAST_UNREACHABLE : BALLAST_ANSWERED);
     }
     assert_int_equal(rig.events, 1);
     assert_int_equal(sit_out(0), SECONDS(1));
@@ -97,7 +97,7 @@ TEST(an_ejected_member_returns_through_one_trial_and_a_ramp)
     assert_int_equal(rig_request("m0", BALLAST_ANSWERED), 0);
     sit_out(0);
 
-    ballast_ticket_t trial = taken(NULL, BALLAST_GRANTED);
+    ballast_reservation_t trial = taken(NULL, BALLAST_GRANTED);
     assert_true(trial.trial && trial.decision.member == rig_member(0));
     assert_int_equal(share_of(0, 20), 0);
     rig_release(&trial, BALLAST_ANSWERED);
@@ -125,14 +125,14 @@ static int retries_allowed(void)
 {
     const apr_uint64_t tried = rig_member(0)->candidate.id;
     for (int count = 0;; count++) {
-        ballast_ticket_t ticket = rig_ticket(NULL);
-        ticket.is_retry = ticket.wish.resent = true;
-        ticket.wish.exceptions = (ballast_exceptions_t){&tried, 1};
-        if (ballast_acquire(&ticket) != BALLAST_GRANTED) {
-            assert_int_equal(ticket.decision.ground, BALLAST_OVER_BUDGET);
+        ballast_reservation_t reservation = rig_reservation(NULL);
+        reservation.is_retry = reservation.criteria.resent = true;
+        reservation.criteria.exceptions = (ballast_exceptions_t){&tried, 1};
+        if (ballast_acquire(&reservation) != BALLAST_GRANTED) {
+            assert_int_equal(reservation.decision.reason, BALLAST_OVER_BUDGET);
             return count;
         }
-        rig_release(&ticket, BALLAST_ANSWERED);
+        rig_release(&reservation, BALLAST_ANSWERED);
     }
 }
 
@@ -155,10 +155,10 @@ TEST(a_freed_place_goes_straight_to_the_first_waiter_that_can_use_it)
     rig_start(2, &ballast_byrequests);
     rig_set(0, "maxbusy", "1");
     rig_set(1, "maxbusy", "1");
-    ballast_ticket_t holders[] = {taken("m0", BALLAST_GRANTED), taken("m1", BALLAST_GRANTED)};
-    ballast_ticket_t sticky = taken("m0", BALLAST_WAIT);
-    ballast_ticket_t second = taken(NULL, BALLAST_WAIT);
-    ballast_ticket_t third = taken(NULL, BALLAST_WAIT);
+    ballast_reservation_t holders[] = {taken("m0", BALLAST_GRANTED), taken("m1", BALLAST_GRANTED)};
+    ballast_reservation_t sticky = taken("m0", BALLAST_WAIT);
+    ballast_reservation_t second = taken(NULL, BALLAST_WAIT);
+    ballast_reservation_t third = taken(NULL, BALLAST_WAIT);
 
     rig_release(&holders[1], BALLAST_ANSWERED);
     assert_true(is_granted(&second) && !is_granted(&sticky) && !is_granted(&third));
@@ -168,7 +168,7 @@ TEST(a_freed_place_goes_straight_to_the_first_waiter_that_can_use_it)
 
     rig.now += SECONDS(10);
     assert_int_equal(ballast_acquire(&third), BALLAST_REFUSED);
-    assert_int_equal(third.decision.ground, BALLAST_QUEUE_TIMEOUT);
+    assert_int_equal(third.decision.reason, BALLAST_QUEUE_TIMEOUT);
     assert_int_equal(ballast_acquire(&sticky), BALLAST_GRANTED);
 }
 
@@ -180,7 +180,7 @@ TEST(a_dead_process_s_leases_are_back_after_one_upkeep)
     taken(NULL, BALLAST_GRANTED);
     taken(NULL, BALLAST_WAIT);
     rig.board->pid = 78;
-    ballast_ticket_t survivor = taken(NULL, BALLAST_WAIT);
+    ballast_reservation_t survivor = taken(NULL, BALLAST_WAIT);
 
     ballast_board_forget(rig.board, 77);
     assert_true(ballast_upkeep(rig.board));

@@ -23,7 +23,7 @@ typedef struct {
 } result_t;
 
 typedef struct {
-    ballast_ticket_t ticket;
+    ballast_reservation_t reservation;
     apr_time_t ends;
 } flight_t;
 
@@ -41,7 +41,7 @@ static void land_until(apr_time_t until)
             break;
         }
         rig.now = first->ends;
-        rig_release(&first->ticket, BALLAST_ANSWERED);
+        rig_release(&first->reservation, BALLAST_ANSWERED);
         *first = flights[--flying];
     }
     rig.now = until;
@@ -77,10 +77,10 @@ static result_t simulate(const scenario_t *scenario, const ballast_lbmethod_t *m
         land_until(rig.now + (apr_time_t)(-log(rig_uniform()) * 1e6 / scenario->rate));
         assert_true(flying < MOST_IN_FLIGHT);
         flight_t *flight = &flights[flying++];
-        flight->ticket = rig_ticket(NULL);
-        assert_int_equal(ballast_acquire(&flight->ticket), BALLAST_GRANTED);
+        flight->reservation = rig_reservation(NULL);
+        assert_int_equal(ballast_acquire(&flight->reservation), BALLAST_GRANTED);
 
-        int member = rig_index(flight->ticket.decision.member);
+        int member = rig_index(flight->reservation.decision.member);
         bool slow = scenario->slow_every &&
                     member % scenario->slow_every == (scenario->turning && i > count / 2);
         double service = -log(rig_uniform()) * MS(slow ? 100 : 10);

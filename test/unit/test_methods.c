@@ -52,25 +52,25 @@ TEST(every_method_follows_load_factors_in_a_large_idle_pool)
 
 TEST(bybusyness_finds_the_one_idle_member_of_a_large_pool)
 {
-    static ballast_ticket_t tickets[LARGE];
+    static ballast_reservation_t reservations[LARGE];
     rig_start(LARGE, &ballast_bybusyness);
     for (int i = 0; i < LARGE; i++) {
-        tickets[i] = rig_ticket(NULL);
-        ballast_acquire(&tickets[i]);
-        assert_int_equal(tickets[i].decision.member->candidate.busy, 1);
+        reservations[i] = rig_reservation(NULL);
+        ballast_acquire(&reservations[i]);
+        assert_int_equal(reservations[i].decision.member->candidate.busy, 1);
     }
-    rig_release(&tickets[123], BALLAST_ANSWERED);
+    rig_release(&reservations[123], BALLAST_ANSWERED);
     assert_int_equal(rig_request(NULL, BALLAST_ANSWERED), 123);
 }
 
 TEST(least_load_counts_the_age_of_unanswered_requests)
 {
     rig_start(2, &ballast_least_load);
-    ballast_ticket_t old = rig_ticket("m0");
+    ballast_reservation_t old = rig_reservation("m0");
     ballast_acquire(&old);
     rig.now += MS(3000);
     for (int i = 0; i < 4; i++) {
-        ballast_ticket_t young = rig_ticket(NULL);
+        ballast_reservation_t young = rig_reservation(NULL);
         ballast_acquire(&young);
         assert_int_equal(rig_index(young.decision.member), 1);
     }
@@ -78,11 +78,11 @@ TEST(least_load_counts_the_age_of_unanswered_requests)
 
 static int home_of(int key)
 {
-    ballast_ticket_t ticket = rig_ticket(NULL);
-    ticket.wish.key = ballast_mix((apr_uint64_t)key + 1);
-    assert_int_equal(ballast_acquire(&ticket), BALLAST_GRANTED);
-    rig_release(&ticket, BALLAST_ANSWERED);
-    return rig_index(ticket.decision.member);
+    ballast_reservation_t reservation = rig_reservation(NULL);
+    reservation.criteria.key = ballast_mix((apr_uint64_t)key + 1);
+    assert_int_equal(ballast_acquire(&reservation), BALLAST_GRANTED);
+    rig_release(&reservation, BALLAST_ANSWERED);
+    return rig_index(reservation.decision.member);
 }
 
 TEST(keys_spread_within_15_percent_of_each_member_s_share)
@@ -147,21 +147,21 @@ TEST(keys_have_the_same_homes_in_every_release_and_order)
 TEST(a_lightly_loaded_pool_spills_hardly_any_key)
 {
     static int homes[KEYS];
-    ballast_ticket_t tickets[12] = {{0}};
+    ballast_reservation_t reservations[12] = {{0}};
     int spilled = 0;
     rig_start(16, &ballast_byhash);
     for (int key = 0; key < KEYS; key++) {
         homes[key] = home_of(key);
     }
     for (int key = 0; key < KEYS; key++) {
-        ballast_ticket_t *ticket = &tickets[key % BALLAST_COUNT_OF(tickets)];
-        if (ticket->lease) {
-            rig_release(ticket, BALLAST_ANSWERED);
+        ballast_reservation_t *reservation = &reservations[key % BALLAST_COUNT_OF(reservations)];
+        if (reservation->lease) {
+            rig_release(reservation, BALLAST_ANSWERED);
         }
-        *ticket = rig_ticket(NULL);
-        ticket->wish.key = ballast_mix((apr_uint64_t)key + 1);
-        ballast_acquire(ticket);
-        spilled += rig_index(ticket->decision.member) != homes[key];
+        *reservation = rig_reservation(NULL);
+        reservation->criteria.key = ballast_mix((apr_uint64_t)key + 1);
+        ballast_acquire(reservation);
+        spilled += rig_index(reservation->decision.member) != homes[key];
     }
     assert_true(spilled < KEYS / 500);
 }

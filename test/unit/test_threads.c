@@ -23,32 +23,33 @@ static ballast_balancer_plan_t *const plans[] = {&rig.plan, &rig.second};
 static atomic_bool editing;
 static atomic_int granted, waited, strays, overfull;
 
-static ballast_ticket_t ticket_for(const ballast_balancer_plan_t *plan)
+static ballast_reservation_t reservation_for(const ballast_balancer_plan_t *plan)
 {
-    return (ballast_ticket_t){.roster = &rig.board->rosters[plan->ref.slot],
-                              .generation = plan->ref.generation,
-                              .wish = {.settings = &plan->settings,
-                                       .method = methods[rig_random(BALLAST_COUNT_OF(methods))],
-                                       .key = rig_random(100)}};
+    return (ballast_reservation_t){
+        .roster = &rig.board->rosters[plan->ref.slot],
+        .generation = plan->ref.generation,
+        .criteria = {.settings = &plan->settings,
+                     .method = methods[rig_random(BALLAST_COUNT_OF(methods))],
+                     .key = rig_random(100)}};
 }
 
-static void attempt(ballast_ticket_t *ticket, const ballast_balancer_plan_t *plan)
+static void attempt(ballast_reservation_t *reservation, const ballast_balancer_plan_t *plan)
 {
-    const ballast_member_t *member = ticket->decision.member;
-    ballast_roster_lock(ticket->roster, rig.now);
+    const ballast_member_t *member = reservation->decision.member;
+    ballast_roster_lock(reservation->roster, rig.now);
     strays += member->balancer != plan->ref.slot;
     overfull += member->candidate.busy > MAXBUSY;
-    ballast_roster_unlock(ticket->roster);
+    ballast_roster_unlock(reservation->roster);
     granted++;
 
     sched_yield();
     if (rig_random(2)) {
-        ballast_answer_begins(
-            ticket, &(ballast_outcome_t){BALLAST_RESULT_ANSWERED, BALLAST_ANSWERED, .status = 200});
+        ballast_answer_begins(reservation, &(ballast_outcome_t){BALLAST_RESULT_ANSWERED,
+                                                                BALLAST_ANSWERED, .status = 200});
     }
-    rig_release(ticket, rig_random(20) ? BALLAST_ANSWERED : BALLAST_UNREACHABLE);
+    rig_release(reservation, rig_random(20) ? BALLAST_ANSWERED : BALLAST_UNREACHABLE);
     if (!rig_random(20)) {
-        ballast_blame(ticket, BALLAST_FAILED, "told to");
+        ballast_blame(reservation, BALLAST_FAILED, "told to");
     }
 }
 
@@ -56,21 +57,21 @@ static void *request(void *unused)
 {
     while (editing) {
         const ballast_balancer_plan_t *plan = plans[rig_random(2)];
-        ballast_ticket_t ticket = ticket_for(plan);
-        ballast_lease_t *admission = ballast_admit(&ticket, "client");
-        ballast_answer_t answer = admission ? ballast_acquire(&ticket) : BALLAST_REFUSED;
-        while (answer == BALLAST_WAIT && rig_random(10)) {
+        ballast_reservation_t reservation = reservation_for(plan);
+        ballast_lease_t *admission = ballast_admit(&reservation, "client");
+        ballast_lease_status_t status = admission ? ballast_acquire(&reservation) : BALLAST_REFUSED;
+        while (status == BALLAST_WAIT && rig_random(10)) {
             waited++;
-            ballast_await(&ticket, MS(1));
-            answer = ballast_acquire(&ticket);
+            ballast_await(&reservation, MS(1));
+            status = ballast_acquire(&reservation);
         }
-        if (answer == BALLAST_WAIT) {
-            ballast_abandon(&ticket);
-        } else if (answer == BALLAST_GRANTED) {
-            attempt(&ticket, plan);
+        if (status == BALLAST_WAIT) {
+            ballast_abandon(&reservation);
+        } else if (status == BALLAST_GRANTED) {
+            attempt(&reservation, plan);
         }
         if (admission) {
-            ballast_dismiss(&ticket, admission);
+            ballast_dismiss(&reservation, admission);
         }
     }
     return unused;

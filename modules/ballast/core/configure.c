@@ -68,8 +68,8 @@ void ballast_board_move(ballast_board_t *to, ballast_board_t *from)
                                       ballast_member_slots(from), to->capacity.members);
     header->leases_used = copy_slots(to->leases, from->leases, sizeof *to->leases,
                                      ballast_lease_slots(from), to->capacity.leases);
-    copy_slots(to->annexes, from->annexes, to->capacity.annex_size, ballast_member_slots(from),
-               to->capacity.members);
+    copy_slots(to->extensions, from->extensions, to->capacity.extension_size,
+               ballast_member_slots(from), to->capacity.members);
     from->header->superseded = true;
     ballast_edit_unlock(from);
 
@@ -107,11 +107,12 @@ typedef struct {
     apr_uint32_t moved_variants; /* fields that a virtual host now configures otherwise */
 } settings_t;
 
-static void tell(const work_t *work, const ballast_balancer_plan_t *balancer, ballast_news_t news)
+static void tell(const work_t *work, const ballast_balancer_plan_t *balancer,
+                 ballast_event_text_t text)
 {
-    news.balancer = balancer->ref.slot;
-    news.who = BALLAST_BY_CONFIGURATION;
-    ballast_event_record(work->board, news);
+    text.balancer = balancer->ref.slot;
+    text.who = BALLAST_BY_CONFIGURATION;
+    ballast_event_record(work->board, text);
 }
 
 /* Why an override cannot stay, or NULL if it can. */
@@ -125,9 +126,9 @@ static const char *reason_to_drop(const work_t *work, const settings_t *settings
         settings->moved_variants & ballast_field_bit(settings->table, field)) {
         return BALLAST_CONFIGURATION_WINS;
     }
-    ballast_vet_fn *vet = work->plan->vet;
+    ballast_validate_fn *validate = work->plan->validate;
     const ballast_problem_t *problem =
-        vet ? vet(work->pool, NULL, settings->balancer->ref, field, value) : NULL;
+        validate ? validate(work->pool, NULL, settings->balancer->ref, field, value) : NULL;
     problem = problem ? problem : ballast_value_parse(work->pool, field, value, next);
     return problem ? problem->detail : NULL;
 }
@@ -150,11 +151,11 @@ static void follow_plan(const work_t *work, const settings_t *settings)
         const char *why = reason_to_drop(work, settings, field, value, next);
         if (why) {
             tell(work, settings->balancer,
-                 (ballast_news_t){.member = settings->member,
-                                  .what = field->name,
-                                  .old = value,
-                                  .new = ballast_value_text(work->pool, field, next),
-                                  .why = why});
+                 (ballast_event_text_t){.member = settings->member,
+                                        .what = field->name,
+                                        .old = value,
+                                        .new = ballast_value_text(work->pool, field, next),
+                                        .why = why});
         } else {
             kept |= 1U << i;
             work->plan->on_kept(settings->balancer, settings->member,
@@ -196,7 +197,7 @@ static bool draft_configured_member(const work_t *work, const ballast_balancer_p
     } else if (removed && balancer->keeping == BALLAST_KEEP_NOTHING) {
         member->draft.presence = BALLAST_PRESENT;
         tell(work, balancer,
-             (ballast_news_t){.member = plan->url, .what = "added", .why = PERSIST_OFF});
+             (ballast_event_text_t){.member = plan->url, .what = "added", .why = PERSIST_OFF});
     } else if (removed) {
         work->plan->on_kept(balancer, plan->url, "its removal");
     }
@@ -226,7 +227,7 @@ static void draft_other_member(const work_t *work, const ballast_balancer_plan_t
     }
     if (present) {
         const char *why = member->added ? PERSIST_OFF : BALLAST_NOT_CONFIGURED;
-        tell(work, balancer, (ballast_news_t){.member = url, .what = "removed", .why = why});
+        tell(work, balancer, (ballast_event_text_t){.member = url, .what = "removed", .why = why});
     }
     member->added = true; /* so that nothing is kept of it once it has left */
     member->draft.presence = BALLAST_LEAVING;

@@ -44,7 +44,7 @@ typedef struct {
     apr_pool_t *pool;
     ballast_balancer_plan_t **balancers;
     int count;
-    ballast_vet_fn *vet; /* an override that it refuses is dropped; may be NULL */
+    ballast_validate_fn *validate; /* an override that it refuses is dropped; may be NULL */
 
     /* Is told of each edit that stays in force. Those that are dropped become events. */
     void (*on_kept)(const ballast_balancer_plan_t *balancer, const char *member, const char *what);

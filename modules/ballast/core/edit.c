@@ -14,7 +14,7 @@ typedef struct {
     const ballast_edit_t *edit;
     apr_pool_t *pool;
     ballast_member_index_t *index;
-    apr_array_header_t *news; /* of ballast_news_t, told once the edit has taken effect */
+    apr_array_header_t *events; /* of ballast_event_text_t, told once the edit has taken effect */
 
     bool has_store; /* it is open, as `handle` */
     int handle;
@@ -42,7 +42,7 @@ static void note(work_t *work, const ballast_change_t *change, const char *what,
     if (change->spawned) {
         return;
     }
-    APR_ARRAY_PUSH(work->news, ballast_news_t) = (ballast_news_t){
+    APR_ARRAY_PUSH(work->events, ballast_event_text_t) = (ballast_event_text_t){
         change->balancer.slot, change->member, work->edit->who, what, old, new, work->edit->why};
 }
 
@@ -83,8 +83,9 @@ static ballast_problem_t *set(work_t *work, const ballast_change_t *change, targ
     }
     note(work, change, field->name, old, new);
     const ballast_edit_t *edit = work->edit;
-    return differs && edit->vet ? edit->vet(work->pool, edit->context, change->balancer, field, new)
-                                : NULL;
+    return differs && edit->validate
+               ? edit->validate(work->pool, edit->context, change->balancer, field, new)
+               : NULL;
 }
 
 static ballast_problem_t *set_on_balancer(work_t *work, const ballast_change_t *change,
@@ -303,7 +304,7 @@ static bool needs_store(const work_t *work)
         const ballast_balancer_t *balancer = &work->board->balancers[slot];
         persistent |= balancer->draft.open && balancer->persistent;
     }
-    return persistent && work->edit->store && work->news->nelts;
+    return persistent && work->edit->store && work->events->nelts;
 }
 
 static ballast_problem_t *commit(const work_t *work)
@@ -315,8 +316,8 @@ static ballast_problem_t *commit(const work_t *work)
                                "Send it again.");
     }
     ballast_drafts_commit(board, work->edit->who);
-    for (int i = 0; i < work->news->nelts; i++) {
-        ballast_event_record(board, APR_ARRAY_IDX(work->news, i, ballast_news_t));
+    for (int i = 0; i < work->events->nelts; i++) {
+        ballast_event_record(board, APR_ARRAY_IDX(work->events, i, ballast_event_text_t));
     }
     return NULL;
 }
@@ -326,7 +327,7 @@ static ballast_problem_t *commit(const work_t *work)
 static ballast_problem_t *try_edit(work_t *work, const char **unsaved)
 {
     ballast_board_t *board = work->board;
-    apr_array_clear(work->news);
+    apr_array_clear(work->events);
     ballast_edit_lock(board);
     ballast_records_sweep(board);
     work->index = ballast_member_index(work->pool, board);
@@ -361,7 +362,7 @@ ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edi
     work_t work = {.board = board,
                    .edit = edit,
                    .pool = edit->pool,
-                   .news = apr_array_make(edit->pool, 8, sizeof(ballast_news_t))};
+                   .events = apr_array_make(edit->pool, 8, sizeof(ballast_event_text_t))};
     const char *unsaved;
     ballast_problem_t *problem = try_edit(&work, &unsaved);
     while (unsaved) {

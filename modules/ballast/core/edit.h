@@ -27,8 +27,9 @@ typedef struct {
 } ballast_change_t;
 
 /* Judges what only the host can, such as whether a method exists. */
-typedef ballast_problem_t *ballast_vet_fn(apr_pool_t *pool, void *context, ballast_ref_t balancer,
-                                          const ballast_field_t *field, const char *value);
+typedef ballast_problem_t *ballast_validate_fn(apr_pool_t *pool, void *context,
+                                               ballast_ref_t balancer, const ballast_field_t *field,
+                                               const char *value);
 
 /* Where the edits of persistent balancers are saved before they take effect. */
 typedef struct {
@@ -43,10 +44,10 @@ typedef struct {
 
 typedef struct {
     apr_pool_t *pool;
-    apr_array_header_t *changes; /* of ballast_change_t */
-    const char *who, *why;       /* for the events */
-    bool keep_one_usable;        /* refuse to take out a balancer's last usable member */
-    ballast_vet_fn *vet;         /* may be NULL */
+    apr_array_header_t *changes;   /* of ballast_change_t */
+    const char *who, *why;         /* for the events */
+    bool keep_one_usable;          /* refuse to take out a balancer's last usable member */
+    ballast_validate_fn *validate; /* may be NULL */
     void *context;
     const ballast_store_t *store; /* may be NULL */
 } ballast_edit_t;

@@ -15,22 +15,22 @@ static const char *or_empty(const char *text)
     return text ? text : "";
 }
 
-void ballast_event_record(ballast_board_t *board, ballast_news_t news)
+void ballast_event_record(ballast_board_t *board, ballast_event_text_t text)
 {
     ballast_event_ring_t *ring = &board->header->events;
-    const ballast_balancer_t *balancer = ballast_balancer_at(board, news.balancer);
+    const ballast_balancer_t *balancer = ballast_balancer_at(board, text.balancer);
     ballast_event_t event = {
         .id = atomic_fetch_add(&ring->last_id, 1) + 1,
         .when = board->host.calendar(),
-        .balancer = news.balancer,
+        .balancer = text.balancer,
         .balancer_generation = balancer ? balancer->generation : 0,
     };
-    BALLAST_COPY(event.who, news.who ? news.who : "mod_ballast");
-    BALLAST_COPY(event.member, or_empty(news.member));
-    BALLAST_COPY(event.what, or_empty(news.what));
-    BALLAST_COPY(event.old, or_empty(news.old));
-    BALLAST_COPY(event.new, or_empty(news.new));
-    BALLAST_COPY(event.why, or_empty(news.why));
+    BALLAST_COPY(event.who, text.who ? text.who : "mod_ballast");
+    BALLAST_COPY(event.member, or_empty(text.member));
+    BALLAST_COPY(event.what, or_empty(text.what));
+    BALLAST_COPY(event.old, or_empty(text.old));
+    BALLAST_COPY(event.new, or_empty(text.new));
+    BALLAST_COPY(event.why, or_empty(text.why));
 
     apr_size_t index = event.id % BALLAST_EVENTS_KEPT;
     atomic_store(&ring->ids[index], 0);

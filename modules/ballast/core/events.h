@@ -35,11 +35,11 @@ typedef struct {
 typedef struct {
     apr_uint32_t balancer;
     const char *member, *who, *what, *old, *new, *why;
-} ballast_news_t;
+} ballast_event_text_t;
 
 struct ballast_board;
 
-void ballast_event_record(struct ballast_board *board, ballast_news_t news);
+void ballast_event_record(struct ballast_board *board, ballast_event_text_t text);
 
 /* Copies of the events that are still kept and have an id above `after`, oldest first. */
 apr_array_header_t *ballast_events_since(apr_pool_t *pool, const struct ballast_board *board,

@@ -91,8 +91,8 @@ static void announce(ballast_board_t *board, ballast_member_t *member, ballast_s
     health->announced = state;
     health->since = board->host.calendar();
     BALLAST_COPY(health->reason, state > BALLAST_WARMING ? reason : "");
-    ballast_event_record(board, (ballast_news_t){member->balancer, url, who, "state", before,
-                                                 ballast_state_names[state], reason});
+    ballast_event_record(board, (ballast_event_text_t){member->balancer, url, who, "state", before,
+                                                       ballast_state_names[state], reason});
 }
 
 void ballast_health_note_ramp(ballast_board_t *board, ballast_member_t *member, apr_time_t now)

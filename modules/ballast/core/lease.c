@@ -189,31 +189,32 @@ void ballast_queue_serve(ballast_roster_t *roster, apr_time_t now)
 
 /* Whether a request that has failed on every process of a full pool should stop hoping for a new
  * one. */
-static bool no_process_will_come(const ballast_ticket_t *ticket, apr_time_t now)
+static bool no_process_will_come(const ballast_reservation_t *reservation, apr_time_t now)
 {
-    const ballast_spawning_t *spawning = &ticket->roster->balancer->spawning;
-    return ticket->roster->candidate_count && !spawning->has_room && !spawning->starting &&
-           ticket->lease->state == BALLAST_LEASE_WAITING &&
-           now - ticket->lease->started > REPLACED_WITHIN;
+    const ballast_spawning_t *spawning = &reservation->roster->balancer->spawning;
+    return reservation->roster->candidate_count && !spawning->has_room && !spawning->starting &&
+           reservation->lease->state == BALLAST_LEASE_WAITING &&
+           now - reservation->lease->started > REPLACED_WITHIN;
 }
 
-static apr_interval_time_t time_to_wait(const ballast_ticket_t *ticket, apr_time_t now)
+static apr_interval_time_t time_to_wait(const ballast_reservation_t *reservation, apr_time_t now)
 {
-    const ballast_balancer_settings_t *settings = ticket->wish.settings;
-    if (ticket->impatient) {
+    const ballast_balancer_settings_t *settings = reservation->criteria.settings;
+    if (reservation->impatient) {
         return 0;
     }
-    switch (ticket->decision.ground) {
+    switch (reservation->decision.reason) {
     case BALLAST_ALL_BUSY:
         return settings->timeout ? settings->timeout : settings->queuetimeout;
     case BALLAST_NONE_USABLE:
-        if (ticket->roster->balancer->spawning.enabled) {
-            if (ticket->wish.exceptions.tried_count && no_process_will_come(ticket, now)) {
+        if (reservation->roster->balancer->spawning.enabled) {
+            if (reservation->criteria.exceptions.tried_count &&
+                no_process_will_come(reservation, now)) {
                 return 0;
             }
             return settings->timeout ? settings->timeout : settings->queuetimeout;
         }
-        return ticket->wish.resent ? 0 : settings->timeout;
+        return reservation->criteria.resent ? 0 : settings->timeout;
     default:
         return 0;
     }
@@ -221,11 +222,11 @@ static apr_interval_time_t time_to_wait(const ballast_ticket_t *ticket, apr_time
 
 /* The balancer's own count is raised before the others are read, so that two balancers which fill
  * the last place at once both see it taken. */
-static bool join_queue(ballast_ticket_t *ticket, apr_time_t now)
+static bool join_queue(ballast_reservation_t *reservation, apr_time_t now)
 {
-    ballast_board_t *board = ticket->roster->board;
-    ballast_balancer_t *balancer = ticket->roster->balancer;
-    apr_int64_t most = ticket->wish.settings->maxqueue;
+    ballast_board_t *board = reservation->roster->board;
+    ballast_balancer_t *balancer = reservation->roster->balancer;
+    apr_int64_t most = reservation->criteria.settings->maxqueue;
     bool fits = ++balancer->waiting <= (most == BALLAST_AUTO ? (board->threads + 3) / 4 : most);
 
     apr_uint32_t everywhere = 0;
@@ -237,65 +238,65 @@ static bool join_queue(ballast_ticket_t *ticket, apr_time_t now)
         return false;
     }
     balancer->counters.queued++;
-    ticket->lease->ticket = balancer->next_ticket++;
-    ticket->lease->started = now;
-    ticket->lease->state = BALLAST_LEASE_WAITING;
+    reservation->lease->ticket = balancer->next_ticket++;
+    reservation->lease->started = now;
+    reservation->lease->state = BALLAST_LEASE_WAITING;
     return true;
 }
 
 /* Tells whoever serves the queue which members the waiter will take. */
-static void state_terms(const ballast_ticket_t *ticket)
+static void state_terms(const ballast_reservation_t *reservation)
 {
-    ballast_lease_t *lease = ticket->lease;
-    const ballast_member_t *own = ticket->decision.member;
-    const ballast_exceptions_t *exceptions = &ticket->wish.exceptions;
-    lease->member = own ? ballast_member_slot(ticket->roster->board, own) : BALLAST_NO_SLOT;
-    lease->overflows = ticket->wish.settings->overflow && !exceptions->tried_count;
+    ballast_lease_t *lease = reservation->lease;
+    const ballast_member_t *own = reservation->decision.member;
+    const ballast_exceptions_t *exceptions = &reservation->criteria.exceptions;
+    lease->member = own ? ballast_member_slot(reservation->roster->board, own) : BALLAST_NO_SLOT;
+    lease->overflows = reservation->criteria.settings->overflow && !exceptions->tried_count;
     for (int i = 0; i < BALLAST_MOST_AVOIDED; i++) {
         int latest = exceptions->tried_count - 1 - i;
         lease->avoided[i] = latest >= 0 ? exceptions->tried[latest] : 0;
     }
 }
 
-static ballast_answer_t wait_or_refuse(ballast_ticket_t *ticket, apr_time_t now)
+static ballast_lease_status_t wait_or_refuse(ballast_reservation_t *reservation, apr_time_t now)
 {
-    ballast_decision_t *decision = &ticket->decision;
-    ballast_lease_t *lease = ticket->lease;
-    apr_interval_time_t patience = time_to_wait(ticket, now);
+    ballast_decision_t *decision = &reservation->decision;
+    ballast_lease_t *lease = reservation->lease;
+    apr_interval_time_t patience = time_to_wait(reservation, now);
     if (!patience) {
         return BALLAST_REFUSED;
     }
-    ticket->deadline = ticket->deadline ? ticket->deadline : now + patience;
-    state_terms(ticket);
-    if (now >= ticket->deadline) {
-        decision->ground = BALLAST_QUEUE_TIMEOUT;
-    } else if (lease->state == BALLAST_LEASE_WAITING || join_queue(ticket, now)) {
+    reservation->deadline = reservation->deadline ? reservation->deadline : now + patience;
+    state_terms(reservation);
+    if (now >= reservation->deadline) {
+        decision->reason = BALLAST_QUEUE_TIMEOUT;
+    } else if (lease->state == BALLAST_LEASE_WAITING || join_queue(reservation, now)) {
         return BALLAST_WAIT;
     } else {
-        decision->ground = BALLAST_QUEUE_FULL;
+        decision->reason = BALLAST_QUEUE_FULL;
     }
     return BALLAST_REFUSED;
 }
 
-static ballast_answer_t decide(ballast_ticket_t *ticket, apr_time_t now)
+static ballast_lease_status_t decide(ballast_reservation_t *reservation, apr_time_t now)
 {
-    ballast_roster_t *roster = ticket->roster;
-    ballast_lease_t *lease = ticket->lease;
-    ballast_decision_t *decision = &ticket->decision;
+    ballast_roster_t *roster = reservation->roster;
+    ballast_lease_t *lease = reservation->lease;
+    ballast_decision_t *decision = &reservation->decision;
 
     /* A time out may have ended since the last change, and the waiters come first. */
     ballast_queue_serve(roster, now);
     ballast_roster_refresh(roster, now);
     if (lease->state == BALLAST_LEASE_HELD) {
-        decision->ground = BALLAST_BY_QUEUE;
+        decision->reason = BALLAST_BY_QUEUE;
         decision->member = &roster->board->members[lease->member];
         return BALLAST_GRANTED;
     }
 
-    *decision = ballast_select(roster, &ticket->wish, now);
+    *decision = ballast_select(roster, &reservation->criteria, now);
     lease->sticky = decision->sticky;
-    if (ballast_ground_is_refusal(decision->ground)) {
-        return wait_or_refuse(ticket, now);
+    if (ballast_reason_is_refusal(decision->reason)) {
+        return wait_or_refuse(reservation, now);
     }
     grant(roster, lease, decision->member, now);
     return BALLAST_GRANTED;
@@ -303,116 +304,119 @@ static ballast_answer_t decide(ballast_ticket_t *ticket, apr_time_t now)
 
 /* A retry is worth its load if it leaves a member that has been blamed for one that fails far less.
  * Any other is risked only while few have been in vain. */
-static bool is_futile(const ballast_ticket_t *ticket, apr_time_t now)
+static bool is_futile(const ballast_reservation_t *reservation, apr_time_t now)
 {
-    ballast_roster_t *roster = ticket->roster;
-    const ballast_wish_t *wish = &ticket->wish;
-    if (!ballast_retries_are_futile(roster->balancer, wish->settings, now)) {
+    ballast_roster_t *roster = reservation->roster;
+    const ballast_criteria_t *criteria = &reservation->criteria;
+    if (!ballast_retries_are_futile(roster->balancer, criteria->settings, now)) {
         return false;
     }
-    const ballast_member_t *last =
-        ballast_roster_with_id(roster, wish->exceptions.tried[wish->exceptions.tried_count - 1]);
+    const ballast_member_t *last = ballast_roster_with_id(
+        roster, criteria->exceptions.tried[criteria->exceptions.tried_count - 1]);
     bool blamed = !last || last->health.fault || last->health.failures;
-    apr_int64_t least = ballast_least_failing(roster, wish);
+    apr_int64_t least = ballast_least_failing(roster, criteria);
     bool far_less = !least || (last && least * FAR_LESS < last->health.failing);
     return least >= 0 && !(blamed && far_less);
 }
 
-/* Counts a new request. Returns false, with the ground in `decision`, for a retry too many. */
-static bool charge(ballast_ticket_t *ticket, apr_time_t now)
+/* Counts a new request. Returns false, with the reason in `decision`, for a retry too many. */
+static bool charge(ballast_reservation_t *reservation, apr_time_t now)
 {
-    ballast_balancer_t *balancer = ticket->roster->balancer;
-    if (!ticket->wish.exceptions.tried_count) {
+    ballast_balancer_t *balancer = reservation->roster->balancer;
+    if (!reservation->criteria.exceptions.tried_count) {
         balancer->counters.requests++;
         ballast_history_at(&balancer->history, now)->requests++;
-    } else if (ticket->is_retry && !ballast_budget_has_room(balancer, ticket->wish.settings, now)) {
+    } else if (reservation->is_retry &&
+               !ballast_budget_has_room(balancer, reservation->criteria.settings, now)) {
         balancer->counters.retriesdenied++;
-        ticket->decision = (ballast_decision_t){.ground = BALLAST_OVER_BUDGET};
+        reservation->decision = (ballast_decision_t){.reason = BALLAST_OVER_BUDGET};
         return false;
-    } else if (ticket->is_retry && is_futile(ticket, now)) {
+    } else if (reservation->is_retry && is_futile(reservation, now)) {
         balancer->counters.retriesfutile++;
-        ticket->decision = (ballast_decision_t){.ground = BALLAST_RETRY_FUTILE};
+        reservation->decision = (ballast_decision_t){.reason = BALLAST_RETRY_FUTILE};
         return false;
     }
     return true;
 }
 
-static void count_as_wasted(ballast_ticket_t *ticket, apr_time_t now)
+static void count_as_wasted(ballast_reservation_t *reservation, apr_time_t now)
 {
-    if (ticket->is_retry && !ticket->is_wasted) {
-        ticket->is_wasted = true;
-        ballast_history_at(&ticket->roster->balancer->history, now)->wasted++;
+    if (reservation->is_retry && !reservation->is_wasted) {
+        reservation->is_wasted = true;
+        ballast_history_at(&reservation->roster->balancer->history, now)->wasted++;
     }
 }
 
-static void note_grant(ballast_ticket_t *ticket, apr_time_t now)
+static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
 {
-    ballast_roster_t *roster = ticket->roster;
-    ballast_member_t *member = ticket->decision.member;
-    ticket->trial = ticket->lease->trial;
-    ticket->started = now;
-    ticket->member = (ballast_ref_t){ticket->lease->member, member->generation};
-    BALLAST_COPY(ticket->route, member->live.route);
-    ticket->lbset = member->live.lbset;
-    ticket->ignores_errors = member->live.ignoreerrors;
-    ticket->was_dropping = member->health.dropping != 0;
-    ticket->needs_new_connection =
-        ticket->was_dropping ||
-        (ticket->wish.unrepeatable && ballast_health_take_caution(member, now));
-    ticket->down_for =
-        ballast_health_time_out(member, ticket->wish.settings, BALLAST_UNREACHABLE, now);
-    ticket->member_count = roster->count + (roster->balancer->spawning.enabled ? 1 : 0);
-    if (ticket->is_retry) {
+    ballast_roster_t *roster = reservation->roster;
+    ballast_member_t *member = reservation->decision.member;
+    reservation->trial = reservation->lease->trial;
+    reservation->started = now;
+    reservation->member = (ballast_ref_t){reservation->lease->member, member->generation};
+    BALLAST_COPY(reservation->route, member->live.route);
+    reservation->lbset = member->live.lbset;
+    reservation->ignores_errors = member->live.ignoreerrors;
+    reservation->was_dropping = member->health.dropping != 0;
+    reservation->needs_new_connection =
+        reservation->was_dropping ||
+        (reservation->criteria.unrepeatable && ballast_health_take_caution(member, now));
+    reservation->down_for =
+        ballast_health_time_out(member, reservation->criteria.settings, BALLAST_UNREACHABLE, now);
+    reservation->member_count = roster->count + (roster->balancer->spawning.enabled ? 1 : 0);
+    if (reservation->is_retry) {
         roster->balancer->counters.retries++;
         ballast_history_at(&roster->balancer->history, now)->retries++;
-    } else if (ticket->wish.exceptions.tried_count) {
+    } else if (reservation->criteria.exceptions.tried_count) {
         roster->balancer->counters.failovers++;
     }
 
     /* Waiting for it to time out would let many more such retries begin. */
     if (member->health.failing) {
-        count_as_wasted(ticket, now);
+        count_as_wasted(reservation, now);
     }
 }
 
-ballast_answer_t ballast_acquire(ballast_ticket_t *ticket)
+ballast_lease_status_t ballast_acquire(ballast_reservation_t *reservation)
 {
-    ballast_roster_t *roster = ticket->roster;
-    bool newcomer = !ticket->lease;
-    if (newcomer && !(ticket->lease = claim_lease(roster))) {
-        ticket->decision = (ballast_decision_t){.ground = BALLAST_OUT_OF_LEASES};
+    ballast_roster_t *roster = reservation->roster;
+    bool newcomer = !reservation->lease;
+    if (newcomer && !(reservation->lease = claim_lease(roster))) {
+        reservation->decision = (ballast_decision_t){.reason = BALLAST_OUT_OF_LEASES};
         return BALLAST_REFUSED;
     }
 
     apr_time_t now = roster->board->host.now();
-    ballast_answer_t answer = BALLAST_REFUSED;
+    ballast_lease_status_t status = BALLAST_REFUSED;
     ballast_roster_lock(roster, now);
-    if (roster->balancer->generation != ticket->generation) {
-        ticket->decision = (ballast_decision_t){.ground = BALLAST_NONE_USABLE};
-    } else if (!newcomer || charge(ticket, now)) {
-        answer = decide(ticket, now);
+    if (roster->balancer->generation != reservation->generation) {
+        reservation->decision = (ballast_decision_t){.reason = BALLAST_NONE_USABLE};
+    } else if (!newcomer || charge(reservation, now)) {
+        status = decide(reservation, now);
     }
-    if (answer == BALLAST_GRANTED) {
-        note_grant(ticket, now);
-    } else if (answer == BALLAST_REFUSED) {
-        roster->balancer->counters.refused += !ticket->wish.resent;
-        ballast_history_at(&roster->balancer->history, now)->errors += !ticket->wish.resent;
-        give_up(roster, ticket->lease);
-        ticket->lease = NULL;
+    if (status == BALLAST_GRANTED) {
+        note_grant(reservation, now);
+    } else if (status == BALLAST_REFUSED) {
+        roster->balancer->counters.refused += !reservation->criteria.resent;
+        ballast_history_at(&roster->balancer->history, now)->errors +=
+            !reservation->criteria.resent;
+        give_up(roster, reservation->lease);
+        reservation->lease = NULL;
     } else {
         ballast_sample_t *sample = ballast_history_at(&roster->balancer->history, now);
         apr_uint32_t waiting = roster->balancer->waiting;
         sample->waiting = waiting > sample->waiting ? waiting : sample->waiting;
     }
     ballast_roster_unlock(roster);
-    return answer;
+    return status;
 }
 
-void ballast_await(const ballast_ticket_t *ticket, apr_interval_time_t most)
+void ballast_await(const ballast_reservation_t *reservation, apr_interval_time_t most)
 {
-    apr_interval_time_t left = ticket->deadline - ticket->roster->board->host.now();
+    apr_interval_time_t left = reservation->deadline - reservation->roster->board->host.now();
     if (left > 0) {
-        ballast_word_wait(&ticket->lease->state, BALLAST_LEASE_WAITING, left < most ? left : most);
+        ballast_word_wait(&reservation->lease->state, BALLAST_LEASE_WAITING,
+                          left < most ? left : most);
     }
 }
 
@@ -422,18 +426,18 @@ static void give_up_and_serve(ballast_roster_t *roster, ballast_lease_t *lease, 
     ballast_queue_serve(roster, now);
 }
 
-void ballast_dismiss(const ballast_ticket_t *ticket, ballast_lease_t *admission)
+void ballast_dismiss(const ballast_reservation_t *reservation, ballast_lease_t *admission)
 {
-    apr_time_t now = ticket->roster->board->host.now();
-    ballast_roster_lock(ticket->roster, now);
-    give_up_and_serve(ticket->roster, admission, now);
-    ballast_roster_unlock(ticket->roster);
+    apr_time_t now = reservation->roster->board->host.now();
+    ballast_roster_lock(reservation->roster, now);
+    give_up_and_serve(reservation->roster, admission, now);
+    ballast_roster_unlock(reservation->roster);
 }
 
-void ballast_abandon(ballast_ticket_t *ticket)
+void ballast_abandon(ballast_reservation_t *reservation)
 {
-    ballast_dismiss(ticket, ticket->lease);
-    ticket->lease = NULL;
+    ballast_dismiss(reservation, reservation->lease);
+    reservation->lease = NULL;
 }
 
 static bool is_at_limit(const ballast_roster_t *roster, const ballast_lease_t *own,
@@ -451,20 +455,20 @@ static bool is_at_limit(const ballast_roster_t *roster, const ballast_lease_t *o
     return admitted >= limit;
 }
 
-ballast_lease_t *ballast_admit(ballast_ticket_t *ticket, const char *client)
+ballast_lease_t *ballast_admit(ballast_reservation_t *reservation, const char *client)
 {
-    ballast_roster_t *roster = ticket->roster;
+    ballast_roster_t *roster = reservation->roster;
     ballast_balancer_t *balancer = roster->balancer;
     ballast_lease_t *lease = claim_lease(roster);
     if (!lease) {
-        ticket->decision.ground = BALLAST_OUT_OF_LEASES;
+        reservation->decision.reason = BALLAST_OUT_OF_LEASES;
         return NULL;
     }
     apr_uint64_t hash = ballast_hash(client);
     ballast_balancer_lock(roster->board, balancer);
     lease->client = hash;
-    if (is_at_limit(roster, lease, ticket->wish.settings->clientlimit)) {
-        ticket->decision.ground = BALLAST_CLIENT_LIMIT;
+    if (is_at_limit(roster, lease, reservation->criteria.settings->clientlimit)) {
+        reservation->decision.reason = BALLAST_CLIENT_LIMIT;
         balancer->counters.requests++;
         balancer->counters.clientlimited++;
         give_up(roster, lease);
@@ -477,53 +481,56 @@ ballast_lease_t *ballast_admit(ballast_ticket_t *ticket, const char *client)
     return lease;
 }
 
-void ballast_answer_begins(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
+void ballast_answer_begins(ballast_reservation_t *reservation, const ballast_outcome_t *outcome)
 {
-    ballast_roster_t *roster = ticket->roster;
-    ballast_member_t *member = ticket->decision.member;
+    ballast_roster_t *roster = reservation->roster;
+    ballast_member_t *member = reservation->decision.member;
     apr_time_t now = roster->board->host.now();
     ballast_roster_lock(roster, now);
     ballast_measure_latency(member, outcome, now);
     ballast_health_note_result(roster->board, member, outcome->result);
-    stop_awaiting_answer(ticket->lease, member);
-    if (ticket->trial && outcome->verdict == BALLAST_ANSWERED) {
-        ticket->trial = false;
-        ballast_health_judge(roster, member, ticket->wish.settings, BALLAST_ANSWERED, true, NULL);
-        end_trial(roster, ticket->lease, member);
+    stop_awaiting_answer(reservation->lease, member);
+    if (reservation->trial && outcome->verdict == BALLAST_ANSWERED) {
+        reservation->trial = false;
+        ballast_health_judge(roster, member, reservation->criteria.settings, BALLAST_ANSWERED, true,
+                             NULL);
+        end_trial(roster, reservation->lease, member);
     }
     ballast_queue_serve(roster, now);
     ballast_roster_unlock(roster);
 }
 
-void ballast_reconnect(const ballast_ticket_t *ticket)
+void ballast_reconnect(const ballast_reservation_t *reservation)
 {
-    ballast_roster_t *roster = ticket->roster;
+    ballast_roster_t *roster = reservation->roster;
     ballast_balancer_lock(roster->board, roster->balancer);
     roster->balancer->counters.reconnects++;
-    ballast_health_note_stale(ticket->decision.member, roster->board->host.now());
+    ballast_health_note_stale(reservation->decision.member, roster->board->host.now());
     ballast_roster_unlock(roster);
 }
 
-bool ballast_is_still_dropping(const ballast_ticket_t *ticket)
+bool ballast_is_still_dropping(const ballast_reservation_t *reservation)
 {
-    ballast_roster_t *roster = ticket->roster;
-    if (!ticket->was_dropping || ticket->ignores_errors) {
+    ballast_roster_t *roster = reservation->roster;
+    if (!reservation->was_dropping || reservation->ignores_errors) {
         return false;
     }
     ballast_balancer_lock(roster->board, roster->balancer);
-    apr_time_t since = ticket->decision.member->health.dropping;
+    apr_time_t since = reservation->decision.member->health.dropping;
     ballast_roster_unlock(roster);
-    return since && since <= ticket->started;
+    return since && since <= reservation->started;
 }
 
-void ballast_blame(const ballast_ticket_t *ticket, ballast_verdict_t verdict, const char *reason)
+void ballast_blame(const ballast_reservation_t *reservation, ballast_verdict_t verdict,
+                   const char *reason)
 {
-    ballast_roster_t *roster = ticket->roster;
-    ballast_member_t *member = &roster->board->members[ticket->member.slot];
+    ballast_roster_t *roster = reservation->roster;
+    ballast_member_t *member = &roster->board->members[reservation->member.slot];
     apr_time_t now = roster->board->host.now();
     ballast_roster_lock(roster, now);
-    if (member->generation == ticket->member.generation) {
-        ballast_health_judge(roster, member, ticket->wish.settings, verdict, ticket->trial, reason);
+    if (member->generation == reservation->member.generation) {
+        ballast_health_judge(roster, member, reservation->criteria.settings, verdict,
+                             reservation->trial, reason);
         ballast_queue_serve(roster, now);
     }
     ballast_roster_unlock(roster);
@@ -537,27 +544,27 @@ static void withhold_if_stalled(ballast_board_t *board, ballast_member_t *member
     }
 }
 
-void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome)
+void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t *outcome)
 {
-    ballast_roster_t *roster = ticket->roster;
-    ballast_member_t *member = ticket->decision.member;
+    ballast_roster_t *roster = reservation->roster;
+    ballast_member_t *member = reservation->decision.member;
     apr_time_t now = roster->board->host.now();
 
     ballast_roster_lock(roster, now);
-    if (ticket->lease->unanswered) {
+    if (reservation->lease->unanswered) {
         ballast_measure_latency(member, outcome, now);
         ballast_health_note_result(roster->board, member, outcome->result);
     }
     if (ballast_result_is_failure(outcome->result)) {
-        count_as_wasted(ticket, now);
+        count_as_wasted(reservation, now);
     }
-    ballast_count_outcome(roster->balancer, member, outcome, ticket->lease->sticky, now);
-    ballast_health_judge(roster, member, ticket->wish.settings, outcome->verdict, ticket->trial,
-                         outcome->reason);
+    ballast_count_outcome(roster->balancer, member, outcome, reservation->lease->sticky, now);
+    ballast_health_judge(roster, member, reservation->criteria.settings, outcome->verdict,
+                         reservation->trial, outcome->reason);
     withhold_if_stalled(roster->board, member);
-    give_up_and_serve(roster, ticket->lease, now);
+    give_up_and_serve(roster, reservation->lease, now);
     ballast_roster_unlock(roster);
-    ticket->lease = NULL;
+    reservation->lease = NULL;
 }
 
 /* The holder of a carried lease knows only the former scoreboard, and returns it there. */

@@ -16,11 +16,11 @@
 #include "core/outcome.h"
 #include "core/select.h"
 
-/* One attempt's dealings with one balancer. Fill in `roster`, `generation` and `wish`. */
+/* One attempt's dealings with one balancer. Fill in `roster`, `generation` and `criteria`. */
 typedef struct {
     ballast_roster_t *roster;
     apr_uint32_t generation; /* of the balancer, which a reload may have dropped */
-    ballast_wish_t wish;
+    ballast_criteria_t criteria;
 
     bool impatient; /* refuse rather than wait */
     bool is_retry;  /* the next lease is charged to the retry budget */
@@ -41,39 +41,40 @@ typedef struct {
     bool was_dropping;
     bool needs_new_connection; /* to show whether it still is, or to be safe */
     int member_count;          /* with one more if another could be spawned */
-} ballast_ticket_t;
+} ballast_reservation_t;
 
-typedef enum { BALLAST_GRANTED, BALLAST_WAIT, BALLAST_REFUSED } ballast_answer_t;
+typedef enum { BALLAST_GRANTED, BALLAST_WAIT, BALLAST_REFUSED } ballast_lease_status_t;
 
 /* Asks for a member. GRANTED must be followed by ballast_release(). After WAIT, sleep with
- * ballast_await() and ask again, or leave with ballast_abandon(). `decision` gives the grounds. */
-ballast_answer_t ballast_acquire(ballast_ticket_t *ticket);
+ * ballast_await() and ask again, or leave with ballast_abandon(). `decision` gives the reason. */
+ballast_lease_status_t ballast_acquire(ballast_reservation_t *reservation);
 
 /* Sleeps until the lease is granted or its deadline comes, for at most `most`. Takes no lock. */
-void ballast_await(const ballast_ticket_t *ticket, apr_interval_time_t most);
+void ballast_await(const ballast_reservation_t *reservation, apr_interval_time_t most);
 
-void ballast_abandon(ballast_ticket_t *ticket);
+void ballast_abandon(ballast_reservation_t *reservation);
 
 /* For an answer that may go on for hours: does at its first byte what should not wait for its end.
  * The member's latency is measured, and a good answer passes a trial. */
-void ballast_answer_begins(ballast_ticket_t *ticket, const ballast_outcome_t *outcome);
+void ballast_answer_begins(ballast_reservation_t *reservation, const ballast_outcome_t *outcome);
 
-void ballast_release(ballast_ticket_t *ticket, const ballast_outcome_t *outcome);
+void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t *outcome);
 
 /* Counts a second attempt on the lease's member, which keeps the lease. */
-void ballast_reconnect(const ballast_ticket_t *ticket);
+void ballast_reconnect(const ballast_reservation_t *reservation);
 
 /* Whether the member has only dropped connections since before the lease was granted. */
-bool ballast_is_still_dropping(const ballast_ticket_t *ticket);
+bool ballast_is_still_dropping(const ballast_reservation_t *reservation);
 
-/* Gives a verdict that was held back when the ticket was released, until other members had shown
- * whose fault it was. */
-void ballast_blame(const ballast_ticket_t *ticket, ballast_verdict_t verdict, const char *reason);
+/* Gives a verdict that was held back when the reservation was released, until other members had
+ * shown whose fault it was. */
+void ballast_blame(const ballast_reservation_t *reservation, ballast_verdict_t verdict,
+                   const char *reason);
 
-/* Counts a request against `clientlimit`. Returns NULL, with the ground in `decision`, if it is
+/* Counts a request against `clientlimit`. Returns NULL, with the reason in `decision`, if it is
  * refused; and otherwise a lease for ballast_dismiss(). */
-ballast_lease_t *ballast_admit(ballast_ticket_t *ticket, const char *client);
-void ballast_dismiss(const ballast_ticket_t *ticket, ballast_lease_t *admission);
+ballast_lease_t *ballast_admit(ballast_reservation_t *reservation, const char *client);
+void ballast_dismiss(const ballast_reservation_t *reservation, ballast_lease_t *admission);
 
 /* Hands places to waiters after a change. Needs the roster's lock. */
 void ballast_queue_serve(ballast_roster_t *roster, apr_time_t now);

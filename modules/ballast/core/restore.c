@@ -13,11 +13,11 @@ typedef struct {
     ballast_edit_t *edit;
 } work_t;
 
-static void drop(const work_t *work, ballast_news_t news)
+static void drop(const work_t *work, ballast_event_text_t text)
 {
-    news.balancer = work->balancer->ref.slot;
-    news.who = BALLAST_BY_CONFIGURATION;
-    ballast_event_record(work->board, news);
+    text.balancer = work->balancer->ref.slot;
+    text.who = BALLAST_BY_CONFIGURATION;
+    ballast_event_record(work->board, text);
 }
 
 static void push_overrides(const work_t *work, const apr_array_header_t *overrides,
@@ -32,15 +32,16 @@ static void push_overrides(const work_t *work, const apr_array_header_t *overrid
         apr_uint32_t variants =
             member ? 0 : work->balancer->variants[field - ballast_balancer_fields.fields];
         const ballast_problem_t *refusal =
-            work->plan->vet ? work->plan->vet(pool, NULL, work->balancer->ref, field, saved->value)
-                            : NULL;
+            work->plan->validate
+                ? work->plan->validate(pool, NULL, work->balancer->ref, field, saved->value)
+                : NULL;
         if (refusal || strcmp(configured, saved->configured) != 0 || variants != saved->variants) {
-            drop(work,
-                 (ballast_news_t){.member = member,
-                                  .what = field->name,
-                                  .old = saved->value,
-                                  .new = configured,
-                                  .why = refusal ? refusal->detail : BALLAST_CONFIGURATION_WINS});
+            drop(work, (ballast_event_text_t){.member = member,
+                                              .what = field->name,
+                                              .old = saved->value,
+                                              .new = configured,
+                                              .why = refusal ? refusal->detail
+                                                             : BALLAST_CONFIGURATION_WINS});
         } else {
             ballast_edit_push(work->edit, (ballast_change_t){.action = BALLAST_SET,
                                                              .balancer = work->balancer->ref,
@@ -56,7 +57,7 @@ static void push_member(const work_t *work, const ballast_saved_member_t *saved,
 {
     ballast_change_t change = {.balancer = work->balancer->ref, .member = saved->url};
     if (!planned && !saved->added) {
-        drop(work, (ballast_news_t){
+        drop(work, (ballast_event_text_t){
                        .member = saved->url, .what = "removed", .why = BALLAST_NOT_CONFIGURED});
         return;
     }

@@ -16,7 +16,7 @@
 #define LONGEST_TURN apr_time_from_msec(700)
 
 typedef struct {
-    apr_size_t leases, balancers, members, annexes, end;
+    apr_size_t leases, balancers, members, extensions, end;
 } offsets_t;
 
 static apr_size_t after(apr_size_t start, apr_size_t count, apr_size_t size)
@@ -30,8 +30,8 @@ static offsets_t offsets_for(const ballast_capacity_t *capacity)
     at.leases = after(0, 1, sizeof(ballast_header_t));
     at.balancers = after(at.leases, capacity->leases, sizeof(ballast_lease_t));
     at.members = after(at.balancers, capacity->balancers, sizeof(ballast_balancer_t));
-    at.annexes = after(at.members, capacity->members, sizeof(ballast_member_t));
-    at.end = after(at.annexes, capacity->members, capacity->annex_size);
+    at.extensions = after(at.members, capacity->members, sizeof(ballast_member_t));
+    at.end = after(at.extensions, capacity->members, capacity->extension_size);
     return at;
 }
 
@@ -54,7 +54,7 @@ ballast_board_t *ballast_board_open(apr_pool_t *pool, void *memory,
     board->leases = (ballast_lease_t *)(base + at.leases);
     board->balancers = (ballast_balancer_t *)(base + at.balancers);
     board->members = (ballast_member_t *)(base + at.members);
-    board->annexes = base + at.annexes;
+    board->extensions = base + at.extensions;
     board->rosters = ballast_rosters_create(pool, board);
     return board;
 }
@@ -150,9 +150,9 @@ apr_uint32_t ballast_member_slot(const ballast_board_t *board, const ballast_mem
     return (apr_uint32_t)(member - board->members);
 }
 
-void *ballast_member_annex(const ballast_board_t *board, apr_uint32_t slot)
+void *ballast_member_extension(const ballast_board_t *board, apr_uint32_t slot)
 {
-    return board->annexes + (apr_size_t)slot * board->capacity.annex_size;
+    return board->extensions + (apr_size_t)slot * board->capacity.extension_size;
 }
 
 static int by_position(const void *one, const void *other)

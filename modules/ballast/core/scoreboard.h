@@ -199,9 +199,9 @@ typedef struct {
     apr_uint32_t member; /* the one held, or the only one that a waiter will take */
     apr_uint32_t sticky, trial, unanswered;
     ballast_word_t carried; /* a copy of the lease in this slot of the former scoreboard */
-    apr_uint64_t ticket;
-    apr_uint64_t client; /* a hash of its address */
-    apr_time_t started;  /* when it was granted, or began to wait */
+    apr_uint64_t ticket;    /* its place in the queue */
+    apr_uint64_t client;    /* a hash of its address */
+    apr_time_t started;     /* when it was granted, or began to wait */
 
     /* Of a waiter that takes any member. */
     apr_uint32_t overflows;                     /* that may be a standby */
@@ -224,7 +224,7 @@ typedef struct {
 
 typedef struct {
     apr_uint32_t balancers, members, leases;
-    apr_uint32_t annex_size; /* bytes per member that core keeps for its host and never reads */
+    apr_uint32_t extension_size; /* bytes per member that core keeps for its host and never reads */
 } ballast_capacity_t;
 
 typedef struct ballast_roster ballast_roster_t;
@@ -257,7 +257,7 @@ typedef struct ballast_board {
     ballast_lease_t *leases;
     const ballast_lease_t *former_leases; /* of the scoreboard that this one outgrew, or NULL */
     apr_uint32_t former_lease_count;
-    char *annexes;
+    char *extensions;
     ballast_roster_t *rosters;    /* one for each balancer slot */
     ballast_lock_t own_edit_lock; /* the edit lock's private twin */
 } ballast_board_t;
@@ -290,7 +290,7 @@ ballast_member_t *ballast_member_at(const ballast_board_t *board, apr_uint32_t s
 apr_uint32_t ballast_balancer_slot(const ballast_board_t *board,
                                    const ballast_balancer_t *balancer);
 apr_uint32_t ballast_member_slot(const ballast_board_t *board, const ballast_member_t *member);
-void *ballast_member_annex(const ballast_board_t *board, apr_uint32_t slot);
+void *ballast_member_extension(const ballast_board_t *board, apr_uint32_t slot);
 
 /* Puts members in the order of the configuration, with added ones last. */
 void ballast_members_sort(ballast_member_t **members, int count);

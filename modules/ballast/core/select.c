@@ -8,7 +8,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-const char *const ballast_ground_names[BALLAST_GROUNDS] = {
+const char *const ballast_reason_names[BALLAST_REASONS] = {
     "method",         "sticky",       "redirect",      "affinity",    "session-id",
     "queue",          "overflow",     "all-busy",      "none-usable", "route-unusable",
     "method-refused", "queue-full",   "queue-timeout", "client-left", "retry-budget",
@@ -17,22 +17,23 @@ const char *const ballast_ground_names[BALLAST_GROUNDS] = {
 
 typedef struct {
     ballast_roster_t *roster;
-    const ballast_wish_t *wish;
+    const ballast_criteria_t *criteria;
     apr_time_t now;
     bool forced; /* nothing is usable, so forcerecovery sets faults aside */
 } search_t;
 
 static bool takes_session(const search_t *search, const ballast_member_t *member)
 {
-    const ballast_wish_t *wish = search->wish;
-    bool barred = wish->resent && (member->live.standby || member->live.lbset != wish->lbset);
-    if (barred || ballast_was_tried(&wish->exceptions, member)) {
+    const ballast_criteria_t *criteria = search->criteria;
+    bool barred =
+        criteria->resent && (member->live.standby || member->live.lbset != criteria->lbset);
+    if (barred || ballast_was_tried(&criteria->exceptions, member)) {
         return false;
     }
     if (search->forced) {
         return ballast_member_in_service(member);
     }
-    bool has_no_other = wish->settings->nofailover || !search->roster->candidate_count;
+    bool has_no_other = criteria->settings->nofailover || !search->roster->candidate_count;
     return has_no_other ? ballast_member_may_be_tried(member, search->now)
                         : ballast_member_keeps_sessions(member, search->now);
 }
@@ -66,13 +67,13 @@ static ballast_decision_t follow_route(const search_t *search, const char *route
                                         true};
         }
     }
-    return (ballast_decision_t){.ground = BALLAST_ROUTE_UNUSABLE};
+    return (ballast_decision_t){.reason = BALLAST_ROUTE_UNUSABLE};
 }
 
 static ballast_decision_t follow_affinity(const search_t *search, const ballast_claim_t *claim)
 {
-    ballast_member_t *member = ballast_roster_with_id(search->roster, search->wish->affinity);
-    ballast_decision_t decision = {.ground = BALLAST_NONE_USABLE};
+    ballast_member_t *member = ballast_roster_with_id(search->roster, search->criteria->affinity);
+    ballast_decision_t decision = {.reason = BALLAST_NONE_USABLE};
     if (member) {
         decision = takes_session(search, member)
                        ? (ballast_decision_t){BALLAST_BY_AFFINITY, member, NULL, true}
@@ -82,11 +83,11 @@ static ballast_decision_t follow_affinity(const search_t *search, const ballast_
     return decision;
 }
 
-/* The ground is NONE_USABLE when no claim names a member at all. */
+/* The reason is NONE_USABLE when no claim names a member at all. */
 static ballast_decision_t follow_session(const search_t *search)
 {
-    const ballast_session_t *session = &search->wish->session;
-    ballast_decision_t best = {.ground = BALLAST_NONE_USABLE};
+    const ballast_session_t *session = &search->criteria->session;
+    ballast_decision_t best = {.reason = BALLAST_NONE_USABLE};
     for (int i = 0; i < session->count; i++) {
         const ballast_claim_t *claim = &session->claims[i];
         apr_size_t cursor = 0;
@@ -96,10 +97,10 @@ static ballast_decision_t follow_session(const search_t *search)
         }
         ballast_decision_t decision = follow_route(search, claim->route, 0);
         decision.claim = claim;
-        if (decision.member || search->wish->settings->nofailover) {
+        if (decision.member || search->criteria->settings->nofailover) {
             return decision;
         }
-        best = best.ground == BALLAST_ROUTE_UNUSABLE ? best : decision;
+        best = best.reason == BALLAST_ROUTE_UNUSABLE ? best : decision;
     }
     return best;
 }
@@ -129,7 +130,7 @@ static ballast_member_t *ask_method(const search_t *search, ballast_candidate_t 
 {
     ballast_roster_t *roster = search->roster;
     ballast_balancer_t *balancer = roster->balancer;
-    const ballast_wish_t *wish = search->wish;
+    const ballast_criteria_t *criteria = search->criteria;
     bool usual = candidates == roster->candidates;
     void *cache = NULL;
     ballast_choice_t choice = {
@@ -140,13 +141,13 @@ static ballast_member_t *ask_method(const search_t *search, ballast_candidate_t 
         .now = search->now,
         .random = ballast_mix(++balancer->choices),
         .typical_bytes = balancer->typical_bytes,
-        .key = wish->key,
-        .key_bound = (apr_uint32_t)wish->settings->hashbound,
-        .request = wish->request,
+        .key = criteria->key,
+        .key_bound = (apr_uint32_t)criteria->settings->hashbound,
+        .request = criteria->request,
         .turn = &balancer->turn,
-        .cache = usual ? ballast_roster_cache(roster, wish->method) : &cache,
+        .cache = usual ? ballast_roster_cache(roster, criteria->method) : &cache,
     };
-    int index = wish->method->choose(&choice);
+    int index = criteria->method->choose(&choice);
     free(cache);
     if (index < 0 || index >= count) {
         return NULL;
@@ -157,26 +158,26 @@ static ballast_member_t *ask_method(const search_t *search, ballast_candidate_t 
 
 static ballast_decision_t chosen(ballast_member_t *member)
 {
-    return (ballast_decision_t){.ground = member ? BALLAST_BY_METHOD : BALLAST_METHOD_REFUSED,
+    return (ballast_decision_t){.reason = member ? BALLAST_BY_METHOD : BALLAST_METHOD_REFUSED,
                                 .member = member};
 }
 
 static ballast_decision_t overflow_or_wait(const search_t *search, ballast_candidate_t *awaited)
 {
     ballast_roster_t *roster = search->roster;
-    const ballast_wish_t *wish = search->wish;
-    int count = wish->settings->overflow && !wish->resent
-                    ? ballast_roster_collect_overflow(roster, &wish->exceptions, search->now,
+    const ballast_criteria_t *criteria = search->criteria;
+    int count = criteria->settings->overflow && !criteria->resent
+                    ? ballast_roster_collect_overflow(roster, &criteria->exceptions, search->now,
                                                       roster->scratch)
                     : 0;
     if (count) {
         ballast_decision_t decision = chosen(ask_method(search, roster->scratch, count));
-        decision.ground = decision.member ? BALLAST_BY_OVERFLOW : decision.ground;
+        decision.reason = decision.member ? BALLAST_BY_OVERFLOW : decision.reason;
         return decision;
     }
-    return (ballast_decision_t){.ground = BALLAST_ALL_BUSY,
-                                .member = wish->exceptions.tried_count ? ballast_member_of(awaited)
-                                                                       : NULL};
+    return (ballast_decision_t){
+        .reason = BALLAST_ALL_BUSY,
+        .member = criteria->exceptions.tried_count ? ballast_member_of(awaited) : NULL};
 }
 
 static ballast_decision_t rank(const search_t *search, ballast_candidate_t *const *candidates,
@@ -207,10 +208,10 @@ static ballast_decision_t rank(const search_t *search, ballast_candidate_t *cons
     return chosen(ask_method(search, open == count ? candidates : roster->scratch, open));
 }
 
-static bool takes_retry(const ballast_wish_t *wish, const ballast_member_t *member)
+static bool takes_retry(const ballast_criteria_t *criteria, const ballast_member_t *member)
 {
-    return member->live.lbset == wish->lbset && !member->live.standby &&
-           !ballast_was_tried(&wish->exceptions, member);
+    return member->live.lbset == criteria->lbset && !member->live.standby &&
+           !ballast_was_tried(&criteria->exceptions, member);
 }
 
 /* A member that is open to a trial comes after all that have no fault. */
@@ -219,12 +220,13 @@ static apr_int64_t failing_of(const ballast_member_t *member)
     return member->health.fault ? APR_UINT32_MAX : member->health.failing;
 }
 
-apr_int64_t ballast_least_failing(const ballast_roster_t *roster, const ballast_wish_t *wish)
+apr_int64_t ballast_least_failing(const ballast_roster_t *roster,
+                                  const ballast_criteria_t *criteria)
 {
     apr_int64_t least = -1;
     for (int i = 0; least && i < roster->candidate_count; i++) {
         const ballast_member_t *member = ballast_member_of(roster->candidates[i]);
-        if (takes_retry(wish, member) && (least < 0 || failing_of(member) < least)) {
+        if (takes_retry(criteria, member) && (least < 0 || failing_of(member) < least)) {
             least = failing_of(member);
         }
     }
@@ -235,11 +237,11 @@ apr_int64_t ballast_least_failing(const ballast_roster_t *roster, const ballast_
 static int collect_for_retry(const search_t *search, ballast_candidate_t **out)
 {
     const ballast_roster_t *roster = search->roster;
-    apr_int64_t least = ballast_least_failing(roster, search->wish);
+    apr_int64_t least = ballast_least_failing(roster, search->criteria);
     int count = 0;
     for (int i = 0; i < roster->candidate_count; i++) {
         ballast_member_t *member = ballast_member_of(roster->candidates[i]);
-        if (takes_retry(search->wish, member) && failing_of(member) == least) {
+        if (takes_retry(search->criteria, member) && failing_of(member) == least) {
             out[count++] = &member->candidate;
         }
     }
@@ -252,7 +254,7 @@ static int list_for_first_attempt(const search_t *search, ballast_candidate_t **
 {
     ballast_roster_t *roster = search->roster;
     if (!roster->spared_count || roster->spared_count == roster->candidate_count ||
-        !ballast_budget_runs_low(roster->balancer, search->wish->settings, search->now)) {
+        !ballast_budget_runs_low(roster->balancer, search->criteria->settings, search->now)) {
         *list = roster->candidates;
         return roster->candidate_count;
     }
@@ -269,12 +271,12 @@ static int list_for_first_attempt(const search_t *search, ballast_candidate_t **
 static int list_candidates(const search_t *search, ballast_candidate_t ***list)
 {
     ballast_roster_t *roster = search->roster;
-    const ballast_exceptions_t *exceptions = &search->wish->exceptions;
+    const ballast_exceptions_t *exceptions = &search->criteria->exceptions;
     if (!exceptions->tried_count && roster->candidate_count) {
         return list_for_first_attempt(search, list);
     }
     *list = roster->scratch;
-    if (search->wish->resent) {
+    if (search->criteria->resent) {
         return collect_for_retry(search, *list);
     }
     int count = ballast_roster_collect(roster, exceptions, search->now, *list);
@@ -287,11 +289,11 @@ static ballast_decision_t place_anew(const search_t *search, const ballast_claim
 {
     ballast_candidate_t **candidates;
     int count = list_candidates(search, &candidates);
-    ballast_decision_t decision = {.ground = BALLAST_NONE_USABLE};
+    ballast_decision_t decision = {.reason = BALLAST_NONE_USABLE};
     /* A key or a cookie of our own already keeps the session in one place. */
-    bool steady = search->wish->key || *search->wish->settings->affinitycookie;
+    bool steady = search->criteria->key || *search->criteria->settings->affinitycookie;
     if (count && claim && *claim->id && *claim->route && !steady) {
-        decision.ground = BALLAST_BY_SESSION_ID;
+        decision.reason = BALLAST_BY_SESSION_ID;
         decision.member = settle(candidates, count, claim->id);
     } else if (count) {
         decision = rank(search, candidates, count);
@@ -300,21 +302,21 @@ static ballast_decision_t place_anew(const search_t *search, const ballast_claim
     return decision;
 }
 
-ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_wish_t *wish,
+ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_criteria_t *criteria,
                                   apr_time_t now)
 {
-    search_t search = {roster, wish, now,
-                       wish->settings->forcerecovery && !roster->candidate_count};
+    search_t search = {roster, criteria, now,
+                       criteria->settings->forcerecovery && !roster->candidate_count};
     ballast_decision_t decision = follow_session(&search);
-    if (decision.ground == BALLAST_NONE_USABLE && wish->affinity) {
+    if (decision.reason == BALLAST_NONE_USABLE && criteria->affinity) {
         decision = follow_affinity(&search, decision.claim);
     }
-    bool bound = decision.ground == BALLAST_ROUTE_UNUSABLE && wish->settings->nofailover;
+    bool bound = decision.reason == BALLAST_ROUTE_UNUSABLE && criteria->settings->nofailover;
     if (!decision.member && !bound) {
         decision = place_anew(&search, decision.claim);
     }
     if (decision.member && !ballast_member_has_room(decision.member)) {
-        decision.ground = BALLAST_ALL_BUSY;
+        decision.reason = BALLAST_ALL_BUSY;
     }
     return decision;
 }

@@ -19,7 +19,7 @@ typedef struct {
     /* The request has been sent before, and goes only to an active member of this lbset. */
     bool resent;
     apr_int64_t lbset;
-} ballast_wish_t;
+} ballast_criteria_t;
 
 typedef enum {
     /* `member` has room for the request. */
@@ -43,30 +43,31 @@ typedef enum {
     BALLAST_RETRY_FUTILE,
     BALLAST_CLIENT_LIMIT,
     BALLAST_OUT_OF_LEASES,
-    BALLAST_GROUNDS,
-} ballast_ground_t;
+    BALLAST_REASONS,
+} ballast_reason_t;
 
-/* One word for each ground, for logs. */
-extern const char *const ballast_ground_names[BALLAST_GROUNDS];
+/* One word for each reason, for logs. */
+extern const char *const ballast_reason_names[BALLAST_REASONS];
 
 typedef struct {
-    ballast_ground_t ground;
+    ballast_reason_t reason;
     ballast_member_t *member;
     const ballast_claim_t *claim; /* the route that the request has, usable or not; may be NULL */
     bool sticky; /* `member` follows from a route or cookie, directly or by a redirect */
 } ballast_decision_t;
 
 /* Needs the roster's lock. */
-ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_wish_t *wish,
+ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_criteria_t *criteria,
                                   apr_time_t now);
 
 /* The fewest failures in a row among the members that a retry may go to, or -1 if there is no such
  * member. Needs the roster's lock. */
-apr_int64_t ballast_least_failing(const ballast_roster_t *roster, const ballast_wish_t *wish);
+apr_int64_t ballast_least_failing(const ballast_roster_t *roster,
+                                  const ballast_criteria_t *criteria);
 
-static inline bool ballast_ground_is_refusal(ballast_ground_t ground)
+static inline bool ballast_reason_is_refusal(ballast_reason_t reason)
 {
-    return ground >= BALLAST_ALL_BUSY;
+    return reason >= BALLAST_ALL_BUSY;
 }
 
 #endif

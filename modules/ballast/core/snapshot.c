@@ -28,50 +28,50 @@ static bool is_edited(const ballast_member_t *member)
     return member->added || (member->draft.open ? member->draft.overridden : member->overridden);
 }
 
-static void copy_member(ballast_member_shot_t *shot, const ballast_board_t *board,
+static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *board,
                         const ballast_member_t *member, apr_time_t now)
 {
     bool drafted = member->draft.open;
-    shot->ref = (ballast_ref_t){ballast_member_slot(board, member), member->generation};
-    shot->added = member->added != 0;
-    shot->spawned = member->spawned != 0;
-    shot->removed = ballast_draft_presence(member) != BALLAST_PRESENT;
-    shot->state = ballast_member_state(member, now);
-    shot->share = member->in_rotation && !member->health.fault ? member->candidate.weight : 0;
-    shot->answer_time = member->answer_time;
-    shot->health = member->health;
-    shot->candidate = member->candidate;
-    shot->counters = member->counters;
-    shot->live = drafted ? member->draft.live : member->live;
-    shot->configured = member->configured;
-    shot->overridden = drafted ? member->draft.overridden : member->overridden;
-    shot->position = member->position;
-    shot->revision = member->revision;
+    copy->ref = (ballast_ref_t){ballast_member_slot(board, member), member->generation};
+    copy->added = member->added != 0;
+    copy->spawned = member->spawned != 0;
+    copy->removed = ballast_draft_presence(member) != BALLAST_PRESENT;
+    copy->state = ballast_member_state(member, now);
+    copy->share = member->in_rotation && !member->health.fault ? member->candidate.weight : 0;
+    copy->answer_time = member->answer_time;
+    copy->health = member->health;
+    copy->candidate = member->candidate;
+    copy->counters = member->counters;
+    copy->live = drafted ? member->draft.live : member->live;
+    copy->configured = member->configured;
+    copy->overridden = drafted ? member->draft.overridden : member->overridden;
+    copy->position = member->position;
+    copy->revision = member->revision;
 }
 
-static void copy_members(apr_pool_t *pool, ballast_board_t *board, ballast_balancer_shot_t *shot,
-                         const apr_array_header_t *list)
+static void copy_members(apr_pool_t *pool, ballast_board_t *board,
+                         ballast_balancer_snapshot_t *copy, const apr_array_header_t *list)
 {
-    ballast_balancer_t *balancer = &board->balancers[shot->ref.slot];
+    ballast_balancer_t *balancer = &board->balancers[copy->ref.slot];
     ballast_member_t **members = (ballast_member_t **)list->elts;
     ballast_members_sort(members, list->nelts);
-    shot->count = list->nelts;
-    shot->members = apr_pcalloc(pool, (apr_size_t)shot->count * sizeof *shot->members);
+    copy->count = list->nelts;
+    copy->members = apr_pcalloc(pool, (apr_size_t)copy->count * sizeof *copy->members);
 
     apr_time_t now = board->host.now();
-    for (int first = 0; first < shot->count; first += MEMBERS_PER_LOCK) {
+    for (int first = 0; first < copy->count; first += MEMBERS_PER_LOCK) {
         ballast_balancer_lock(board, balancer);
-        for (int i = first; i < shot->count && i < first + MEMBERS_PER_LOCK; i++) {
-            copy_member(&shot->members[i], board, members[i], now);
+        for (int i = first; i < copy->count && i < first + MEMBERS_PER_LOCK; i++) {
+            copy_member(&copy->members[i], board, members[i], now);
         }
         ballast_balancer_unlock(board, balancer);
     }
     double shares = 0;
-    for (int i = 0; i < shot->count; i++) {
-        shares += shot->members[i].share;
+    for (int i = 0; i < copy->count; i++) {
+        shares += copy->members[i].share;
     }
-    for (int i = 0; i < shot->count; i++) {
-        ballast_member_shot_t *member = &shot->members[i];
+    for (int i = 0; i < copy->count; i++) {
+        ballast_member_snapshot_t *member = &copy->members[i];
         member->share = shares > 0 ? member->share / shares : 0;
         member->url = BALLAST_DUP(pool, members[i]->url);
         member->id = apr_psprintf(pool, "%016" APR_UINT64_T_HEX_FMT, member->candidate.id);
@@ -79,35 +79,35 @@ static void copy_members(apr_pool_t *pool, ballast_board_t *board, ballast_balan
 }
 
 static void copy_spawning(apr_pool_t *pool, const ballast_spawning_t *spawning,
-                          ballast_balancer_shot_t *shot)
+                          ballast_balancer_snapshot_t *copy)
 {
     bool asked = spawning->restarts_asked != spawning->restarts_begun;
-    shot->spawning.enabled = spawning->enabled != 0;
-    shot->spawning.restarting = asked || spawning->outdated;
-    shot->spawning.starting = spawning->starting;
-    shot->spawning.failure = asked ? "" : BALLAST_DUP(pool, spawning->failure);
+    copy->spawning.enabled = spawning->enabled != 0;
+    copy->spawning.restarting = asked || spawning->outdated;
+    copy->spawning.starting = spawning->starting;
+    copy->spawning.failure = asked ? "" : BALLAST_DUP(pool, spawning->failure);
 }
 
 static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t slot,
-                          ballast_balancer_shot_t *shot)
+                          ballast_balancer_snapshot_t *copy)
 {
     ballast_balancer_t *balancer = &board->balancers[slot];
     bool drafted = balancer->draft.open;
-    shot->ref = (ballast_ref_t){slot, balancer->generation};
-    shot->vhost = BALLAST_DUP(pool, balancer->vhost);
-    shot->name = BALLAST_DUP(pool, balancer->name);
-    shot->nonce = BALLAST_DUP(pool, balancer->nonce);
-    shot->secret = BALLAST_DUP(pool, balancer->secret);
-    shot->live = drafted ? balancer->draft.live : balancer->live;
-    shot->configured = balancer->configured;
-    shot->overridden = drafted ? balancer->draft.overridden : balancer->overridden;
-    shot->revision = balancer->revision;
-    copy_spawning(pool, &balancer->spawning, shot);
-    memcpy(shot->variants, balancer->variants, sizeof shot->variants);
+    copy->ref = (ballast_ref_t){slot, balancer->generation};
+    copy->vhost = BALLAST_DUP(pool, balancer->vhost);
+    copy->name = BALLAST_DUP(pool, balancer->name);
+    copy->nonce = BALLAST_DUP(pool, balancer->nonce);
+    copy->secret = BALLAST_DUP(pool, balancer->secret);
+    copy->live = drafted ? balancer->draft.live : balancer->live;
+    copy->configured = balancer->configured;
+    copy->overridden = drafted ? balancer->draft.overridden : balancer->overridden;
+    copy->revision = balancer->revision;
+    copy_spawning(pool, &balancer->spawning, copy);
+    memcpy(copy->variants, balancer->variants, sizeof copy->variants);
 
     ballast_balancer_lock(board, balancer);
-    shot->waiting = balancer->waiting;
-    shot->counters = balancer->counters;
+    copy->waiting = balancer->waiting;
+    copy->counters = balancer->counters;
     ballast_balancer_unlock(board, balancer);
 }
 

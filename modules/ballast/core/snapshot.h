@@ -12,7 +12,7 @@ typedef struct {
     apr_int64_t port, min, smax, max, ttl, timeout, acquire, recv_buffer_size, io_buffer_size;
     apr_int64_t keepalive, flushwait, ping, disablereuse, connectiontimeout;
     int passed_checks, failed_checks; /* mod_proxy_hcheck's counts towards its next verdict */
-} ballast_transport_t;
+} ballast_connection_params_t;
 
 typedef struct {
     ballast_ref_t ref;
@@ -27,8 +27,8 @@ typedef struct {
     ballast_member_settings_t live, configured;
     apr_uint32_t overridden;
     apr_uint64_t position, revision;
-    ballast_transport_t transport;
-} ballast_member_shot_t;
+    ballast_connection_params_t connection;
+} ballast_member_snapshot_t;
 
 typedef struct {
     ballast_ref_t ref;
@@ -43,16 +43,16 @@ typedef struct {
         apr_uint32_t starting;
         const char *failure;
     } spawning;
-    ballast_member_shot_t *members; /* by position */
+    ballast_member_snapshot_t *members; /* by position */
     int count;
 
     /* The httpd layer fills these in for the classic formats. */
     const char *short_name, *path;
     int most_members;
-} ballast_balancer_shot_t;
+} ballast_balancer_snapshot_t;
 
 typedef struct {
-    ballast_balancer_shot_t *balancers;
+    ballast_balancer_snapshot_t *balancers;
     int count;
 } ballast_snapshot_t;
 

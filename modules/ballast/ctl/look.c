@@ -89,9 +89,9 @@ static bool is_wanted(const json_t *balancer, const json_t *event)
                          strcmp(text_at(event, "vhost"), text_at(balancer, "vhost")) == 0);
 }
 
-static json_t *take_news(look_t *look, const json_t *events)
+static json_t *take_unseen(look_t *look, const json_t *events)
 {
-    json_t *news = must(json_array());
+    json_t *unseen = must(json_array());
     double newest = number_at(json_array_get(events, json_array_size(events) - 1), "id");
 
     /* Ids start again when httpd is stopped and started. */
@@ -100,11 +100,11 @@ static json_t *take_news(look_t *look, const json_t *events)
     json_t *event;
     json_array_foreach (events, i, event) {
         if (number_at(event, "id") > shown && is_wanted(look->target->balancer, event)) {
-            json_array_append(news, event);
+            json_array_append(unseen, event);
         }
     }
     look->last_event = newest;
-    return news;
+    return unseen;
 }
 
 static outcome_t show_events(look_t *look)
@@ -114,14 +114,14 @@ static outcome_t show_events(look_t *look)
     if (outcome) {
         return outcome;
     }
-    json_auto_t *news = take_news(look, json_object_get(reply, "events"));
+    json_auto_t *unseen = take_unseen(look, json_object_get(reply, "events"));
     if (look->json && !look->watching) {
-        json_object_set(reply, "events", news);
+        json_object_set(reply, "events", unseen);
         say_json(reply);
         return CTL_OK;
     }
-    for (size_t i = 0; i < json_array_size(news); i++) {
-        (look->json ? say_json : view_event)(json_array_get(news, i));
+    for (size_t i = 0; i < json_array_size(unseen); i++) {
+        (look->json ? say_json : view_event)(json_array_get(unseen, i));
     }
     return CTL_OK;
 }

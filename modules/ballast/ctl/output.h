@@ -11,7 +11,7 @@ void say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void remark(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* A remark that the next one overwrites. Where standard error is no terminal, a line is written
- * only if it is news, and at most once a second. */
+ * only if it has changed, and at most once a second. */
 void progress(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* The document on one line, in printable ASCII. */

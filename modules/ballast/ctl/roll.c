@@ -2,11 +2,11 @@
 #include "commands.h"
 
 #include "child.h"
-#include "comeback.h"
 #include "drain.h"
 #include "member.h"
 #include "output.h"
 #include "pace.h"
+#include "readiness.h"
 #include "text.h"
 
 #define USUAL_TIMEOUT 300
@@ -36,7 +36,7 @@ static outcome_t check_plan(const options_t *options, const json_t *members)
     size_t i;
     const json_t *member;
     json_array_foreach (members, i, member) {
-        if (member_hold(member) || comeback_proof(options, member) != PROOF_TRAFFIC) {
+        if (member_hold(member) || readiness_proof(options, member) != PROOF_TRAFFIC) {
             continue;
         }
         if (is_reserve(members, member)) {
@@ -84,7 +84,7 @@ static outcome_t restart(target_t *target)
         remark("%s: disabled, running %s", member_label(target->member), options->rest[0]);
         outcome = child_run(target, options->rest);
     }
-    outcome = outcome ? outcome : comeback(target, options_deadline(options, USUAL_TIMEOUT));
+    outcome = outcome ? outcome : readiness_await(target, options_deadline(options, USUAL_TIMEOUT));
     if (outcome) {
         return target_left(target, outcome);
     }

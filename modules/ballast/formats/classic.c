@@ -2,7 +2,7 @@
 
 #include <apr_strings.h>
 
-const char *ballast_status_words(apr_pool_t *pool, const ballast_member_shot_t *member)
+const char *ballast_status_words(apr_pool_t *pool, const ballast_member_snapshot_t *member)
 {
     const ballast_member_settings_t *live = &member->live;
     bool check_failed = ballast_failed_its_check(&member->health);
@@ -15,7 +15,7 @@ const char *ballast_status_words(apr_pool_t *pool, const ballast_member_shot_t *
                        check_failed ? "HcFl " : "", ok ? "Ok " : "", NULL);
 }
 
-apr_int64_t ballast_classic_attempts(const ballast_balancer_shot_t *balancer)
+apr_int64_t ballast_classic_attempts(const ballast_balancer_snapshot_t *balancer)
 {
     if (balancer->live.maxattempts != BALLAST_AUTO) {
         return balancer->live.maxattempts;
@@ -24,7 +24,7 @@ apr_int64_t ballast_classic_attempts(const ballast_balancer_shot_t *balancer)
 }
 
 /* mod_proxy names a member by what follows its socket. That is unique only in the configuration. */
-const char *ballast_classic_name(const ballast_member_shot_t *member)
+const char *ballast_classic_name(const ballast_member_snapshot_t *member)
 {
-    return member->added ? member->url : member->transport.name;
+    return member->added ? member->url : member->connection.name;
 }

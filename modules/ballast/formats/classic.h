@@ -17,8 +17,8 @@ typedef struct {
     const ballast_problem_t *problem; /* why the edit was refused, or NULL */
 
     /* Whose form to show: a member's if both are set, else the balancer's if that is. */
-    const ballast_balancer_shot_t *balancer;
-    const ballast_member_shot_t *member;
+    const ballast_balancer_snapshot_t *balancer;
+    const ballast_member_snapshot_t *member;
 
     const char *const *methods;       /* ends with NULL */
     const char *const *check_methods; /* the same; NULL without mod_proxy_hcheck */
@@ -34,12 +34,12 @@ void ballast_write_page(const ballast_sink_t *sink, const ballast_page_t *page,
 void ballast_write_xml(const ballast_sink_t *sink, const ballast_snapshot_t *snapshot);
 
 /* "Init Drn Ok " */
-const char *ballast_status_words(apr_pool_t *pool, const ballast_member_shot_t *member);
+const char *ballast_status_words(apr_pool_t *pool, const ballast_member_snapshot_t *member);
 
 /* `maxattempts`, with "auto" worked out. */
-apr_int64_t ballast_classic_attempts(const ballast_balancer_shot_t *balancer);
+apr_int64_t ballast_classic_attempts(const ballast_balancer_snapshot_t *balancer);
 
 /* The member's name in links and forms. */
-const char *ballast_classic_name(const ballast_member_shot_t *member);
+const char *ballast_classic_name(const ballast_member_snapshot_t *member);
 
 #endif

@@ -4,7 +4,7 @@
 #include "core/values.h"
 #include "formats/address.h"
 #include "formats/classic.h"
-#include "formats/typed.h"
+#include "formats/input.h"
 
 #include <apr_cstr.h>
 #include <apr_lib.h>
@@ -24,7 +24,7 @@ static char *swap(char *text, char from, char to)
 static char *decode(apr_pool_t *pool, const char *text, apr_size_t length)
 {
     char *spaced = swap(apr_pstrmemdup(pool, text, length), '+', ' ');
-    return ballast_typed(pool, ballast_percent_decode(pool, spaced, length));
+    return ballast_input_clean(pool, ballast_percent_decode(pool, spaced, length));
 }
 
 ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_size_t length,
@@ -51,12 +51,13 @@ ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_si
     return NULL;
 }
 
-static const ballast_member_shot_t *find(const ballast_balancer_shot_t *balancer, const char *name)
+static const ballast_member_snapshot_t *find(const ballast_balancer_snapshot_t *balancer,
+                                             const char *name)
 {
-    const ballast_member_shot_t *near = NULL;
+    const ballast_member_snapshot_t *near = NULL;
     ballast_address_t address = ballast_address_of(name);
     for (int i = 0; i < balancer->count; i++) {
-        const ballast_member_shot_t *member = &balancer->members[i];
+        const ballast_member_snapshot_t *member = &balancer->members[i];
         const char *classic = ballast_classic_name(member);
         if (strcmp(member->url, name) == 0 || strcmp(classic, name) == 0) {
             return member;
@@ -71,10 +72,10 @@ static const ballast_member_shot_t *find(const ballast_balancer_shot_t *balancer
 }
 
 /* mod_proxy_balancer decodes twice and takes "+" literally, so scripts send names both ways. */
-const ballast_member_shot_t *
-ballast_form_member(apr_pool_t *pool, const ballast_balancer_shot_t *balancer, const char *name)
+const ballast_member_snapshot_t *
+ballast_form_member(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer, const char *name)
 {
-    const ballast_member_shot_t *member = find(balancer, name);
+    const ballast_member_snapshot_t *member = find(balancer, name);
     char *literal = swap(apr_pstrdup(pool, name), ' ', '+');
     member = member ? member : find(balancer, literal);
     const char *decoded = ballast_percent_decode(pool, literal, strlen(literal));
@@ -139,8 +140,8 @@ static ballast_problem_t *push_settings(const apr_table_t *fields, const ballast
 }
 
 static ballast_problem_t *push_member(const apr_table_t *fields,
-                                      const ballast_member_shot_t *member, ballast_change_t change,
-                                      ballast_edit_t *edit)
+                                      const ballast_member_snapshot_t *member,
+                                      ballast_change_t change, ballast_edit_t *edit)
 {
     ballast_member_settings_t shown = member->live;
     change.member = member->url;
@@ -157,8 +158,9 @@ static ballast_problem_t *push_member(const apr_table_t *fields,
 }
 
 ballast_problem_t *ballast_form_changes(const apr_table_t *fields,
-                                        const ballast_balancer_shot_t *balancer,
-                                        const ballast_member_shot_t *member, ballast_edit_t *edit)
+                                        const ballast_balancer_snapshot_t *balancer,
+                                        const ballast_member_snapshot_t *member,
+                                        ballast_edit_t *edit)
 {
     if (!member && has_field(fields, "w_")) {
         return ballast_problem(edit->pool, BALLAST_MALFORMED, "w",

@@ -8,13 +8,14 @@
 #include <apr_tables.h>
 
 /* Adds the fields of a query or a form to `fields`. Of a repeated name, the last value counts.
- * Names and values are as ballast_typed() leaves them. */
+ * Names and values are as ballast_input_clean() leaves them. */
 ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_size_t length,
                                       apr_table_t *fields);
 
 /* The member that a `w` field names, or NULL. Only a whole name matches. */
-const ballast_member_shot_t *
-ballast_form_member(apr_pool_t *pool, const ballast_balancer_shot_t *balancer, const char *name);
+const ballast_member_snapshot_t *ballast_form_member(apr_pool_t *pool,
+                                                     const ballast_balancer_snapshot_t *balancer,
+                                                     const char *name);
 
 /* Whether the form asks for any change at all. */
 bool ballast_form_has_edits(const apr_table_t *fields);
@@ -22,7 +23,8 @@ bool ballast_form_has_edits(const apr_table_t *fields);
 /* Pushes the changes of settings that the form asks for; adding a member is the caller's part.
  * `member` is the one that `w` names, or NULL. */
 ballast_problem_t *ballast_form_changes(const apr_table_t *fields,
-                                        const ballast_balancer_shot_t *balancer,
-                                        const ballast_member_shot_t *member, ballast_edit_t *edit);
+                                        const ballast_balancer_snapshot_t *balancer,
+                                        const ballast_member_snapshot_t *member,
+                                        ballast_edit_t *edit);
 
 #endif

@@ -48,10 +48,10 @@ static const char *number(const writer_t *writer, apr_int64_t value)
     return apr_psprintf(writer->pool, INT64, value);
 }
 
-static const char *member_label(const writer_t *writer, const ballast_member_shot_t *member)
+static const char *member_label(const writer_t *writer, const ballast_member_snapshot_t *member)
 {
     const char *label = text(writer, member->url);
-    bool on_socket = strcmp(member->url, member->transport.name) != 0;
+    bool on_socket = strcmp(member->url, member->connection.name) != 0;
     return on_socket ? apr_pstrcat(writer->pool, "<i>", label, "</i>", NULL) : label;
 }
 
@@ -95,13 +95,13 @@ static void write_headings(const writer_t *writer, const char *const *headings)
 #define HEADINGS(writer, ...) write_headings((writer), (const char *const[]){__VA_ARGS__, NULL})
 
 /* The start of a link's address, up to where a member's name would go. */
-static const char *link_to(const writer_t *writer, const ballast_balancer_shot_t *balancer)
+static const char *link_to(const writer_t *writer, const ballast_balancer_snapshot_t *balancer)
 {
     return apr_pstrcat(writer->pool, writer->address, "?b=", query(writer, balancer->name), NULL);
 }
 
-static void write_member(const writer_t *writer, const ballast_balancer_shot_t *balancer,
-                         const ballast_member_shot_t *member)
+static void write_member(const writer_t *writer, const ballast_balancer_snapshot_t *balancer,
+                         const ballast_member_snapshot_t *member)
 {
     const ballast_member_settings_t *live = &member->live;
     char sent[5];
@@ -123,14 +123,14 @@ static void write_member(const writer_t *writer, const ballast_balancer_shot_t *
                      "<td>%s</td><td>" INT64 "ms</td><td>" INT64 " (%d)</td><td>" INT64 " (%d)</td>"
                      "<td>%s</td><td>%s</td>",
                      text(writer, live->hcmethod), apr_time_as_msec(live->hcinterval),
-                     live->hcpasses, member->transport.passed_checks, live->hcfails,
-                     member->transport.failed_checks, text(writer, live->hcuri),
+                     live->hcpasses, member->connection.passed_checks, live->hcfails,
+                     member->connection.failed_checks, text(writer, live->hcuri),
                      text(writer, live->hcexpr));
     }
     ballast_put(writer->sink, "</tr>\n");
 }
 
-static void write_balancer(const writer_t *writer, const ballast_balancer_shot_t *balancer)
+static void write_balancer(const writer_t *writer, const ballast_balancer_snapshot_t *balancer)
 {
     const ballast_sink_t *sink = writer->sink;
     const ballast_balancer_settings_t *live = &balancer->live;
@@ -226,7 +226,7 @@ static void close_form(const writer_t *writer)
     ballast_put(writer->sink, "</form>\n<hr />\n");
 }
 
-static void write_status_inputs(const writer_t *writer, const ballast_member_shot_t *member)
+static void write_status_inputs(const writer_t *writer, const ballast_member_snapshot_t *member)
 {
     const ballast_member_settings_t *live = &member->live;
     bool checks = writer->page->check_methods != NULL;
@@ -267,7 +267,7 @@ static void write_check_inputs(const writer_t *writer, const ballast_member_sett
     ballast_put(sink, "</table>\n</td></tr>\n");
 }
 
-static void write_member_form(const writer_t *writer, const ballast_member_shot_t *member)
+static void write_member_form(const writer_t *writer, const ballast_member_snapshot_t *member)
 {
     const ballast_member_settings_t *live = &member->live;
     open_form(writer, "worker", member_label(writer, member));
@@ -282,7 +282,7 @@ static void write_member_form(const writer_t *writer, const ballast_member_shot_
     close_form(writer);
 }
 
-static void write_balancer_form(const writer_t *writer, const ballast_balancer_shot_t *balancer)
+static void write_balancer_form(const writer_t *writer, const ballast_balancer_snapshot_t *balancer)
 {
     const ballast_balancer_settings_t *live = &balancer->live;
     open_form(writer, "balancer",

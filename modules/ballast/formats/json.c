@@ -80,7 +80,7 @@ static json_t *revision_of(apr_pool_t *pool, apr_uint64_t revision)
     return json_string_nocheck(apr_psprintf(pool, "%" APR_UINT64_T_FMT, revision));
 }
 
-static json_t *member_of(apr_pool_t *pool, const ballast_member_shot_t *member,
+static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *member,
                          const ballast_member_settings_t *known)
 {
     static const char *const classes[] = {"1xx", "2xx", "3xx", "4xx", "5xx"};
@@ -107,12 +107,12 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_shot_t *member,
     return object;
 }
 
-json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_shot_t *member)
+json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_snapshot_t *member)
 {
     return member_of(pool, member, NULL);
 }
 
-static json_t *members_of(apr_pool_t *pool, const ballast_balancer_shot_t *balancer, bool brief)
+static json_t *members_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer, bool brief)
 {
     json_t *members = json_array();
     for (int i = 0; i < balancer->count; i++) {
@@ -122,12 +122,13 @@ static json_t *members_of(apr_pool_t *pool, const ballast_balancer_shot_t *balan
     return members;
 }
 
-json_t *ballast_json_members(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+json_t *ballast_json_members(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
 {
     return members_of(pool, balancer, false);
 }
 
-static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_shot_t *balancer, bool brief)
+static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer,
+                           bool brief)
 {
     json_t *object = json_object();
     put(object, "name", ballast_json_text(pool, balancer->name));
@@ -147,12 +148,12 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_shot_t *bala
     return object;
 }
 
-json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
 {
     return balancer_of(pool, balancer, false);
 }
 
-json_t *ballast_json_brief_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+json_t *ballast_json_brief_balancer(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
 {
     return balancer_of(pool, balancer, true);
 }

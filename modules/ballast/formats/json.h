@@ -11,14 +11,14 @@
 /* A string, with U+FFFD for whatever is not printable UTF-8. */
 json_t *ballast_json_text(apr_pool_t *pool, const char *text);
 
-json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_shot_t *member);
-json_t *ballast_json_members(apr_pool_t *pool, const ballast_balancer_shot_t *balancer);
-json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *balancer);
+json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_snapshot_t *member);
+json_t *ballast_json_members(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer);
+json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer);
 json_t *ballast_json_event(apr_pool_t *pool, const ballast_event_t *event, const char *vhost,
                            const char *balancer);
 
 /* Each member after the first has only the settings in which it differs from the first. */
-json_t *ballast_json_brief_balancer(apr_pool_t *pool, const ballast_balancer_shot_t *balancer);
+json_t *ballast_json_brief_balancer(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer);
 
 /* The fields' types, bounds, defaults and help. */
 json_t *ballast_json_fields(apr_pool_t *pool, const ballast_fields_t *table);

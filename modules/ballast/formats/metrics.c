@@ -11,8 +11,8 @@
 /* A balancer or a member, with its labels written once for all its series. */
 typedef struct {
     const char *labels;
-    const ballast_balancer_shot_t *balancer;
-    const ballast_member_shot_t *member;
+    const ballast_balancer_snapshot_t *balancer;
+    const ballast_member_snapshot_t *member;
 } subject_t;
 
 typedef struct {
@@ -164,13 +164,13 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
     apr_array_header_t *balancers = apr_array_make(pool, snapshot->count, sizeof(subject_t));
     apr_array_header_t *members = apr_array_make(pool, 16, sizeof(subject_t));
     for (int i = 0; i < snapshot->count; i++) {
-        const ballast_balancer_shot_t *balancer = &snapshot->balancers[i];
+        const ballast_balancer_snapshot_t *balancer = &snapshot->balancers[i];
         const char *labels =
             apr_psprintf(pool, "vhost=\"%s\",balancer=\"%s\"", escape(pool, balancer->vhost),
                          escape(pool, balancer->name));
         APR_ARRAY_PUSH(balancers, subject_t) = (subject_t){labels, balancer, NULL};
         for (int j = 0; j < balancer->count; j++) {
-            const ballast_member_shot_t *member = &balancer->members[j];
+            const ballast_member_snapshot_t *member = &balancer->members[j];
             APR_ARRAY_PUSH(members, subject_t) = (subject_t){
                 apr_psprintf(pool, "%s,member=\"%s\"", labels, escape(pool, member->url)), balancer,
                 member};

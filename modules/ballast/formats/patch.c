@@ -3,7 +3,7 @@
 #include "core/text.h"
 #include "core/values.h"
 #include "formats/address.h"
-#include "formats/typed.h"
+#include "formats/input.h"
 
 #include <apr_cstr.h>
 #include <apr_lib.h>
@@ -22,7 +22,7 @@ static ballast_problem_t *fold_keys(apr_pool_t *pool, json_t *object)
     void *next;
     json_object_foreach_safe(object, next, key, value)
     {
-        char *folded = ballast_typed(pool, key);
+        char *folded = ballast_input_clean(pool, key);
         for (char *at = folded; *at; at++) {
             *at = (char)(apr_isascii(*at) ? apr_tolower(*at) : *at);
         }
@@ -98,7 +98,7 @@ static const char *text_of(apr_pool_t *pool, const ballast_field_t *field, const
         /* A fixed setting can only be sent back as it was read, and an expression's quotes count.
          */
         return field->fixed ? json_string_value(value)
-                            : ballast_typed(pool, json_string_value(value));
+                            : ballast_input_clean(pool, json_string_value(value));
     }
     double number = json_number_value(value);
     if (json_is_integer(value) || number > 1e15 || number < -1e15) {
@@ -155,12 +155,13 @@ ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
     return NULL;
 }
 
-ballast_problem_t *ballast_patch_member(apr_pool_t *pool, const ballast_balancer_shot_t *balancer,
-                                        const char *name, const ballast_member_shot_t **member)
+ballast_problem_t *ballast_patch_member(apr_pool_t *pool,
+                                        const ballast_balancer_snapshot_t *balancer,
+                                        const char *name, const ballast_member_snapshot_t **member)
 {
-    name = ballast_typed(pool, name);
+    name = ballast_input_clean(pool, name);
     for (int i = 0; i < balancer->count; i++) {
-        const ballast_member_shot_t *each = &balancer->members[i];
+        const ballast_member_snapshot_t *each = &balancer->members[i];
         if (apr_cstr_casecmp(each->id, name) == 0 || strcmp(each->url, name) == 0) {
             *member = each;
             return NULL;
@@ -169,7 +170,7 @@ ballast_problem_t *ballast_patch_member(apr_pool_t *pool, const ballast_balancer
     ballast_address_t address = ballast_address_of(name);
     int matches = 0;
     for (int i = 0; i < balancer->count; i++) {
-        const ballast_member_shot_t *each = &balancer->members[i];
+        const ballast_member_snapshot_t *each = &balancer->members[i];
         if ((*name && strcmp(each->live.route, name) == 0) ||
             ballast_address_names(&address, each->url)) {
             *member = each;

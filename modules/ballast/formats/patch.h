@@ -18,7 +18,8 @@ ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
                                          ballast_change_t target, ballast_edit_t *edit);
 
 /* Finds a member by its id, or by a URL, route or host:port that names just one. */
-ballast_problem_t *ballast_patch_member(apr_pool_t *pool, const ballast_balancer_shot_t *balancer,
-                                        const char *name, const ballast_member_shot_t **member);
+ballast_problem_t *ballast_patch_member(apr_pool_t *pool,
+                                        const ballast_balancer_snapshot_t *balancer,
+                                        const char *name, const ballast_member_snapshot_t **member);
 
 #endif

@@ -30,7 +30,7 @@ static void write_overrides(ballast_xml_t *xml, const ballast_fields_t *table,
     }
 }
 
-static void write_member(ballast_xml_t *xml, const ballast_member_shot_t *member)
+static void write_member(ballast_xml_t *xml, const ballast_member_snapshot_t *member)
 {
     ballast_xml_open(xml, "member");
     ballast_xml_attribute(xml, "url", member->url);
@@ -49,7 +49,7 @@ bool ballast_state_write(const ballast_sink_t *sink, const ballast_snapshot_t *s
     ballast_xml_t xml = ballast_xml_begin(sink, ROOT);
     ballast_xml_attribute(&xml, "version", APR_STRINGIFY(BALLAST_STATE_VERSION));
     for (int i = 0; i < snapshot->count; i++) {
-        const ballast_balancer_shot_t *balancer = &snapshot->balancers[i];
+        const ballast_balancer_snapshot_t *balancer = &snapshot->balancers[i];
         ballast_xml_open(&xml, "balancer");
         ballast_xml_attribute(&xml, "vhost", balancer->vhost);
         ballast_xml_attribute(&xml, "name", balancer->name);

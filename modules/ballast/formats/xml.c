@@ -27,16 +27,16 @@ static void flag_if_set(ballast_xml_t *xml, const char *name, apr_int64_t value)
     }
 }
 
-static void write_factor(ballast_xml_t *xml, const ballast_member_shot_t *member)
+static void write_factor(ballast_xml_t *xml, const ballast_member_snapshot_t *member)
 {
     int hundredths = (int)member->live.loadfactor;
     ballast_xml_element(xml, "httpd:loadfactor",
                         apr_psprintf(xml->pool, "%d.%02d", hundredths / 100, hundredths % 100));
 }
 
-static void write_connection(ballast_xml_t *xml, const ballast_member_shot_t *member)
+static void write_connection(ballast_xml_t *xml, const ballast_member_snapshot_t *member)
 {
-    const ballast_transport_t *transport = &member->transport;
+    const ballast_connection_params_t *transport = &member->connection;
     ballast_xml_element(xml, "httpd:name", member->url);
     ballast_xml_element(xml, "httpd:scheme", transport->scheme);
     ballast_xml_element(xml, "httpd:hostname", transport->hostname);
@@ -53,7 +53,7 @@ static void write_connection(ballast_xml_t *xml, const ballast_member_shot_t *me
     flag_if_set(xml, "httpd:keepalive", transport->keepalive);
 }
 
-static void write_standing(ballast_xml_t *xml, const ballast_member_shot_t *member)
+static void write_standing(ballast_xml_t *xml, const ballast_member_snapshot_t *member)
 {
     const ballast_health_t *health = &member->health;
     char date[APR_RFC822_DATE_LEN];
@@ -73,9 +73,9 @@ static void write_standing(ballast_xml_t *xml, const ballast_member_shot_t *memb
     number(xml, "httpd:lbset", member->live.lbset);
 }
 
-static void write_options(ballast_xml_t *xml, const ballast_member_shot_t *member)
+static void write_options(ballast_xml_t *xml, const ballast_member_snapshot_t *member)
 {
-    const ballast_transport_t *transport = &member->transport;
+    const ballast_connection_params_t *transport = &member->connection;
     if (strcmp(transport->scheme, "ajp") == 0) {
         ballast_xml_element(xml, "httpd:flushpackets", transport->flushpackets);
         number_if_set(xml, "httpd:flushwait", transport->flushwait);
@@ -88,7 +88,7 @@ static void write_options(ballast_xml_t *xml, const ballast_member_shot_t *membe
     }
 }
 
-static void write_member(ballast_xml_t *xml, const ballast_member_shot_t *member)
+static void write_member(ballast_xml_t *xml, const ballast_member_snapshot_t *member)
 {
     ballast_xml_open(xml, "httpd:worker");
     write_connection(xml, member);
@@ -101,7 +101,7 @@ static void write_member(ballast_xml_t *xml, const ballast_member_shot_t *member
     ballast_xml_close(xml);
 }
 
-static void write_balancer(ballast_xml_t *xml, const ballast_balancer_shot_t *balancer)
+static void write_balancer(ballast_xml_t *xml, const ballast_balancer_snapshot_t *balancer)
 {
     const ballast_balancer_settings_t *live = &balancer->live;
     const char *cookie =

@@ -3,8 +3,8 @@
 #include "httpd/manager.h"
 
 #include "formats/address.h"
-#include "formats/typed.h"
-#include "httpd/vet.h"
+#include "formats/input.h"
+#include "httpd/validate.h"
 
 typedef struct {
     apr_hash_t *urls; /* by ballast_address_key() */
@@ -22,8 +22,9 @@ static void learn(apr_pool_t *pool, spellings_t *spellings, const char *url)
 }
 
 /* Configured members count even while they are removed, since adding one undoes that. */
-static spellings_t *spellings_of(const ballast_manager_t *manager, const ballast_local_t *local,
-                                 const ballast_balancer_shot_t *balancer)
+static spellings_t *spellings_of(const ballast_manager_t *manager,
+                                 const ballast_local_balancer_t *local,
+                                 const ballast_balancer_snapshot_t *balancer)
 {
     apr_pool_t *pool = manager->r->pool;
     spellings_t *spellings =
@@ -64,18 +65,18 @@ static const char *spell(apr_pool_t *pool, spellings_t *spellings, const char *u
 }
 
 ballast_problem_t *ballast_manager_add(const ballast_manager_t *manager,
-                                       const ballast_balancer_shot_t *balancer, const char **url,
-                                       ballast_edit_t *edit)
+                                       const ballast_balancer_snapshot_t *balancer,
+                                       const char **url, ballast_edit_t *edit)
 {
     apr_pool_t *pool = edit->pool;
     const ballast_view_t *view = ballast_manager_view(manager, balancer->ref);
-    const ballast_local_t *local = view->local;
+    const ballast_local_balancer_t *local = view->local;
     ballast_problem_t *problem = ballast_access_membership(manager, view);
     if (problem) {
         return problem;
     }
-    *url = ballast_typed(pool, *url);
-    if ((problem = ballast_vet_url(pool, local, url))) {
+    *url = ballast_input_clean(pool, *url);
+    if ((problem = ballast_validate_url(pool, local, url))) {
         problem->detail = apr_pstrcat(pool, problem->detail, ballast_address_hint(*url), NULL);
         return problem;
     }

@@ -2,7 +2,7 @@
 
 #include "core/text.h"
 #include "httpd/log.h"
-#include "httpd/peers.h"
+#include "httpd/members.h"
 
 #include <apr_cstr.h>
 #include <arpa/inet.h>
@@ -23,7 +23,7 @@ static ballast_addresses_t *lock_addresses(const ballast_name_t *name)
 {
     ballast_balancer_lock(ballast.board, name->local->roster->balancer);
     bool same = ballast.board->members[name->member.slot].generation == name->member.generation;
-    return same ? ballast_peer_addresses(name->member.slot) : NULL;
+    return same ? ballast_member_addresses(name->member.slot) : NULL;
 }
 
 void ballast_addresses_publish(const ballast_name_t *name, apr_sockaddr_t *found)
@@ -91,7 +91,7 @@ static bool is_due(const ballast_name_t *name, const ballast_addresses_t *addres
 
 apr_uint32_t ballast_addresses_version(const ballast_name_t *name, bool refresh)
 {
-    ballast_addresses_t *addresses = ballast_peer_addresses(name->member.slot);
+    ballast_addresses_t *addresses = ballast_member_addresses(name->member.slot);
     if (!addresses->version) {
         look_up(name, addresses);
     } else if (refresh && is_due(name, addresses)) {
@@ -102,5 +102,5 @@ apr_uint32_t ballast_addresses_version(const ballast_name_t *name, bool refresh)
 
 void ballast_addresses_doubt(const ballast_name_t *name)
 {
-    look_up_in_turn(name, ballast_peer_addresses(name->member.slot));
+    look_up_in_turn(name, ballast_member_addresses(name->member.slot));
 }

@@ -18,7 +18,7 @@ typedef struct {
 } ballast_addresses_t;
 
 typedef struct {
-    const ballast_local_t *local;
+    const ballast_local_balancer_t *local;
     ballast_ref_t member;
     const proxy_worker_shared *pattern;
 } ballast_name_t;

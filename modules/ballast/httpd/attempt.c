@@ -5,28 +5,28 @@
 #include "httpd/blame.h"
 #include "httpd/cookie.h"
 #include "httpd/keys.h"
+#include "httpd/members.h"
 #include "httpd/methods.h"
-#include "httpd/peers.h"
 #include "httpd/retry.h"
 
 /* Time that was the member's, rather than the client's. */
 static apr_interval_time_t elapsed(const ballast_attempt_t *attempt)
 {
-    return ballast_now() - attempt->ticket.started - attempt->call->replay.client_wait;
+    return ballast_now() - attempt->reservation.started - attempt->request->replay.client_wait;
 }
 
 static void set_variables(const ballast_attempt_t *attempt, const proxy_worker_shared *member)
 {
-    const ballast_call_t *call = attempt->call;
-    request_rec *r = call->r;
+    const ballast_request_t *request = attempt->request;
+    request_rec *r = request->r;
     apr_table_t *env = r->subprocess_env;
-    const ballast_ticket_t *ticket = &attempt->ticket;
-    const ballast_claim_t *claim = ticket->decision.claim;
-    apr_table_setn(env, "BALANCER_NAME", call->view->balancer->s->name);
+    const ballast_reservation_t *reservation = &attempt->reservation;
+    const ballast_claim_t *claim = reservation->decision.claim;
+    apr_table_setn(env, "BALANCER_NAME", request->view->balancer->s->name);
     apr_table_set(env, "BALANCER_WORKER_NAME", member->name_ex);
-    apr_table_set(env, "BALANCER_WORKER_ROUTE", ticket->route);
-    if (*call->settings->stickysession &&
-        (!claim || !*claim->route || strcmp(claim->route, ticket->route) != 0)) {
+    apr_table_set(env, "BALANCER_WORKER_ROUTE", reservation->route);
+    if (*request->settings->stickysession &&
+        (!claim || !*claim->route || strcmp(claim->route, reservation->route) != 0)) {
         apr_table_setn(env, "BALANCER_ROUTE_CHANGED", "1");
     }
     if (claim) {
@@ -37,13 +37,13 @@ static void set_variables(const ballast_attempt_t *attempt, const proxy_worker_s
     }
 }
 
-static ballast_result_t result_of_status(const ballast_call_t *call, int status)
+static ballast_result_t result_of_status(const ballast_request_t *request, int status)
 {
     if (status < HTTP_INTERNAL_SERVER_ERROR) {
         return BALLAST_RESULT_ANSWERED;
     }
     return (status >= HTTP_BAD_GATEWAY && status <= HTTP_GATEWAY_TIME_OUT) ||
-                   ballast_list_has_status(call->settings->retryon, status)
+                   ballast_list_has_status(request->settings->retryon, status)
                ? BALLAST_RESULT_UNAVAILABLE
                : BALLAST_RESULT_ERROR;
 }
@@ -51,19 +51,20 @@ static ballast_result_t result_of_status(const ballast_call_t *call, int status)
 /* Only a member that has served a client gets to keep it. An ErrorDocument serves no one. */
 static void pin_client(ballast_attempt_t *attempt)
 {
-    const ballast_call_t *call = attempt->call;
-    apr_uint64_t member = attempt->ticket.decision.member->candidate.id;
-    if (!*call->settings->affinitycookie || attempt->ticket.wish.affinity == member ||
-        attempt->ruling.verdict != BALLAST_ANSWERED || call->saved.status != HTTP_OK ||
-        call->r->main ||
-        ballast_list_has_status(call->settings->retryon, attempt->outcome.status)) {
+    const ballast_request_t *request = attempt->request;
+    apr_uint64_t member = attempt->reservation.decision.member->candidate.id;
+    if (!*request->settings->affinitycookie || attempt->reservation.criteria.affinity == member ||
+        attempt->ruling.verdict != BALLAST_ANSWERED || request->saved.status != HTTP_OK ||
+        request->r->main ||
+        ballast_list_has_status(request->settings->retryon, attempt->outcome.status)) {
         return;
     }
-    const char *cookie = ballast_affinity_cookie(call->r, call->view, call->settings, member);
+    const char *cookie =
+        ballast_affinity_cookie(request->r, request->view, request->settings, member);
     if (attempt->outcome.status == HTTP_SWITCHING_PROTOCOLS) {
         attempt->gate.upgrade_cookie = cookie;
     } else {
-        ballast_cookie_attach(call->r, call->settings->affinitycookie, cookie);
+        ballast_cookie_attach(request->r, request->settings->affinitycookie, cookie);
     }
 }
 
@@ -71,9 +72,9 @@ static void take_answer(ballast_attempt_t *attempt, int status)
 {
     attempt->outcome.status = status;
     attempt->outcome.latency = elapsed(attempt);
-    ballast_attempt_rule(attempt, result_of_status(attempt->call, status));
+    ballast_attempt_rule(attempt, result_of_status(attempt->request, status));
     if (!attempt->gate.ended || attempt->ruling.resend) {
-        ballast_answer_begins(&attempt->ticket, &attempt->outcome);
+        ballast_answer_begins(&attempt->reservation, &attempt->outcome);
     }
     if (!ballast_retry_reserve(attempt)) {
         ballast_blame_settle(attempt);
@@ -89,16 +90,16 @@ static bool is_ours_to_override(const ballast_attempt_t *attempt)
 static bool on_answer(void *context)
 {
     ballast_attempt_t *attempt = context;
-    const ballast_saved_t *before = &attempt->call->saved;
+    const ballast_saved_t *before = &attempt->request->saved;
     take_answer(attempt,
-                ballast_members_status(attempt->call->r, before->status, before->status_line));
+                ballast_status_of_answer(attempt->request->r, before->status, before->status_line));
     if (attempt->is_replaced || is_ours_to_override(attempt)) {
         return true;
     }
     if (attempt->real_config && ballast_overrides(attempt->real_config, before->status)) {
         /* An ErrorDocument keeps the status of its error. */
-        attempt->call->r->status = before->status;
-        attempt->call->r->status_line = before->status_line;
+        attempt->request->r->status = before->status;
+        attempt->request->r->status_line = before->status_line;
     }
     pin_client(attempt);
     return false;
@@ -106,9 +107,9 @@ static bool on_answer(void *context)
 
 static bool client_ended_it(const ballast_attempt_t *attempt)
 {
-    const ballast_call_t *call = attempt->call;
-    return call->replay.client_failed || attempt->gate.client_failed ||
-           call->r->connection->aborted;
+    const ballast_request_t *request = attempt->request;
+    return request->replay.client_failed || attempt->gate.client_failed ||
+           request->r->connection->aborted;
 }
 
 /* A transport may give up halfway without saying so to the client, or with a status that httpd
@@ -133,7 +134,7 @@ static void end_passed_answer(ballast_attempt_t *attempt, const ballast_sending_
 /* httpd takes any other status in the request for an error within an error. */
 static void leave_page_to_httpd(ballast_attempt_t *attempt, int status)
 {
-    request_rec *r = attempt->call->r;
+    request_rec *r = attempt->request->r;
     attempt->status = status;
     r->status = HTTP_OK;
     r->status_line = NULL;
@@ -142,7 +143,7 @@ static void leave_page_to_httpd(ballast_attempt_t *attempt, int status)
 
 static void end_dropped_answer(ballast_attempt_t *attempt)
 {
-    ballast_call_t *call = attempt->call;
+    ballast_request_t *request = attempt->request;
     const ballast_gate_t *gate = &attempt->gate;
     if (!attempt->is_replaced) {
         leave_page_to_httpd(attempt, attempt->outcome.status);
@@ -152,14 +153,14 @@ static void end_dropped_answer(ballast_attempt_t *attempt)
     /* mod_proxy_http2 marks the end of a body only by returning. */
     bool ended = gate->ended || (!gate->may_cut && attempt->status == OK);
     if (gate->dropped && ended && !gate->cut_short && !is_ours_to_override(attempt)) {
-        call->fallback.body = gate->dropped;
-        ballast_request_save(call->r, &call->fallback.head);
+        request->fallback.body = gate->dropped;
+        ballast_request_save(request->r, &request->fallback.head);
     }
 }
 
 static void end_unanswered(ballast_attempt_t *attempt, const ballast_sending_t *sending)
 {
-    const ballast_replay_t *replay = &attempt->call->replay;
+    const ballast_replay_t *replay = &attempt->request->replay;
     bool broken = attempt->gate.state == BALLAST_GATE_BROKEN;
     attempt->outcome.latency = elapsed(attempt);
     ballast_result_t result = ballast_failure_of(sending, broken, attempt->outcome.latency);
@@ -171,7 +172,7 @@ static void end_unanswered(ballast_attempt_t *attempt, const ballast_sending_t *
     /* A member may close the connection on an upload that it does not want. */
     bool mid_upload = replay->delivered && !replay->ended;
     if (result == BALLAST_RESULT_RESET && !mid_upload &&
-        ballast_is_still_dropping(&attempt->ticket)) {
+        ballast_is_still_dropping(&attempt->reservation)) {
         result = BALLAST_RESULT_RESET_AGAIN;
     }
     ballast_attempt_rule(attempt, result);
@@ -185,24 +186,24 @@ static void end_unanswered(ballast_attempt_t *attempt, const ballast_sending_t *
 /* Nothing has come through the gate. */
 static void end_without_body(ballast_attempt_t *attempt, const ballast_sending_t *sending)
 {
-    ballast_call_t *call = attempt->call;
+    ballast_request_t *request = attempt->request;
     int status = attempt->status;
     if (status == DECLINED) {
-        ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, call->r,
+        ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, request->r,
                       "%s: no module speaks the scheme of %s. Load the mod_proxy_* module for it, "
                       "and mod_ssl for TLS.",
-                      BALLAST_LABEL(&call->view->local->plan), sending->worker->s->name_ex);
+                      BALLAST_LABEL(&request->view->local->plan), sending->worker->s->name_ex);
         attempt->status = HTTP_INTERNAL_SERVER_ERROR;
-    } else if (status > OK && ballast_returned_members_status(sending)) {
+    } else if (status > OK && ballast_returned_status_of_answer(sending)) {
         take_answer(attempt, status);
-    } else if (status > OK && call->replay.declined_with >= HTTP_MULTIPLE_CHOICES) {
+    } else if (status > OK && request->replay.declined_with >= HTTP_MULTIPLE_CHOICES) {
         /* mod_proxy_http loses the answer of a member that declines a body of known length. */
-        leave_page_to_httpd(attempt, call->replay.declined_with);
+        leave_page_to_httpd(attempt, request->replay.declined_with);
         take_answer(attempt, attempt->status);
     } else if (attempt->gate.state == BALLAST_GATE_SHUT && (status == OK || status == DONE)) {
         /* The transport answered past the gate, as with an internal redirect. */
         attempt->gate.state = BALLAST_GATE_OPEN;
-        take_answer(attempt, call->r->status);
+        take_answer(attempt, request->r->status);
     } else {
         end_unanswered(attempt, sending);
     }
@@ -213,7 +214,7 @@ static void count_bytes(ballast_attempt_t *attempt, const proxy_worker_shared *c
 {
     ballast_outcome_t *outcome = &attempt->outcome;
     apr_off_t sent =
-        ballast_result_is_unsent(outcome->result) ? 0 : attempt->call->replay.delivered;
+        ballast_result_is_unsent(outcome->result) ? 0 : attempt->request->replay.delivered;
     apr_off_t received = attempt->gate.bytes;
     outcome->sent = (apr_uint64_t)(counted->transferred > sent ? counted->transferred : sent);
     outcome->received = (apr_uint64_t)(counted->read > received ? counted->read : received);
@@ -221,18 +222,18 @@ static void count_bytes(ballast_attempt_t *attempt, const proxy_worker_shared *c
 
 static void send_over(ballast_attempt_t *attempt, proxy_worker *worker)
 {
-    ballast_call_t *call = attempt->call;
-    request_rec *r = call->r;
+    ballast_request_t *request = attempt->request;
+    request_rec *r = request->r;
     ballast_sending_t sending = {
         .r = r,
-        .conf = call->conf,
+        .conf = request->conf,
         .worker = worker,
-        .needs_new_connection = attempt->is_reconnect || attempt->ticket.needs_new_connection,
+        .needs_new_connection = attempt->is_reconnect || attempt->reservation.needs_new_connection,
     };
     attempt->gate = (ballast_gate_t){.on_answer = on_answer,
                                      .context = attempt,
                                      .may_cut = ballast_transport_stops_quietly(worker)};
-    ballast_lane_worker_reset(worker, attempt->ticket.down_for);
+    ballast_lane_worker_reset(worker, attempt->reservation.down_for);
     ballast_gate_insert(&attempt->gate, r);
     attempt->real_config = ballast_take_over_override(r, worker);
     ballast_run_transport(&sending);
@@ -252,19 +253,20 @@ static void send_over(ballast_attempt_t *attempt, proxy_worker *worker)
 
 static void end_without_lane(ballast_attempt_t *attempt)
 {
-    const ballast_call_t *call = attempt->call;
-    ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, call->r,
+    const ballast_request_t *request = attempt->request;
+    ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, request->r,
                   "%s: no connection to %s came free in time. Raise its max= or acquire=.",
-                  BALLAST_LABEL(&call->view->local->plan), attempt->ticket.decision.member->url);
+                  BALLAST_LABEL(&request->view->local->plan),
+                  attempt->reservation.decision.member->url);
     ballast_attempt_rule(attempt, BALLAST_RESULT_NO_LANE);
 }
 
 static void send_to(ballast_attempt_t *attempt, ballast_lanes_t *lanes)
 {
-    ballast_call_t *call = attempt->call;
-    request_rec *r = call->r;
-    ballast_name_t name = {call->view->local, attempt->ticket.member, lanes->pattern};
-    bool by_name = lanes->has_name && !ballast_goes_through_remote(r, call->conf);
+    ballast_request_t *request = attempt->request;
+    request_rec *r = request->r;
+    ballast_name_t name = {request->view->local, attempt->reservation.member, lanes->pattern};
+    bool by_name = lanes->has_name && !ballast_goes_through_remote(r, request->conf);
     apr_uint32_t version = by_name ? ballast_addresses_version(&name, true) : 0;
     if (by_name && !version) {
         ballast_attempt_rule(attempt, BALLAST_RESULT_NO_ADDRESS);
@@ -272,7 +274,7 @@ static void send_to(ballast_attempt_t *attempt, ballast_lanes_t *lanes)
     }
 
     /* Nor is the time of a lookup the member's. */
-    attempt->ticket.started = by_name ? ballast_now() : attempt->ticket.started;
+    attempt->reservation.started = by_name ? ballast_now() : attempt->reservation.started;
     ballast_lane_t *lane = ballast_lane_borrow(lanes, r->server, version);
     if (!lane) {
         end_without_lane(attempt);
@@ -294,18 +296,18 @@ static void send_to(ballast_attempt_t *attempt, ballast_lanes_t *lanes)
 
 void ballast_attempt_run(ballast_attempt_t *attempt)
 {
-    ballast_call_t *call = attempt->call;
-    ballast_member_t *member = attempt->ticket.decision.member;
-    if (attempt->ticket.decision.sticky && !attempt->is_reconnect) {
-        ballast_method_note_sticky(call->r, member);
+    ballast_request_t *request = attempt->request;
+    ballast_member_t *member = attempt->reservation.decision.member;
+    if (attempt->reservation.decision.sticky && !attempt->is_reconnect) {
+        ballast_method_note_sticky(request->r, member);
     }
-    ballast_lanes_t *lanes = ballast_peer_lanes(member);
+    ballast_lanes_t *lanes = ballast_member_lanes(member);
     if (!lanes) {
         end_without_lane(attempt);
         return;
     }
     set_variables(attempt, lanes->pattern);
-    attempt->status = ballast_aim_request(call->r, lanes->pattern, call->path);
+    attempt->status = ballast_aim_request(request->r, lanes->pattern, request->path);
     if (attempt->status == OK) {
         send_to(attempt, lanes);
     }

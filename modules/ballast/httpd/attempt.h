@@ -4,8 +4,8 @@
 
 #include "httpd/call.h"
 
-/* Sends the request to the ticket's member, and sets the outcome, the ruling and the status. The
- * lease is still held afterwards. */
+/* Sends the request to the reservation's member, and sets the outcome, the ruling and the status.
+ * The lease is still held afterwards. */
 void ballast_attempt_run(ballast_attempt_t *attempt);
 
 #endif

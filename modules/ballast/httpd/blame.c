@@ -25,13 +25,15 @@ void ballast_blame_weigh(ballast_attempt_t *attempt)
     const ballast_ruling_t *ruling = &attempt->ruling;
     outcome->reason = ballast_result_reason(outcome->result);
     if (!outcome->reason && ruling->verdict > BALLAST_ANSWERED) {
-        outcome->reason = apr_psprintf(attempt->call->r->pool, "it answered %d", outcome->status);
+        outcome->reason =
+            apr_psprintf(attempt->request->r->pool, "it answered %d", outcome->status);
     }
 
     /* A failed trial cannot wait, or the next trial would begin. */
-    ballast_blame_t blame = ruling->blame == BALLAST_BLAME_UNLESS_SHARED && attempt->ticket.trial
-                                ? BALLAST_BLAME_FIRST
-                                : ruling->blame;
+    ballast_blame_t blame =
+        ruling->blame == BALLAST_BLAME_UNLESS_SHARED && attempt->reservation.trial
+            ? BALLAST_BLAME_FIRST
+            : ruling->blame;
     bool now = blame == BALLAST_BLAME_ALWAYS ||
                (blame == BALLAST_BLAME_FIRST && !is_shared(attempt, attempt));
     outcome->verdict = now ? ruling->verdict : BALLAST_NO_VERDICT;
@@ -45,7 +47,7 @@ static bool is_to_blame(const ballast_attempt_t *attempt, const ballast_attempt_
     }
 
     /* A retry is futile because requests are failing on every member. */
-    bool futile = last->next && last->next->ticket.decision.ground == BALLAST_RETRY_FUTILE;
+    bool futile = last->next && last->next->reservation.decision.reason == BALLAST_RETRY_FUTILE;
     return last->ruling.verdict == BALLAST_ANSWERED || (!futile && !is_shared(attempt, last));
 }
 
@@ -53,7 +55,7 @@ void ballast_blame_settle(ballast_attempt_t *last)
 {
     for (ballast_attempt_t *attempt = last; attempt; attempt = attempt->previous) {
         if (attempt->verdict_is_held && is_to_blame(attempt, last)) {
-            ballast_blame(&attempt->ticket, attempt->ruling.verdict, attempt->outcome.reason);
+            ballast_blame(&attempt->reservation, attempt->ruling.verdict, attempt->outcome.reason);
         }
         attempt->verdict_is_held = false;
     }

@@ -12,15 +12,15 @@
 #include "httpd/rewind.h"
 #include "httpd/runtime.h"
 
-typedef struct ballast_call ballast_call_t;
+typedef struct ballast_request ballast_request_t;
 typedef struct ballast_attempt ballast_attempt_t;
 
 struct ballast_attempt {
-    ballast_call_t *call;
+    ballast_request_t *request;
     ballast_attempt_t *previous;
-    ballast_attempt_t *next; /* set as soon as another is asked for */
-    ballast_ticket_t ticket; /* holds the lease */
-    bool is_reconnect;       /* it has the previous attempt's member and lease */
+    ballast_attempt_t *next;           /* set as soon as another is asked for */
+    ballast_reservation_t reservation; /* holds the lease */
+    bool is_reconnect;                 /* it has the previous attempt's member and lease */
 
     ballast_outcome_t outcome;
     ballast_ruling_t ruling;
@@ -32,7 +32,7 @@ struct ballast_attempt {
     ap_conf_vector_t *real_config; /* from ballast_take_over_override() */
 };
 
-struct ballast_call {
+struct ballast_request {
     request_rec *r;
     proxy_server_conf *conf;
     const ballast_view_t *view;

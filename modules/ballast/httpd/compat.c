@@ -225,12 +225,12 @@ static apr_int64_t if_set(bool set, apr_int64_t value)
     return set ? value : BALLAST_AUTO;
 }
 
-void ballast_describe_transport(apr_pool_t *pool, const proxy_worker_shared *from,
-                                ballast_transport_t *to)
+void ballast_describe_connection(apr_pool_t *pool, const proxy_worker_shared *from,
+                                 ballast_connection_params_t *to)
 {
     static const char *const flushes[] = {
         [flush_off] = "Off", [flush_on] = "On", [flush_auto] = "Auto"};
-    *to = (ballast_transport_t){
+    *to = (ballast_connection_params_t){
         .name = BALLAST_DUP(pool, from->name_ex),
         .scheme = BALLAST_DUP(pool, from->scheme),
         .hostname = BALLAST_DUP(pool, from->hostname_ex),
@@ -273,7 +273,7 @@ ap_conf_vector_t *ballast_section_config(apr_pool_t *pool, const server_rec *ser
     return merged;
 }
 
-void ballast_name_tls_peer(conn_rec *c, const proxy_worker_shared *member)
+void ballast_set_tls_name(conn_rec *c, const proxy_worker_shared *member)
 {
     apr_table_set(c->notes, "proxy-request-hostname", member->hostname_ex);
     if (strcmp(member->scheme, "h2") == 0) {

@@ -74,8 +74,8 @@ void ballast_show_balancer(const ballast_balancer_settings_t *from, proxy_balanc
 void ballast_show_member(const ballast_member_settings_t *from, proxy_worker_shared *to);
 unsigned ballast_status_bits(const ballast_member_t *member);
 
-void ballast_describe_transport(apr_pool_t *pool, const proxy_worker_shared *from,
-                                ballast_transport_t *to);
+void ballast_describe_connection(apr_pool_t *pool, const proxy_worker_shared *from,
+                                 ballast_connection_params_t *to);
 
 /* ---- Probes ---- */
 
@@ -85,7 +85,7 @@ ap_conf_vector_t *ballast_section_config(apr_pool_t *pool, const server_rec *ser
                                          const char *name);
 
 /* Tells mod_ssl the name to send and to check, and the protocol to ask for. */
-void ballast_name_tls_peer(conn_rec *c, const proxy_worker_shared *member);
+void ballast_set_tls_name(conn_rec *c, const proxy_worker_shared *member);
 
 /* ---- Lanes ---- */
 
@@ -158,10 +158,10 @@ void ballast_run_transport(ballast_sending_t *sending);
 
 /* The status that the member gave to an answer which has just begun. An ErrorDocument inherits the
  * status of the error, and the transports pass that on instead. */
-int ballast_members_status(const request_rec *r, int inherited, const char *inherited_line);
+int ballast_status_of_answer(const request_rec *r, int inherited, const char *inherited_line);
 
 /* Whether the transport's status stands for the member's answer, as under ProxyErrorOverride. */
-bool ballast_returned_members_status(const ballast_sending_t *sending);
+bool ballast_returned_status_of_answer(const ballast_sending_t *sending);
 
 /* Whether a silence this long ends in the member's timeout. */
 bool ballast_reaches_timeout(const ballast_sending_t *sending, apr_interval_time_t silence);

@@ -179,7 +179,7 @@ void ballast_run_transport(ballast_sending_t *sending)
     }
     bool http2 = ballast_speaks(worker, "mod_proxy_http2.c");
     proxy_worker *outer_worker = ballast_http2_send_once(http2 ? worker : NULL, r->server);
-    ballast_muffler_t *muffler = http2 ? ballast_muffler_insert(r) : NULL;
+    ballast_error_trap_t *trap = http2 ? ballast_error_trap_insert(r) : NULL;
     sending->had_connection = worker->cp->conn && worker->cp->conn->sock;
     sending->content_type = r->content_type;
 
@@ -191,8 +191,8 @@ void ballast_run_transport(ballast_sending_t *sending)
     current = outer;
     sending->connected |= !http2 && !worker->s->retries;
 
-    if (muffler) {
-        ballast_muffler_remove(muffler);
+    if (trap) {
+        ballast_error_trap_remove(trap);
     }
     ballast_http2_resume(outer_worker);
 }

@@ -24,7 +24,7 @@ void ballast_http2_watch(conn_rec *c)
 
 /* mod_proxy_http2 reuses a connection on which a GOAWAY is waiting, and counts on its second try.
  * So a connection with anything unread is closed here. */
-static void vet_open_connection(proxy_worker *worker, server_rec *server)
+static void check_open_connection(proxy_worker *worker, server_rec *server)
 {
     proxy_conn_rec *open = worker->cp->conn;
     if (!open || !open->connection) {
@@ -42,7 +42,7 @@ proxy_worker *ballast_http2_send_once(proxy_worker *worker, server_rec *server)
     proxy_worker *outer = sending_once;
     sending_once = worker;
     if (worker) {
-        vet_open_connection(worker, server);
+        check_open_connection(worker, server);
     }
     return outer;
 }
@@ -52,57 +52,57 @@ void ballast_http2_resume(proxy_worker *outer)
     sending_once = outer;
 }
 
-/* httpd sends an error page straight to the protocol's filters, so the muffler stands as the first
+/* httpd sends an error page straight to the protocol's filters, so the trap stands as the first
  * of those. The rest is what httpd changes on the way, or what we change to steer it. */
-struct ballast_muffler {
+struct ballast_error_trap {
     request_rec *r;
     ap_filter_t *filter; /* NULL once removed */
     ap_filter_t *first, *first_of_protocol;
     char **documents;
     int previous_status;
-    bool muffled;
+    bool caught;
     ap_conn_keepalive_e keepalive;
     const char *content_encoding;
     apr_array_header_t *content_languages;
 };
 
-static bool is_bypassed(const ballast_muffler_t *muffler)
+static bool is_bypassed(const ballast_error_trap_t *trap)
 {
-    const ap_filter_t *filter = muffler->r->output_filters;
-    while (filter && filter != muffler->first) {
+    const ap_filter_t *filter = trap->r->output_filters;
+    while (filter && filter != trap->first) {
         filter = filter->next;
     }
     return !filter;
 }
 
-static apr_status_t muffle(ap_filter_t *filter, apr_bucket_brigade *brigade)
+static apr_status_t catch_page(ap_filter_t *filter, apr_bucket_brigade *brigade)
 {
-    ballast_muffler_t *muffler = filter->ctx;
-    if (muffler->filter && is_bypassed(muffler)) {
-        muffler->muffled = true;
+    ballast_error_trap_t *trap = filter->ctx;
+    if (trap->filter && is_bypassed(trap)) {
+        trap->caught = true;
         return apr_brigade_cleanup(brigade);
     }
-    ballast_muffler_remove(muffler);
+    ballast_error_trap_remove(trap);
     return ap_pass_brigade(filter->next, brigade);
 }
 
-static ap_filter_rec_t muffler_filter = {.name = "ballast_muffler",
-                                         .filter_func.out_func = muffle,
-                                         .ftype = (ap_filter_type)(AP_FTYPE_PROTOCOL - 1)};
+static ap_filter_rec_t trap_filter = {.name = "ballast_error_trap",
+                                      .filter_func.out_func = catch_page,
+                                      .ftype = (ap_filter_type)(AP_FTYPE_PROTOCOL - 1)};
 
-ballast_muffler_t *ballast_muffler_insert(request_rec *r)
+ballast_error_trap_t *ballast_error_trap_insert(request_rec *r)
 {
     core_request_config *core = ap_get_core_module_config(r->request_config);
-    ballast_muffler_t *muffler = apr_palloc(r->pool, sizeof *muffler);
-    *muffler = (ballast_muffler_t){.r = r,
+    ballast_error_trap_t *trap = apr_palloc(r->pool, sizeof *trap);
+    *trap = (ballast_error_trap_t){.r = r,
                                    .first = r->output_filters,
                                    .first_of_protocol = r->proto_output_filters,
                                    .documents = core->response_code_strings,
                                    .keepalive = r->connection->keepalive,
                                    .content_encoding = r->content_encoding,
                                    .content_languages = r->content_languages};
-    muffler->filter = ap_add_output_filter_handle(&muffler_filter, muffler, r, r->connection);
-    r->proto_output_filters = muffler->filter;
+    trap->filter = ap_add_output_filter_handle(&trap_filter, trap, r, r->connection);
+    r->proto_output_filters = trap->filter;
 
     /* No ErrorDocument may run for a page that no one sees. */
     core->response_code_strings = NULL;
@@ -112,31 +112,31 @@ ballast_muffler_t *ballast_muffler_insert(request_rec *r)
 
     /* If this request is an ErrorDocument, the page would go through the failed one's filters. */
     if (r->prev) {
-        muffler->previous_status = r->prev->status;
+        trap->previous_status = r->prev->status;
         r->prev->status = HTTP_OK;
     }
-    return muffler;
+    return trap;
 }
 
-void ballast_muffler_remove(ballast_muffler_t *muffler)
+void ballast_error_trap_remove(ballast_error_trap_t *trap)
 {
-    request_rec *r = muffler->r;
-    if (!muffler->filter) {
+    request_rec *r = trap->r;
+    if (!trap->filter) {
         return;
     }
-    if (muffler->muffled) {
-        r->output_filters = muffler->first;
-        r->connection->keepalive = muffler->keepalive;
-        r->content_encoding = muffler->content_encoding;
-        r->content_languages = muffler->content_languages;
+    if (trap->caught) {
+        r->output_filters = trap->first;
+        r->connection->keepalive = trap->keepalive;
+        r->content_encoding = trap->content_encoding;
+        r->content_languages = trap->content_languages;
     }
-    ap_remove_output_filter(muffler->filter);
-    muffler->filter = NULL;
-    r->proto_output_filters = muffler->first_of_protocol;
+    ap_remove_output_filter(trap->filter);
+    trap->filter = NULL;
+    r->proto_output_filters = trap->first_of_protocol;
 
     core_request_config *core = ap_get_core_module_config(r->request_config);
-    core->response_code_strings = muffler->documents;
+    core->response_code_strings = trap->documents;
     if (r->prev) {
-        r->prev->status = muffler->previous_status;
+        r->prev->status = trap->previous_status;
     }
 }

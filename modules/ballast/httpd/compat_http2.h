@@ -14,8 +14,8 @@ void ballast_http2_watch(conn_rec *c);
 
 /* Before 2.4.64, mod_proxy_http2 answers a failure with httpd's error page, which goes around the
  * gate. Between these two calls such a page, if nothing precedes it, has no effect. */
-typedef struct ballast_muffler ballast_muffler_t;
-ballast_muffler_t *ballast_muffler_insert(request_rec *r);
-void ballast_muffler_remove(ballast_muffler_t *muffler);
+typedef struct ballast_error_trap ballast_error_trap_t;
+ballast_error_trap_t *ballast_error_trap_insert(request_rec *r);
+void ballast_error_trap_remove(ballast_error_trap_t *trap);
 
 #endif

@@ -10,7 +10,7 @@ static int noted_status(const request_rec *r)
 
 /* A transport that has a status from the member sets the status line too, or leaves the note. It
  * puts the inherited one back only over a status that is no error. */
-int ballast_members_status(const request_rec *r, int inherited, const char *inherited_line)
+int ballast_status_of_answer(const request_rec *r, int inherited, const char *inherited_line)
 {
     if (inherited == HTTP_OK || r->status != inherited || r->status_line != inherited_line) {
         return r->status;
@@ -29,7 +29,7 @@ static bool sent_before_reconnecting(const request_rec *r, const proxy_worker *w
     return !ballast_speaks(worker, "mod_proxy_http.c") && worker->s->transferred;
 }
 
-bool ballast_returned_members_status(const ballast_sending_t *sending)
+bool ballast_returned_status_of_answer(const ballast_sending_t *sending)
 {
     const request_rec *r = sending->r;
     const proxy_worker *worker = sending->worker;

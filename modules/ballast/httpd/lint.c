@@ -3,7 +3,7 @@
 #include "core/text.h"
 #include "httpd/directives.h"
 #include "httpd/plan.h"
-#include "httpd/vet.h"
+#include "httpd/validate.h"
 
 #define DIGITS "0123456789"
 
@@ -55,7 +55,8 @@ const char *ballast_lint_parameter(const cmd_parms *cmd, const char *word, bool 
     }
     bool names_method = !of_member && ap_cstr_casecmp(key, "lbmethod") == 0;
     const ballast_problem_t *problem =
-        names_method ? ballast_vet(cmd->temp_pool, NULL, (ballast_ref_t){0}, field, value) : NULL;
+        names_method ? ballast_validate(cmd->temp_pool, NULL, (ballast_ref_t){0}, field, value)
+                     : NULL;
     return problem
                ? apr_pstrcat(cmd->temp_pool, problem->detail, " Any other needs its module.", NULL)
                : NULL;
@@ -85,7 +86,7 @@ static void lint_member_line(apr_pool_t *scratch, const ballast_line_t *line)
         ballast_worker_define(scratch, line->value, ballast_proxy_conf(line->server), &worker)) {
         return;
     }
-    const ballast_local_t *local = view->local;
+    const ballast_local_balancer_t *local = view->local;
     const char *module_name = ballast_scheme_module(worker->s->scheme);
     if (local->server != line->server) {
         ballast_warn(
@@ -128,7 +129,7 @@ static bool names_a_method(const server_rec *server, const char *balancer)
 static void lint_view(const server_rec *server, const proxy_balancer *balancer)
 {
     const ballast_view_t *view = ballast_view_of(balancer);
-    const ballast_local_t *local = view->local;
+    const ballast_local_balancer_t *local = view->local;
     const ballast_view_t *own = local->own_view;
     const char *nonce = ballast_configured_nonce(balancer);
     const char *own_nonce = ballast_configured_nonce(own->balancer);

@@ -115,7 +115,8 @@ static const server_rec *describe(apr_uint32_t balancer, char label[LABEL_SIZE])
     BALLAST_COPY(vhost, record->vhost);
     BALLAST_COPY(name, record->name);
     ballast_label(label, LABEL_SIZE, vhost, name);
-    const ballast_local_t *local = ballast_local_at((ballast_ref_t){balancer, record->generation});
+    const ballast_local_balancer_t *local =
+        ballast_local_at((ballast_ref_t){balancer, record->generation});
     return local ? local->server : ballast.main_server;
 }
 

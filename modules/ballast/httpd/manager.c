@@ -4,9 +4,9 @@
 #include "formats/form.h"
 #include "formats/metrics.h"
 #include "httpd/assets.h"
-#include "httpd/peers.h"
+#include "httpd/members.h"
 #include "httpd/store.h"
-#include "httpd/vet.h"
+#include "httpd/validate.h"
 
 #define HANDLER "balancer-manager"
 #define API "/api"
@@ -60,7 +60,7 @@ ballast_problem_t *ballast_manager_read(const ballast_manager_t *manager, apr_si
 
 const ballast_view_t *ballast_manager_view(const ballast_manager_t *manager, ballast_ref_t balancer)
 {
-    const ballast_local_t *local = ballast_local_at(balancer);
+    const ballast_local_balancer_t *local = ballast_local_at(balancer);
     for (int i = 0; local && i < manager->views->nelts; i++) {
         const ballast_view_t *view = APR_ARRAY_IDX(manager->views, i, const ballast_view_t *);
         if (view->local == local) {
@@ -70,7 +70,7 @@ const ballast_view_t *ballast_manager_view(const ballast_manager_t *manager, bal
     return NULL;
 }
 
-static void see_through(const ballast_view_t *view, ballast_balancer_shot_t *balancer)
+static void see_through(const ballast_view_t *view, ballast_balancer_snapshot_t *balancer)
 {
     const char *nonce = ballast_configured_nonce(view->balancer);
     ballast_values_copy(&ballast_balancer_fields, ~balancer->overridden, &balancer->live,
@@ -88,7 +88,7 @@ ballast_snapshot_t ballast_manager_snapshot(const ballast_manager_t *manager,
     ballast_ref_t *refs = apr_palloc(manager->r->pool, (apr_size_t)count * sizeof *refs);
     for (int i = 0; i < count; i++) {
         refs[i] = views[i]->local->plan.ref;
-        ballast_peers_refresh(views[i]->local);
+        ballast_members_refresh(views[i]->local);
     }
     ballast_snapshot_t snapshot = ballast_snapshot(manager->r->pool, ballast.board, refs, count);
     for (int i = 0, found = 0; i < count && found < snapshot.count; i++) {
@@ -106,7 +106,7 @@ ballast_edit_t *ballast_manager_edit(const ballast_manager_t *manager, const cha
                           ? apr_psprintf(r->pool, "%.64s at %s", manager->user, r->useragent_ip)
                           : r->useragent_ip;
     ballast_edit_t *edit = ballast_edit_create(r->pool, who, why);
-    edit->vet = ballast_vet;
+    edit->validate = ballast_validate;
     edit->context = r;
     edit->store = &ballast_state_file;
     return edit;
@@ -126,7 +126,8 @@ static void list_views(ballast_manager_t *manager)
         }
     }
     for (int i = 0; manager->conf->all_vhosts == true && i < ballast.locals->nelts; i++) {
-        const ballast_local_t *local = APR_ARRAY_IDX(ballast.locals, i, ballast_local_t *);
+        const ballast_local_balancer_t *local =
+            APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *);
         if (!listed[local->plan.ref.slot]) {
             APR_ARRAY_PUSH(manager->views, const ballast_view_t *) = local->own_view;
         }

@@ -43,8 +43,8 @@ ballast_edit_t *ballast_manager_edit(const ballast_manager_t *manager, const cha
 /* Pushes the addition of a member, if this client may make it, and sets `*url` to its proper
  * spelling. `balancer` is from ballast_manager_snapshot(). */
 ballast_problem_t *ballast_manager_add(const ballast_manager_t *manager,
-                                       const ballast_balancer_shot_t *balancer, const char **url,
-                                       ballast_edit_t *edit);
+                                       const ballast_balancer_snapshot_t *balancer,
+                                       const char **url, ballast_edit_t *edit);
 
 /* ---- access.c ---- */
 

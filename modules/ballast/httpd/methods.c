@@ -1,10 +1,10 @@
 #include "httpd/methods.h"
 
 #include "core/text.h"
-#include "httpd/peers.h"
+#include "httpd/members.h"
 #include "methods/methods.h"
 
-#define FOREIGN_CALL "ballast-foreign-method"
+#define FOREIGN_CONTEXT "ballast-foreign-method"
 
 typedef struct {
     ballast_lbmethod_t method; /* first, so that a method leads back to its entry */
@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     const ballast_view_t *view;
     const entry_t *entry;
-} foreign_call_t;
+} foreign_context_t;
 
 static apr_hash_t *entries;
 
@@ -28,51 +28,51 @@ typedef struct {
     int count;
 } stage_t;
 
-static void set_stage(stage_t *stage, request_rec *r, const foreign_call_t *call)
+static void set_stage(stage_t *stage, request_rec *r, const foreign_context_t *context)
 {
-    stage->balancer = *call->view->balancer;
-    stage->balancer.lbmethod = call->entry->provider;
+    stage->balancer = *context->view->balancer;
+    stage->balancer.lbmethod = context->entry->provider;
     stage->balancer.workers = apr_array_make(r->pool, stage->count, sizeof(void *));
     stage->workers = apr_palloc(r->pool, (apr_size_t)stage->count * sizeof(void *));
     for (int i = 0; i < stage->count; i++) {
         const ballast_member_t *member = ballast_member_of(stage->candidates[i]);
-        stage->workers[i] = ballast_peer_lend(member);
+        stage->workers[i] = ballast_member_lend(member);
         if (stage->workers[i]) {
             APR_ARRAY_PUSH(stage->balancer.workers, proxy_worker *) = stage->workers[i];
         }
     }
-    ballast_balancer_t *record = call->view->local->roster->balancer;
-    if (record->method_reset && call->entry->provider->reset) {
-        call->entry->provider->reset(&stage->balancer, r->server);
+    ballast_balancer_t *record = context->view->local->roster->balancer;
+    if (record->method_reset && context->entry->provider->reset) {
+        context->entry->provider->reset(&stage->balancer, r->server);
     }
     record->method_reset = false;
 }
 
-static void clear_stage(const stage_t *stage, const foreign_call_t *call)
+static void clear_stage(const stage_t *stage, const foreign_context_t *context)
 {
     for (int i = 0; i < stage->count; i++) {
         if (stage->workers[i]) {
-            ballast_peer_take_back(ballast_member_of(stage->candidates[i]));
+            ballast_local_member_take_back(ballast_member_of(stage->candidates[i]));
         }
     }
-    call->view->balancer->context = stage->balancer.context;
+    context->view->balancer->context = stage->balancer.context;
 }
 
-static const foreign_call_t *foreign_call_of(const request_rec *r)
+static const foreign_context_t *foreign_context_of(const request_rec *r)
 {
-    void *call = NULL;
-    apr_pool_userdata_get(&call, FOREIGN_CALL, r->pool);
-    return call;
+    void *context = NULL;
+    apr_pool_userdata_get(&context, FOREIGN_CONTEXT, r->pool);
+    return context;
 }
 
 static int choose_foreign(const ballast_choice_t *choice)
 {
     request_rec *r = choice->request;
-    const foreign_call_t *call = foreign_call_of(r);
+    const foreign_context_t *context = foreign_context_of(r);
     stage_t stage = {.candidates = choice->candidates, .count = choice->count};
-    set_stage(&stage, r, call);
-    const proxy_worker *found = call->entry->provider->finder(&stage.balancer, r);
-    clear_stage(&stage, call);
+    set_stage(&stage, r, context);
+    const proxy_worker *found = context->entry->provider->finder(&stage.balancer, r);
+    clear_stage(&stage, context);
 
     for (int i = 0; found && i < stage.count; i++) {
         if (stage.workers[i] == found) {
@@ -86,30 +86,30 @@ static int choose_foreign(const ballast_choice_t *choice)
 void ballast_method_prepare(request_rec *r, const ballast_view_t *view,
                             const ballast_lbmethod_t *method)
 {
-    foreign_call_t call = {view, (const entry_t *)method};
-    if (call.entry->foreign || foreign_call_of(r)) {
-        apr_pool_userdata_setn(call.entry->foreign ? apr_pmemdup(r->pool, &call, sizeof call)
-                                                   : NULL,
-                               FOREIGN_CALL, NULL, r->pool);
+    foreign_context_t context = {view, (const entry_t *)method};
+    if (context.entry->foreign || foreign_context_of(r)) {
+        apr_pool_userdata_setn(
+            context.entry->foreign ? apr_pmemdup(r->pool, &context, sizeof context) : NULL,
+            FOREIGN_CONTEXT, NULL, r->pool);
     }
 }
 
 void ballast_method_note_sticky(request_rec *r, ballast_member_t *member)
 {
-    const foreign_call_t *call = foreign_call_of(r);
-    if (!call || !call->entry->provider->updatelbstatus) {
+    const foreign_context_t *context = foreign_context_of(r);
+    if (!context || !context->entry->provider->updatelbstatus) {
         return;
     }
-    ballast_roster_t *roster = call->view->local->roster;
+    ballast_roster_t *roster = context->view->local->roster;
     ballast_roster_lock(roster, ballast_now());
     stage_t stage = {.candidates = roster->candidates, .count = roster->candidate_count};
-    set_stage(&stage, r, call);
-    proxy_worker *elected = ballast_peer_lend(member);
+    set_stage(&stage, r, context);
+    proxy_worker *elected = ballast_member_lend(member);
     if (elected) {
-        call->entry->provider->updatelbstatus(&stage.balancer, elected, r->server);
-        ballast_peer_take_back(member);
+        context->entry->provider->updatelbstatus(&stage.balancer, elected, r->server);
+        ballast_local_member_take_back(member);
     }
-    clear_stage(&stage, call);
+    clear_stage(&stage, context);
     ballast_roster_unlock(roster);
 }
 

@@ -3,8 +3,8 @@
 #include "httpd/directives.h"
 #include "httpd/lint.h"
 #include "httpd/manager.h"
+#include "httpd/members.h"
 #include "httpd/methods.h"
-#include "httpd/peers.h"
 #include "httpd/plan.h"
 #include "httpd/request.h"
 #include "httpd/spawn.h"
@@ -183,7 +183,7 @@ static int refresh_status(request_rec *r, int flags)
         const ballast_view_t *view = ballast_view_of(balancer);
         if (view) {
             const ballast_balancer_settings_t *settings = ballast_view_settings(r->pool, view);
-            ballast_peers_exchange(view->local, true);
+            ballast_members_exchange(view->local, true);
             ballast_show_balancer(settings, balancer->s);
             balancer->lbmethod = ballast_method_provider(ballast_view_method(view, settings));
         }

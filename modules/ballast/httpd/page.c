@@ -5,11 +5,11 @@
 #include "formats/address.h"
 #include "formats/classic.h"
 #include "formats/form.h"
-#include "formats/typed.h"
+#include "formats/input.h"
 #include "httpd/assets.h"
+#include "httpd/members.h"
 #include "httpd/methods.h"
-#include "httpd/peers.h"
-#include "httpd/vet.h"
+#include "httpd/validate.h"
 
 #define LARGEST_FORM ((apr_size_t)64 * 1024)
 
@@ -17,11 +17,11 @@
 typedef struct {
     ballast_snapshot_t snapshot;
     const ballast_view_t *view;
-    const ballast_balancer_shot_t *balancer;
-    const ballast_member_shot_t *member;
+    const ballast_balancer_snapshot_t *balancer;
+    const ballast_member_snapshot_t *member;
 } scene_t;
 
-static const char *short_name(apr_pool_t *pool, const ballast_balancer_shot_t *balancer)
+static const char *short_name(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
 {
     const char *plain;
     ap_pstr2_alnum(pool, balancer->name, &plain);
@@ -29,7 +29,7 @@ static const char *short_name(apr_pool_t *pool, const ballast_balancer_shot_t *b
 }
 
 static void describe(apr_pool_t *pool, const ballast_view_t *view,
-                     ballast_balancer_shot_t *balancer)
+                     ballast_balancer_snapshot_t *balancer)
 {
     const proxy_balancer_shared *shared = view->balancer->s;
     int most = view->local->plan.member_count + view->balancer->growth;
@@ -37,19 +37,19 @@ static void describe(apr_pool_t *pool, const ballast_view_t *view,
     balancer->short_name = short_name(pool, balancer);
     balancer->path =
         apr_pstrcat(pool, shared->vhost, *shared->vhost ? " -> " : "", shared->vpath, NULL);
-    ballast_peers_refresh(view->local);
+    ballast_members_refresh(view->local);
     for (int i = 0; i < balancer->count; i++) {
-        ballast_peer_describe(pool, &balancer->members[i]);
+        ballast_member_describe(pool, &balancer->members[i]);
     }
 }
 
 /* Under scope=all several balancers may have one name, and then the nonce tells which is meant. */
-static const ballast_balancer_shot_t *find_balancer(const ballast_snapshot_t *snapshot,
-                                                    const char *name, const char *nonce)
+static const ballast_balancer_snapshot_t *find_balancer(const ballast_snapshot_t *snapshot,
+                                                        const char *name, const char *nonce)
 {
-    const ballast_balancer_shot_t *first = NULL;
+    const ballast_balancer_snapshot_t *first = NULL;
     for (int i = 0; i < snapshot->count; i++) {
-        const ballast_balancer_shot_t *balancer = &snapshot->balancers[i];
+        const ballast_balancer_snapshot_t *balancer = &snapshot->balancers[i];
         if (ap_cstr_casecmp(balancer->name, name) == 0) {
             if (nonce && strcmp(nonce, balancer->nonce) == 0) {
                 return balancer;
@@ -66,7 +66,7 @@ static ballast_problem_t *set_scene(const ballast_manager_t *manager, const apr_
     apr_pool_t *pool = manager->r->pool;
     *scene = (scene_t){.snapshot = ballast_manager_snapshot(manager, NULL)};
     for (int i = 0; i < scene->snapshot.count; i++) {
-        ballast_balancer_shot_t *balancer = &scene->snapshot.balancers[i];
+        ballast_balancer_snapshot_t *balancer = &scene->snapshot.balancers[i];
         describe(pool, ballast_manager_view(manager, balancer->ref), balancer);
     }
     const char *name = apr_table_get(fields, "b");
@@ -74,7 +74,7 @@ static ballast_problem_t *set_scene(const ballast_manager_t *manager, const apr_
     if (!name || !*name) {
         return NULL;
     }
-    name = ballast_typed_balancer(pool, name);
+    name = ballast_input_balancer(pool, name);
     if (!(scene->balancer =
               find_balancer(&scene->snapshot, name, apr_table_get(fields, "nonce")))) {
         return ballast_problem(pool, BALLAST_NOT_FOUND, "b",

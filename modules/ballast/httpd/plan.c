@@ -91,8 +91,8 @@ static void apply_lines(apr_pool_t *pool, const apr_array_header_t *lines,
 }
 
 /* A line about one balancer beats a default, and a virtual host's beats the main server's. */
-static void settle(apr_pool_t *pool, const ballast_local_t *local, const server_rec *server,
-                   const ballast_fields_t *table, void *settings)
+static void settle(apr_pool_t *pool, const ballast_local_balancer_t *local,
+                   const server_rec *server, const ballast_fields_t *table, void *settings)
 {
     ballast_values_default(pool, table, settings);
     apply_lines(pool, ballast_lines_of(ballast.main_server, NULL), table, settings);
@@ -114,7 +114,7 @@ static ballast_keeping_t keeping_of(const server_rec *server, ballast_keeping_t 
     return otherwise;
 }
 
-static void plan_member(apr_pool_t *scratch, ballast_local_t *local, proxy_worker *worker,
+static void plan_member(apr_pool_t *scratch, ballast_local_balancer_t *local, proxy_worker *worker,
                         ballast_member_plan_t *plan)
 {
     plan->url = ap_proxy_worker_name(ballast.pool, worker);
@@ -145,10 +145,10 @@ static const char *new_nonce(void)
     return nonce;
 }
 
-static ballast_local_t *make_local(const builder_t *builder, server_rec *server,
-                                   const proxy_balancer *balancer)
+static ballast_local_balancer_t *make_local(const builder_t *builder, server_rec *server,
+                                            const proxy_balancer *balancer)
 {
-    ballast_local_t *local = apr_pcalloc(ballast.pool, sizeof *local);
+    ballast_local_balancer_t *local = apr_pcalloc(ballast.pool, sizeof *local);
     ballast_balancer_plan_t *plan = &local->plan;
     local->server = server;
     local->servers = apr_array_make(ballast.pool, 1, sizeof(void *));
@@ -169,7 +169,7 @@ static ballast_local_t *make_local(const builder_t *builder, server_rec *server,
                     &plan->members[i]);
     }
     put(builder->locals, local->workers, local);
-    APR_ARRAY_PUSH(ballast.locals, ballast_local_t *) = local;
+    APR_ARRAY_PUSH(ballast.locals, ballast_local_balancer_t *) = local;
     return local;
 }
 
@@ -191,7 +191,7 @@ static void note_variants(const builder_t *builder, const ballast_view_t *view)
 
 static const char *make_view(const builder_t *builder, server_rec *server, proxy_balancer *balancer)
 {
-    ballast_local_t *local = get(builder->locals, balancer->workers);
+    ballast_local_balancer_t *local = get(builder->locals, balancer->workers);
 
     /* Most virtual hosts change nothing of what they inherit, and then share one view. */
     if (local && local->own_view->balancer->s == balancer->s &&

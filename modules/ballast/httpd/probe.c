@@ -120,7 +120,7 @@ static bool bind_tls(channel_t *channel, server_rec *server)
             c, ballast_section_config(probe->pool, server, probe->local->plan.name), 1) != OK) {
         return false;
     }
-    ballast_name_tls_peer(c, &probe->member);
+    ballast_set_tls_name(c, &probe->member);
     ap_run_pre_connection(c, channel->socket);
     channel->tls = c;
     channel->brigade = apr_brigade_create(probe->pool, buckets);

@@ -8,7 +8,7 @@
 
 typedef struct {
     apr_pool_t *pool;
-    ballast_local_t *local;
+    ballast_local_balancer_t *local;
     ballast_ref_t ref;          /* of the member */
     proxy_worker_shared member; /* where it is */
     const char *target;         /* its `probe` setting */

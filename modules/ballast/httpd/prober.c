@@ -1,7 +1,7 @@
 #include "httpd/prober.h"
 
 #include "core/lease.h"
-#include "httpd/peers.h"
+#include "httpd/members.h"
 #include "httpd/probe.h"
 
 #include <sys/resource.h>
@@ -76,7 +76,7 @@ static void discard(job_t *job)
     apr_pool_destroy(job->probe.pool);
 }
 
-static job_t *prepare(ballast_local_t *local, ballast_member_t *member,
+static job_t *prepare(ballast_local_balancer_t *local, ballast_member_t *member,
                       const ballast_lanes_t *lanes, apr_time_t now)
 {
     apr_pool_t *pool = ballast_pool_create();
@@ -131,7 +131,7 @@ static int most_running(void)
     return most;
 }
 
-static bool has_thread_for(const ballast_local_t *local, const ballast_member_t *member)
+static bool has_thread_for(const ballast_local_balancer_t *local, const ballast_member_t *member)
 {
     const ballast_health_t *health = &member->health;
     bool passes = member->counters.probespassed && !health->probe_failed && !health->probe_dissent;
@@ -141,7 +141,7 @@ static bool has_thread_for(const ballast_local_t *local, const ballast_member_t 
 }
 
 /* Each round begins with the first member that the last one had no thread for. */
-static job_t *collect_due(ballast_local_t *local, apr_time_t now)
+static job_t *collect_due(ballast_local_balancer_t *local, apr_time_t now)
 {
     ballast_roster_t *roster = local->roster;
     job_t *due = NULL;
@@ -152,7 +152,7 @@ static job_t *collect_due(ballast_local_t *local, apr_time_t now)
         int i = (int)((first + (apr_uint32_t)step) % (apr_uint32_t)roster->count);
         ballast_member_t *member = roster->members[i];
         const ballast_lanes_t *lanes;
-        if (!is_due(member, i, roster->count, now) || !(lanes = ballast_peer_lanes(member))) {
+        if (!is_due(member, i, roster->count, now) || !(lanes = ballast_member_lanes(member))) {
             continue;
         }
         if (has_thread_for(local, member)) {
@@ -243,7 +243,7 @@ bool ballast_prober_step(bool may_start)
     int count = ballast.locals->nelts;
     bool needed = false;
     for (int i = 0; i < count; i++) {
-        needed |= APR_ARRAY_IDX(ballast.locals, i, ballast_local_t *)->has_probes;
+        needed |= APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *)->has_probes;
     }
     reap(now);
     if (!may_start || !needed || !is_prober(now)) {
@@ -255,7 +255,8 @@ bool ballast_prober_step(bool may_start)
     round++;
     for (int i = 0; i < count; i++) {
         int turn = (int)((round + (unsigned)i) % (unsigned)count);
-        ballast_local_t *local = APR_ARRAY_IDX(ballast.locals, turn, ballast_local_t *);
+        ballast_local_balancer_t *local =
+            APR_ARRAY_IDX(ballast.locals, turn, ballast_local_balancer_t *);
         if (local->has_probes) {
             launch(collect_due(local, now));
         }

@@ -3,8 +3,8 @@
 #include "httpd/attempt.h"
 #include "httpd/blame.h"
 #include "httpd/keys.h"
+#include "httpd/members.h"
 #include "httpd/methods.h"
-#include "httpd/peers.h"
 #include "httpd/retry.h"
 #include "httpd/spawn.h"
 #include "httpd/tick.h"
@@ -31,42 +31,42 @@ static bool is_due(_Atomic apr_time_t *next, apr_interval_time_t interval)
 
 static bool take_member(ballast_attempt_t *attempt)
 {
-    ballast_call_t *call = attempt->call;
-    ballast_ticket_t *ticket = &attempt->ticket;
-    if (ticket->lease) {
-        ticket->started = ballast_now();
+    ballast_request_t *request = attempt->request;
+    ballast_reservation_t *reservation = &attempt->reservation;
+    if (reservation->lease) {
+        reservation->started = ballast_now();
         return true;
     }
-    ballast_answer_t answer = ballast_acquire(ticket);
-    apr_time_t start = answer == BALLAST_WAIT ? ballast_now() : 0;
-    while (answer == BALLAST_WAIT) {
-        ballast_spawn_demand(call->view->local);
-        ballast_await(ticket, LOOK_FOR_CLIENT_EVERY);
-        if (ballast_client_has_left(call->r->connection)) {
-            ballast_abandon(ticket);
-            ticket->decision.ground = BALLAST_CLIENT_LEFT;
+    ballast_lease_status_t status = ballast_acquire(reservation);
+    apr_time_t start = status == BALLAST_WAIT ? ballast_now() : 0;
+    while (status == BALLAST_WAIT) {
+        ballast_spawn_demand(request->view->local);
+        ballast_await(reservation, LOOK_FOR_CLIENT_EVERY);
+        if (ballast_client_has_left(request->r->connection)) {
+            ballast_abandon(reservation);
+            reservation->decision.reason = BALLAST_CLIENT_LEFT;
             break;
         }
-        answer = ballast_acquire(ticket);
+        status = ballast_acquire(reservation);
     }
-    call->queued += start ? ballast_now() - start : 0;
-    return answer == BALLAST_GRANTED;
+    request->queued += start ? ballast_now() - start : 0;
+    return status == BALLAST_GRANTED;
 }
 
-static void set_variables(const ballast_call_t *call, const char *reason)
+static void set_variables(const ballast_request_t *request, const char *reason)
 {
-    request_rec *r = call->r;
-    int attempts = call->tried->nelts;
-    int queued = (int)apr_time_as_msec(call->queued);
+    request_rec *r = request->r;
+    int attempts = request->tried->nelts;
+    int queued = (int)apr_time_as_msec(request->queued);
     apr_table_setn(r->subprocess_env, "BALLAST_ATTEMPTS",
                    attempts == 1 ? "1" : apr_itoa(r->pool, attempts));
     apr_table_setn(r->subprocess_env, "BALLAST_REASON", reason);
     apr_table_setn(r->subprocess_env, "BALLAST_QUEUE_MS", queued ? apr_itoa(r->pool, queued) : "0");
 }
 
-static const char *advice_on(ballast_ground_t ground)
+static const char *advice_on(ballast_reason_t reason)
 {
-    switch (ground) {
+    switch (reason) {
     case BALLAST_NONE_USABLE:
         return "no member is usable. The manager shows why each is out";
     case BALLAST_ROUTE_UNUSABLE:
@@ -83,135 +83,135 @@ static const char *advice_on(ballast_ground_t ground)
     }
 }
 
-static int refuse(const ballast_call_t *call)
+static int refuse(const ballast_request_t *request)
 {
-    request_rec *r = call->r;
-    ballast_local_t *local = call->view->local;
-    ballast_ground_t ground = call->attempt->ticket.decision.ground;
-    set_variables(call, ballast_ground_names[ground]);
-    if (ground == BALLAST_ALL_BUSY || ground >= BALLAST_QUEUE_FULL) {
+    request_rec *r = request->r;
+    ballast_local_balancer_t *local = request->view->local;
+    ballast_reason_t reason = request->attempt->reservation.decision.reason;
+    set_variables(request, ballast_reason_names[reason]);
+    if (reason == BALLAST_ALL_BUSY || reason >= BALLAST_QUEUE_FULL) {
         apr_table_setn(r->err_headers_out, "Retry-After", "1");
     }
-    if (ground != BALLAST_CLIENT_LEFT) {
+    if (reason != BALLAST_CLIENT_LEFT) {
         bool aloud = is_due(&local->next_refusal_log, LOG_REFUSALS_EVERY);
         ap_log_rerror(APLOG_MARK, aloud ? APLOG_ERR : APLOG_INFO, 0, r,
                       "%s: request refused (%s): %s.", BALLAST_LABEL(&local->plan),
-                      ballast_ground_names[ground], advice_on(ground));
+                      ballast_reason_names[reason], advice_on(reason));
     }
-    return ground == BALLAST_CLIENT_LIMIT ? HTTP_TOO_MANY_REQUESTS : HTTP_SERVICE_UNAVAILABLE;
+    return reason == BALLAST_CLIENT_LIMIT ? HTTP_TOO_MANY_REQUESTS : HTTP_SERVICE_UNAVAILABLE;
 }
 
 static const char *reason_of_choice(const ballast_attempt_t *attempt)
 {
-    if (attempt->call->tried->nelts > 1) {
-        return attempt->ticket.is_retry ? "retry" : "failover";
+    if (attempt->request->tried->nelts > 1) {
+        return attempt->reservation.is_retry ? "retry" : "failover";
     }
-    return ballast_ground_names[attempt->ticket.decision.ground];
+    return ballast_reason_names[attempt->reservation.decision.reason];
 }
 
-static int send_fallback(ballast_call_t *call)
+static int send_fallback(ballast_request_t *request)
 {
-    apr_bucket_brigade *body = call->fallback.body;
-    ballast_response_restore(call->r, &call->fallback.head);
+    apr_bucket_brigade *body = request->fallback.body;
+    ballast_response_restore(request->r, &request->fallback.head);
     APR_BRIGADE_INSERT_TAIL(body, apr_bucket_eos_create(body->bucket_alloc));
-    return ap_pass_brigade(call->r->output_filters, body) == APR_SUCCESS ? OK : DONE;
+    return ap_pass_brigade(request->r->output_filters, body) == APR_SUCCESS ? OK : DONE;
 }
 
 /* Returns the status for httpd. */
 static int conclude(ballast_attempt_t *last)
 {
-    ballast_call_t *call = last->call;
+    ballast_request_t *request = last->request;
     ballast_result_t result = last->outcome.result;
     int status = last->is_replaced ? HTTP_BAD_GATEWAY : last->status;
     ballast_blame_settle(last);
     if (status <= OK || (last->outcome.status && !last->is_replaced)) {
         return status;
     }
-    if (call->fallback.body && result != BALLAST_RESULT_LOCAL) {
-        return send_fallback(call);
+    if (request->fallback.body && result != BALLAST_RESULT_LOCAL) {
+        return send_fallback(request);
     }
 
     /* httpd makes its own error page, which must carry nothing of a member's answer. */
-    ballast_response_restore(call->r, &call->saved);
+    ballast_response_restore(request->r, &request->saved);
     return status;
 }
 
-static int attempt_until_done(ballast_call_t *call)
+static int attempt_until_done(ballast_request_t *request)
 {
-    if (!take_member(call->attempt)) {
-        return refuse(call);
+    if (!take_member(request->attempt)) {
+        return refuse(request);
     }
-    ballast_request_save(call->r, &call->saved);
+    ballast_request_save(request->r, &request->saved);
     for (;;) {
-        ballast_attempt_t *attempt = call->attempt;
+        ballast_attempt_t *attempt = request->attempt;
         if (!attempt->is_reconnect) {
-            APR_ARRAY_PUSH(call->tried, apr_uint64_t) =
-                attempt->ticket.decision.member->candidate.id;
+            APR_ARRAY_PUSH(request->tried, apr_uint64_t) =
+                attempt->reservation.decision.member->candidate.id;
         }
-        set_variables(call, reason_of_choice(attempt));
+        set_variables(request, reason_of_choice(attempt));
         ballast_attempt_run(attempt);
         ballast_attempt_t *next = ballast_retry_next(attempt);
-        if (attempt->ticket.lease) {
-            ballast_release(&attempt->ticket, &attempt->outcome);
+        if (attempt->reservation.lease) {
+            ballast_release(&attempt->reservation, &attempt->outcome);
         }
         if (!next || !take_member(next)) {
             return conclude(attempt);
         }
-        ballast_request_restore(call->r, &call->saved);
-        ballast_replay_redo_headers(&call->replay);
-        call->attempt = next;
+        ballast_request_restore(request->r, &request->saved);
+        ballast_replay_redo_headers(&request->replay);
+        request->attempt = next;
     }
 }
 
-static ballast_ticket_t first_ticket(const ballast_call_t *call)
+static ballast_reservation_t first_reservation(const ballast_request_t *request)
 {
-    request_rec *r = call->r;
-    const ballast_view_t *view = call->view;
-    const ballast_balancer_settings_t *settings = call->settings;
-    ballast_wish_t wish = {
+    request_rec *r = request->r;
+    const ballast_view_t *view = request->view;
+    const ballast_balancer_settings_t *settings = request->settings;
+    ballast_criteria_t criteria = {
         .settings = settings, .method = ballast_view_method(view, settings), .request = r};
-    ballast_method_prepare(r, view, wish.method);
-    if (wish.method->wants_key) {
-        wish.key = ballast_request_key(r, view);
+    ballast_method_prepare(r, view, criteria.method);
+    if (criteria.method->wants_key) {
+        criteria.key = ballast_request_key(r, view);
     }
     if (*settings->affinitycookie) {
-        wish.affinity = ballast_request_affinity(r, view, settings->affinitycookie);
+        criteria.affinity = ballast_request_affinity(r, view, settings->affinitycookie);
     }
     if (*settings->stickysession) {
-        wish.session = ballast_session_parse(r->pool, settings, call->path, r->args,
-                                             apr_table_get(r->headers_in, "Cookie"));
+        criteria.session = ballast_session_parse(r->pool, settings, request->path, r->args,
+                                                 apr_table_get(r->headers_in, "Cookie"));
     }
-    return (ballast_ticket_t){.roster = view->local->roster,
-                              .generation = view->local->plan.ref.generation,
-                              .wish = wish};
+    return (ballast_reservation_t){.roster = view->local->roster,
+                                   .generation = view->local->plan.ref.generation,
+                                   .criteria = criteria};
 }
 
-static int balance(ballast_call_t *call)
+static int balance(ballast_request_t *request)
 {
-    request_rec *r = call->r;
-    ballast_local_t *local = call->view->local;
+    request_rec *r = request->r;
+    ballast_local_balancer_t *local = request->view->local;
     ballast_tick_if_threadless();
     if (local->has_checks && is_due(&local->next_check_reading, READ_CHECKS_EVERY)) {
-        ballast_peers_exchange(local, false);
+        ballast_members_exchange(local, false);
     }
-    call->settings = ballast_view_settings(r->pool, call->view);
-    call->tried = apr_array_make(r->pool, 2, sizeof(apr_uint64_t));
-    ballast_attempt_t *first = call->attempt = apr_pcalloc(r->pool, sizeof *first);
-    first->call = call;
-    first->ticket = first_ticket(call);
+    request->settings = ballast_view_settings(r->pool, request->view);
+    request->tried = apr_array_make(r->pool, 2, sizeof(apr_uint64_t));
+    ballast_attempt_t *first = request->attempt = apr_pcalloc(r->pool, sizeof *first);
+    first->request = request;
+    first->reservation = first_reservation(request);
 
     /* A subrequest is part of a request that has been counted already. */
     ballast_lease_t *admission = NULL;
-    if (call->settings->clientlimit && !r->main &&
-        !(admission = ballast_admit(&first->ticket, r->useragent_ip))) {
-        return refuse(call);
+    if (request->settings->clientlimit && !r->main &&
+        !(admission = ballast_admit(&first->reservation, r->useragent_ip))) {
+        return refuse(request);
     }
-    ballast_replay_begin(&call->replay, r, call->settings->replaylimit);
-    first->ticket.wish.unrepeatable = ballast_is_unrepeatable(call);
-    int status = attempt_until_done(call);
-    ballast_replay_end(&call->replay);
+    ballast_replay_begin(&request->replay, r, request->settings->replaylimit);
+    first->reservation.criteria.unrepeatable = ballast_is_unrepeatable(request);
+    int status = attempt_until_done(request);
+    ballast_replay_end(&request->replay);
     if (admission) {
-        ballast_dismiss(&first->ticket, admission);
+        ballast_dismiss(&first->reservation, admission);
     }
     return status;
 }
@@ -247,12 +247,12 @@ static int claim_request(proxy_worker **worker, proxy_balancer **balancer, reque
         return DECLINED;
     }
     const char *name = *url + strlen(BALANCER_PREFIX);
-    ballast_call_t *call = apr_pcalloc(r->pool, sizeof *call);
-    call->r = r;
-    call->conf = conf;
-    call->view = view;
-    call->path = name + strcspn(name, "/");
-    ap_set_module_config(r->request_config, &ballast_module, call);
+    ballast_request_t *request = apr_pcalloc(r->pool, sizeof *request);
+    request->r = r;
+    request->conf = conf;
+    request->view = view;
+    request->path = name + strcspn(name, "/");
+    ap_set_module_config(r->request_config, &ballast_module, request);
     *balancer = found;
     *worker = &token;
     return OK;
@@ -269,12 +269,12 @@ static int handle_request(request_rec *r, proxy_worker *worker, proxy_server_con
     if (worker != &token) {
         return DECLINED;
     }
-    ballast_call_t *call = ap_get_module_config(r->request_config, &ballast_module);
-    if (!call->finished) {
-        call->finished = true;
-        call->status = balance(call);
+    ballast_request_t *request = ap_get_module_config(r->request_config, &ballast_module);
+    if (!request->finished) {
+        request->finished = true;
+        request->status = balance(request);
     }
-    return call->status;
+    return request->status;
 }
 
 void ballast_request_register(void)

@@ -29,9 +29,10 @@ static ballast_method_kind_t method_kind(const request_rec *r)
     }
 }
 
-bool ballast_is_unrepeatable(const ballast_call_t *call)
+bool ballast_is_unrepeatable(const ballast_request_t *request)
 {
-    return method_kind(call->r) == BALLAST_METHOD_OTHER || !ballast_replay_fits(&call->replay);
+    return method_kind(request->r) == BALLAST_METHOD_OTHER ||
+           !ballast_replay_fits(&request->replay);
 }
 
 bool ballast_client_has_left(conn_rec *c)
@@ -46,7 +47,7 @@ bool ballast_client_has_left(conn_rec *c)
 
 static bool is_listed(const ballast_attempt_t *attempt)
 {
-    const ballast_balancer_settings_t *settings = attempt->call->settings;
+    const ballast_balancer_settings_t *settings = attempt->request->settings;
     const char *keyword = ballast_result_keyword(attempt->outcome.result);
     int status = attempt->outcome.status;
     if (keyword) {
@@ -59,9 +60,9 @@ static bool is_listed(const ballast_attempt_t *attempt)
 
 static bool is_condemned(const ballast_attempt_t *attempt)
 {
-    const ballast_balancer_settings_t *settings = attempt->call->settings;
+    const ballast_balancer_settings_t *settings = attempt->request->settings;
     ballast_result_t result = attempt->outcome.result;
-    if (attempt->ticket.ignores_errors) {
+    if (attempt->reservation.ignores_errors) {
         return false;
     }
     if (ballast_result_is_answer(result)) {
@@ -77,27 +78,27 @@ static bool is_condemned(const ballast_attempt_t *attempt)
 
 static ballast_session_kind_t session_of(const ballast_attempt_t *attempt)
 {
-    if (!attempt->ticket.decision.sticky) {
+    if (!attempt->reservation.decision.sticky) {
         return BALLAST_SESSION_NONE;
     }
-    return attempt->call->settings->nofailover ? BALLAST_SESSION_BOUND : BALLAST_SESSION_MOVABLE;
+    return attempt->request->settings->nofailover ? BALLAST_SESSION_BOUND : BALLAST_SESSION_MOVABLE;
 }
 
 void ballast_attempt_rule(ballast_attempt_t *attempt, ballast_result_t result)
 {
-    const ballast_call_t *call = attempt->call;
+    const ballast_request_t *request = attempt->request;
     ballast_outcome_t *outcome = &attempt->outcome;
     outcome->result = result;
-    ballast_request_facts_t request = {
-        .method = method_kind(call->r),
-        .replayable = ballast_replay_fits(&call->replay),
+    ballast_request_facts_t facts = {
+        .method = method_kind(request->r),
+        .replayable = ballast_replay_fits(&request->replay),
         .listed = is_listed(attempt),
         .condemned = is_condemned(attempt),
-        .upload_stalled = call->replay.client_wait > STALLED_UPLOAD &&
-                          call->replay.client_wait > outcome->latency,
+        .upload_stalled = request->replay.client_wait > STALLED_UPLOAD &&
+                          request->replay.client_wait > outcome->latency,
     };
-    request.client_left = request.listed && ballast_client_has_left(call->r->connection);
-    attempt->ruling = ballast_rule(result, &request, session_of(attempt));
+    facts.client_left = facts.listed && ballast_client_has_left(request->r->connection);
+    attempt->ruling = ballast_rule(result, &facts, session_of(attempt));
     if (attempt->ruling.answer) {
         attempt->status = attempt->ruling.answer;
     }
@@ -107,20 +108,20 @@ void ballast_attempt_rule(ballast_attempt_t *attempt, ballast_result_t result)
 /* Whether the ruling calls for another attempt, and the request has any left. */
 static bool may_follow(const ballast_attempt_t *attempt)
 {
-    const ballast_call_t *call = attempt->call;
-    apr_int64_t failovers = call->settings->maxattempts;
+    const ballast_request_t *request = attempt->request;
+    apr_int64_t failovers = request->settings->maxattempts;
     switch (attempt->ruling.resend) {
     case BALLAST_RESEND_RECONNECT:
-        return !attempt->is_reconnect && !call->r->connection->aborted;
+        return !attempt->is_reconnect && !request->r->connection->aborted;
     case BALLAST_RESEND_FAILOVER:
-        failovers = failovers == BALLAST_AUTO ? attempt->ticket.member_count - 1 : failovers;
+        failovers = failovers == BALLAST_AUTO ? attempt->reservation.member_count - 1 : failovers;
         if (attempt->outcome.result == BALLAST_RESULT_NAME_REFUSED &&
             failovers > MOST_NAME_REFUSALS) {
             failovers = MOST_NAME_REFUSALS;
         }
-        return attempt->ruling.move && call->failovers < failovers;
+        return attempt->ruling.move && request->failovers < failovers;
     case BALLAST_RESEND_RETRY:
-        return attempt->ruling.move && call->retries < call->settings->retrymax;
+        return attempt->ruling.move && request->retries < request->settings->retrymax;
     default:
         return false;
     }
@@ -128,25 +129,25 @@ static bool may_follow(const ballast_attempt_t *attempt)
 
 static ballast_attempt_t *append_attempt(ballast_attempt_t *attempt)
 {
-    const ballast_call_t *call = attempt->call;
-    const ballast_ticket_t *last = &attempt->ticket;
-    ballast_attempt_t *next = attempt->next = apr_palloc(call->r->pool, sizeof *next);
+    const ballast_request_t *request = attempt->request;
+    const ballast_reservation_t *last = &attempt->reservation;
+    ballast_attempt_t *next = attempt->next = apr_palloc(request->r->pool, sizeof *next);
     *next = (ballast_attempt_t){
-        .call = attempt->call,
+        .request = attempt->request,
         .previous = attempt,
         .is_reconnect = attempt->ruling.resend == BALLAST_RESEND_RECONNECT,
-        .ticket = {.roster = last->roster,
-                   .generation = last->generation,
-                   .wish = last->wish,
-                   .is_retry = attempt->ruling.resend == BALLAST_RESEND_RETRY,
-                   .deadline = last->deadline},
+        .reservation = {.roster = last->roster,
+                        .generation = last->generation,
+                        .criteria = last->criteria,
+                        .is_retry = attempt->ruling.resend == BALLAST_RESEND_RETRY,
+                        .deadline = last->deadline},
     };
-    ballast_wish_t *wish = &next->ticket.wish;
-    wish->exceptions =
-        (ballast_exceptions_t){(const apr_uint64_t *)call->tried->elts, call->tried->nelts};
-    if (next->ticket.is_retry) {
-        wish->resent = true;
-        wish->lbset = last->lbset;
+    ballast_criteria_t *criteria = &next->reservation.criteria;
+    criteria->exceptions =
+        (ballast_exceptions_t){(const apr_uint64_t *)request->tried->elts, request->tried->nelts};
+    if (next->reservation.is_retry) {
+        criteria->resent = true;
+        criteria->lbset = last->lbset;
     }
     return next;
 }
@@ -156,32 +157,33 @@ bool ballast_retry_reserve(ballast_attempt_t *attempt)
     if (attempt->gate.state == BALLAST_GATE_OPEN || !may_follow(attempt)) {
         return false;
     }
-    ballast_ticket_t *ticket = &append_attempt(attempt)->ticket;
-    ticket->impatient = true;
-    attempt->is_replaced = ballast_acquire(ticket) == BALLAST_GRANTED;
+    ballast_reservation_t *reservation = &append_attempt(attempt)->reservation;
+    reservation->impatient = true;
+    attempt->is_replaced = ballast_acquire(reservation) == BALLAST_GRANTED;
     return attempt->is_replaced;
 }
 
 ballast_attempt_t *ballast_retry_next(ballast_attempt_t *attempt)
 {
-    ballast_call_t *call = attempt->call;
+    ballast_request_t *request = attempt->request;
     bool answered = ballast_result_is_answer(attempt->outcome.result);
     if (answered ? !attempt->is_replaced : !may_follow(attempt)) {
         return NULL;
     }
     ballast_attempt_t *next = answered ? attempt->next : append_attempt(attempt);
-    if (!ballast_replay_rewind(&call->replay, ballast_result_is_unsent(attempt->outcome.result))) {
-        if (next->ticket.lease) {
-            ballast_abandon(&next->ticket);
+    if (!ballast_replay_rewind(&request->replay,
+                               ballast_result_is_unsent(attempt->outcome.result))) {
+        if (next->reservation.lease) {
+            ballast_abandon(&next->reservation);
         }
         return NULL;
     }
     if (next->is_reconnect) {
-        next->ticket = attempt->ticket;
-        attempt->ticket.lease = NULL;
-        ballast_reconnect(&next->ticket);
+        next->reservation = attempt->reservation;
+        attempt->reservation.lease = NULL;
+        ballast_reconnect(&next->reservation);
     }
-    call->failovers += attempt->ruling.resend == BALLAST_RESEND_FAILOVER;
-    call->retries += attempt->ruling.resend == BALLAST_RESEND_RETRY;
+    request->failovers += attempt->ruling.resend == BALLAST_RESEND_FAILOVER;
+    request->retries += attempt->ruling.resend == BALLAST_RESEND_RETRY;
     return next;
 }

@@ -5,7 +5,7 @@
 #include "httpd/call.h"
 
 /* Whether the request could not be sent a second time, whatever becomes of the first. */
-bool ballast_is_unrepeatable(const ballast_call_t *call);
+bool ballast_is_unrepeatable(const ballast_request_t *request);
 
 /* An HTTP/1 client that has only shut its sending side looks the same as one that has left. */
 bool ballast_client_has_left(conn_rec *c);

@@ -37,12 +37,12 @@ const ballast_balancer_settings_t *ballast_view_settings(apr_pool_t *pool,
     return settings;
 }
 
-ballast_local_t *ballast_local_at(ballast_ref_t ref)
+ballast_local_balancer_t *ballast_local_at(ballast_ref_t ref)
 {
     if (!ballast.board || !ballast_balancer_at(ballast.board, ref.slot)) {
         return NULL;
     }
-    ballast_local_t *local = ballast.board->rosters[ref.slot].attachment;
+    ballast_local_balancer_t *local = ballast.board->rosters[ref.slot].attachment;
     return local && local->plan.ref.generation == ref.generation ? local : NULL;
 }
 

@@ -9,7 +9,7 @@
 
 #include <apr_hash.h>
 
-typedef struct ballast_peer ballast_peer_t;
+typedef struct ballast_local_member ballast_local_member_t;
 typedef struct ballast_view ballast_view_t;
 
 /* A member as mod_proxy parsed it. */
@@ -30,20 +30,21 @@ typedef struct {
     struct ballast_spawn_line *spawn; /* NULL unless it has a BallastSpawn line */
 
     /* mod_proxy's list of workers, which every virtual host's copy of the balancer shares, and the
-     * peer behind each entry. The roster's lock guards changes; other modules read without it. */
+     * local member behind each entry. The roster's lock guards changes; other modules read without
+     * it. */
     apr_array_header_t *workers;
-    ballast_peer_t **peers;
+    ballast_local_member_t **members;
     apr_hash_t *configured; /* URL to ballast_parsed_t */
 
-    ballast_word_t followed;                     /* the members_epoch that the peers match */
+    ballast_word_t followed; /* the members_epoch that the local members match */
     atomic_bool has_checks, has_probes, has_ttl; /* of any member */
     _Atomic apr_time_t next_check_reading, next_refusal_log;
     int probes_running; /* only the tick thread touches it */
-} ballast_local_t;
+} ballast_local_balancer_t;
 
 /* One balancer as one virtual host configures it. Overrides apply on top of every view. */
 struct ballast_view {
-    ballast_local_t *local;
+    ballast_local_balancer_t *local;
     proxy_balancer *balancer;
     ballast_balancer_settings_t configured;
     const ballast_lbmethod_t *method; /* the configured one */
@@ -53,7 +54,7 @@ typedef struct {
     apr_pool_t *pool;
     server_rec *main_server;
     ballast_board_t *board;
-    apr_array_header_t *locals;      /* of ballast_local_t * */
+    apr_array_header_t *locals;      /* of ballast_local_balancer_t * */
     apr_hash_t *views;               /* by proxy_balancer address */
     apr_array_header_t *warnings;    /* about the configuration, for `httpd -t` and the log */
     apr_array_header_t *spawn_lines; /* of ballast_spawn_line_t * */
@@ -77,7 +78,7 @@ const ballast_balancer_settings_t *ballast_view_settings(apr_pool_t *pool,
                                                          const ballast_view_t *view);
 
 /* The balancer in a scoreboard slot, or NULL if this configuration does not have it. */
-ballast_local_t *ballast_local_at(ballast_ref_t ref);
+ballast_local_balancer_t *ballast_local_at(ballast_ref_t ref);
 
 /* "balancer://app", with its virtual host if that is not the main server. For messages. */
 const char *ballast_label(char *buffer, apr_size_t size, const char *vhost, const char *name);

@@ -42,8 +42,9 @@ static void start_supervisor(void)
     pthread_sigmask(SIG_SETMASK, &all, &usual);
     pid_t pid = ballast_yard_fork(retained->yard);
     if (pid == 0) {
-        ballast_supervise(&(ballast_grounds_t){retained->yard, retained->notes, retained->httpd,
-                                               retained->lifeline, ballast_now},
+        ballast_supervise(&(ballast_spawn_context_t){retained->yard, retained->notes,
+                                                     retained->httpd, retained->lifeline,
+                                                     ballast_now},
                           retained->inbox);
     }
     int error = errno;
@@ -198,7 +199,8 @@ static bool open_yard(void)
 const char *ballast_spawn_startup(apr_pool_t *scratch)
 {
     for (int i = 0; i < ballast.locals->nelts; i++) {
-        ballast_local_t *local = APR_ARRAY_IDX(ballast.locals, i, ballast_local_t *);
+        ballast_local_balancer_t *local =
+            APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *);
         local->roster->balancer->spawning.enabled = local->spawn != NULL;
         if (local->spawn) {
             local->spawn->crew.balancer = local->plan.ref;
@@ -218,14 +220,15 @@ const char *ballast_spawn_startup(apr_pool_t *scratch)
     return NULL;
 }
 
-void ballast_spawn_demand(const ballast_local_t *local)
+void ballast_spawn_demand(const ballast_local_balancer_t *local)
 {
     if (local->spawn && local->roster->balancer->spawning.has_room) {
         ballast_ring(retained->notes);
     }
 }
 
-ballast_problem_t *ballast_spawn_restart(const ballast_local_t *local, const ballast_edit_t *edit)
+ballast_problem_t *ballast_spawn_restart(const ballast_local_balancer_t *local,
+                                         const ballast_edit_t *edit)
 {
     if (!local->spawn) {
         return ballast_problem(edit->pool, BALLAST_CONFLICT, "balancer",
@@ -238,8 +241,9 @@ ballast_problem_t *ballast_spawn_restart(const ballast_local_t *local, const bal
     }
     local->roster->balancer->spawning.restarts_asked++;
     ballast_ring(retained->notes);
-    ballast_event_record(ballast.board, (ballast_news_t){local->plan.ref.slot, .who = edit->who,
-                                                         .what = "restart", .why = edit->why});
+    ballast_event_record(ballast.board,
+                         (ballast_event_text_t){local->plan.ref.slot, .who = edit->who,
+                                                .what = "restart", .why = edit->why});
     return NULL;
 }
 
@@ -260,10 +264,11 @@ static int name_script_plainly(request_rec *r, proxy_worker *worker, proxy_serve
     (void)url;
     (void)proxy_host;
     (void)proxy_port;
-    const ballast_call_t *call =
+    const ballast_request_t *request =
         retained ? ap_get_module_config(r->request_config, &ballast_module) : NULL;
-    const ballast_ticket_t *ticket = call && call->attempt ? &call->attempt->ticket : NULL;
-    if (ticket && ticket->lease && ticket->decision.member->spawned) {
+    const ballast_reservation_t *reservation =
+        request && request->attempt ? &request->attempt->reservation : NULL;
+    if (reservation && reservation->lease && reservation->decision.member->spawned) {
         ballast_name_script_plainly(r, worker);
     }
     return DECLINED;

@@ -11,9 +11,10 @@ void ballast_spawn_register(void);
 const char *ballast_spawn_startup(apr_pool_t *scratch);
 
 /* For a request that has joined the queue: wakes the supervisor if it could start a process. */
-void ballast_spawn_demand(const ballast_local_t *local);
+void ballast_spawn_demand(const ballast_local_balancer_t *local);
 
 /* Has all of the balancer's processes replaced, new before old. Refuses if it spawns none. */
-ballast_problem_t *ballast_spawn_restart(const ballast_local_t *local, const ballast_edit_t *edit);
+ballast_problem_t *ballast_spawn_restart(const ballast_local_balancer_t *local,
+                                         const ballast_edit_t *edit);
 
 #endif

@@ -10,7 +10,7 @@ typedef struct ballast_spawn_line {
     server_rec *server;
     const char *balancer, *where;
     bool has_user, has_group;
-    ballast_local_t *local;
+    ballast_local_balancer_t *local;
 } ballast_spawn_line_t;
 
 /* Begins a line with its command, and defines the balancer if need be. Returns an error or NULL. */

@@ -3,9 +3,9 @@
 #include "core/draft.h"
 #include "formats/statefile.h"
 #include "httpd/log.h"
-#include "httpd/peers.h"
+#include "httpd/members.h"
 #include "httpd/store.h"
-#include "httpd/vet.h"
+#include "httpd/validate.h"
 
 #include <ap_mpm.h>
 #include <apr_shm.h>
@@ -20,7 +20,7 @@ typedef struct {
     apr_pool_t *pool; /* owns the segment, and has no cleanup of ours */
     apr_shm_t *segment;
     apr_uint32_t layout;
-    apr_uint32_t balancers, members, leases, annex_size;
+    apr_uint32_t balancers, members, leases, extension_size;
     char *edits; /* from malloc, in the state file's format, as of the last reload */
 
     /* The outgrown segment, kept while requests that began in it may be in flight. */
@@ -33,7 +33,7 @@ static const ballast_host_t host = {
     .now = ballast_now,
     .calendar = apr_time_now,
     .on_event = ballast_log_event,
-    .on_members = ballast_peers_follow,
+    .on_members = ballast_members_follow,
     .on_stall = ballast_log_stall,
     .on_unlocked = ballast_log_flush,
 };
@@ -54,7 +54,7 @@ static apr_uint32_t mpm_figure(int query)
 static ballast_board_t *open_board(const retained_t *retained)
 {
     ballast_capacity_t capacity = {retained->balancers, retained->members, retained->leases,
-                                   retained->annex_size};
+                                   retained->extension_size};
     ballast_board_t *board =
         ballast_board_open(ballast.pool, apr_shm_baseaddr_get(retained->segment), &capacity, &host);
     board->is_parent = true;
@@ -66,7 +66,8 @@ static ballast_board_t *open_board(const retained_t *retained)
 
 static bool is_our_layout(const retained_t *retained)
 {
-    return retained->layout == BALLAST_LAYOUT && retained->annex_size == ballast_annex_size();
+    return retained->layout == BALLAST_LAYOUT &&
+           retained->extension_size == ballast_extension_size();
 }
 
 static void drop_former_segment(retained_t *retained)
@@ -115,14 +116,14 @@ static apr_status_t replace_board(retained_t *retained, const ballast_plan_t *pl
     apr_uint32_t leases = LEASES_PER_THREAD * mpm_figure(AP_MPMQ_HARD_LIMIT_DAEMONS) *
                           mpm_figure(AP_MPMQ_HARD_LIMIT_THREADS);
     ballast_capacity_t capacity = {.leases = leases > FEWEST_LEASES ? leases : FEWEST_LEASES,
-                                   .annex_size = ballast_annex_size()};
+                                   .extension_size = ballast_extension_size()};
     ballast_plan_capacity(plan, old, &capacity);
 
     retained_t next = {.layout = BALLAST_LAYOUT,
                        .balancers = capacity.balancers,
                        .members = capacity.members,
                        .leases = capacity.leases,
-                       .annex_size = capacity.annex_size,
+                       .extension_size = capacity.extension_size,
                        .edits = retained->edits,
                        .former_pool = retained->pool,
                        .former_leases = old ? old->leases : NULL,
@@ -190,7 +191,7 @@ static void take_over(const ballast_plan_t *plan, const char *edits)
 
 static void log_kept(const ballast_balancer_plan_t *balancer, const char *member, const char *what)
 {
-    const ballast_local_t *local = (const ballast_local_t *)balancer;
+    const ballast_local_balancer_t *local = (const ballast_local_balancer_t *)balancer;
     ballast_log(local->server, APLOG_NOTICE, "%s: %s%skept %s, an edit made at run time",
                 BALLAST_LABEL(balancer), member ? member : "", member ? " " : "", what);
 }
@@ -198,7 +199,8 @@ static void log_kept(const ballast_balancer_plan_t *balancer, const char *member
 static void attach_locals(void)
 {
     for (int i = 0; i < ballast.locals->nelts; i++) {
-        ballast_local_t *local = APR_ARRAY_IDX(ballast.locals, i, ballast_local_t *);
+        ballast_local_balancer_t *local =
+            APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *);
         local->roster = &ballast.board->rosters[local->plan.ref.slot];
         local->roster->attachment = local;
     }
@@ -207,7 +209,7 @@ static void attach_locals(void)
 const char *ballast_startup(apr_pool_t *scratch)
 {
     ballast_plan_t plan = {scratch, (ballast_balancer_plan_t **)ballast.locals->elts,
-                           ballast.locals->nelts, ballast_vet, log_kept};
+                           ballast.locals->nelts, ballast_validate, log_kept};
     retained_t *retained = find_retained();
     bool is_reload = retained->segment != NULL;
     const char *foreign_edits =
@@ -230,7 +232,7 @@ const char *ballast_startup(apr_pool_t *scratch)
         take_over(&plan, foreign_edits);
     }
     ballast_store_open(&plan, is_reload);
-    ballast_peers_prepare(scratch);
+    ballast_members_prepare(scratch);
     apr_pool_cleanup_register(ballast.pool, retained, hand_over, apr_pool_cleanup_null);
     return NULL;
 }

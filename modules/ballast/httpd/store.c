@@ -114,7 +114,7 @@ static bool is_needed(void)
 {
     bool needed = false;
     for (int i = 0; i < ballast.locals->nelts; i++) {
-        needed |= APR_ARRAY_IDX(ballast.locals, i, ballast_local_t *)->plan.keeping ==
+        needed |= APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *)->plan.keeping ==
                   BALLAST_KEEP_ON_DISK;
     }
     return needed;

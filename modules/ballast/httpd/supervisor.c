@@ -19,7 +19,8 @@
 static void log_line(const ballast_crew_t *crew, const ballast_place_t *place, bool is_trouble,
                      const char *text)
 {
-    const ballast_local_t *local = crew ? ((const ballast_spawn_line_t *)crew)->local : NULL;
+    const ballast_local_balancer_t *local =
+        crew ? ((const ballast_spawn_line_t *)crew)->local : NULL;
     ap_log_error(APLOG_MARK, is_trouble ? APLOG_WARNING : APLOG_NOTICE, 0,
                  local ? local->server : ballast.main_server, "%s: %s%s%s",
                  local ? BALLAST_LABEL(&local->plan) : "a former balancer", place ? place->url : "",
@@ -32,7 +33,7 @@ static void log_line(const ballast_crew_t *crew, const ballast_place_t *place, b
 /* Returns whether all have been read. */
 static bool read_notes(const ballast_supervisor_t *supervisor, int inbox)
 {
-    const ballast_yard_t *yard = supervisor->grounds.yard;
+    const ballast_yard_t *yard = supervisor->context.yard;
     for (int i = 0; i < NOTES_PER_ROUND; i++) {
         ballast_note_t note;
         ssize_t size = recv(inbox, &note, sizeof note - 1, MSG_DONTWAIT);
@@ -49,7 +50,7 @@ static bool read_notes(const ballast_supervisor_t *supervisor, int inbox)
     return false;
 }
 
-static ballast_supervisor_t *take_office(const ballast_grounds_t *grounds)
+static ballast_supervisor_t *take_office(const ballast_spawn_context_t *context)
 {
     ap_close_listeners();
     prctl(PR_SET_NAME, "ballast-spawn");
@@ -58,7 +59,7 @@ static ballast_supervisor_t *take_office(const ballast_grounds_t *grounds)
     ballast.board->is_parent = true;
 
     ballast_supervisor_t *supervisor = ap_calloc(1, sizeof *supervisor);
-    supervisor->grounds = *grounds;
+    supervisor->context = *context;
     supervisor->board = ballast.board;
     supervisor->socket_prefix = ballast_socket_prefix(ballast.pool);
     supervisor->crews = (ballast_crew_t **)ballast.spawn_lines->elts;
@@ -67,23 +68,23 @@ static ballast_supervisor_t *take_office(const ballast_grounds_t *grounds)
     return supervisor;
 }
 
-_Noreturn void ballast_supervise(const ballast_grounds_t *grounds, int inbox)
+_Noreturn void ballast_supervise(const ballast_spawn_context_t *context, int inbox)
 {
-    ballast_supervisor_t *supervisor = take_office(grounds);
+    ballast_supervisor_t *supervisor = take_office(context);
     apr_pool_t *scratch = ballast_pool_create();
     sigset_t stop;
     sigemptyset(&stop);
     sigaddset(&stop, SIGTERM);
     struct pollfd watched[] = {
-        {signalfd(-1, &stop, 0), POLLIN, 0}, {grounds->httpd, POLLIN, 0}, {inbox, POLLIN, 0}};
+        {signalfd(-1, &stop, 0), POLLIN, 0}, {context->httpd, POLLIN, 0}, {inbox, POLLIN, 0}};
 
     apr_time_t next_vacate = 0;
-    while (!watched[0].revents && !watched[1].revents && !grounds->yard->closed) {
+    while (!watched[0].revents && !watched[1].revents && !context->yard->closed) {
         /* A note names its place by number, so that is not freed while any are unread. */
         if (read_notes(supervisor, inbox) && ballast_now() >= next_vacate) {
             next_vacate = ballast_now() + VACATE_EVERY;
-            for (apr_uint32_t i = 0; i < grounds->yard->used; i++) {
-                ballast_place_vacate(&grounds->yard->places[i]);
+            for (apr_uint32_t i = 0; i < context->yard->used; i++) {
+                ballast_place_vacate(&context->yard->places[i]);
             }
         }
         ballast_crews_tend(supervisor, scratch);

@@ -6,6 +6,6 @@
 
 /* Runs in a process that httpd's parent has just forked with all signals blocked, and exits on
  * SIGTERM, when the yard closes or when that parent is gone. `inbox` receives the notes. */
-_Noreturn void ballast_supervise(const ballast_grounds_t *grounds, int inbox);
+_Noreturn void ballast_supervise(const ballast_spawn_context_t *context, int inbox);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "core/upkeep.h"
 #include "httpd/detach.h"
-#include "httpd/peers.h"
+#include "httpd/members.h"
 #include "httpd/prober.h"
 
 #include <ap_mpm.h>
@@ -31,10 +31,11 @@ static void keep_up(void)
 {
     bool did_upkeep = ballast_upkeep(ballast.board);
     for (int i = 0; i < ballast.locals->nelts; i++) {
-        ballast_local_t *local = APR_ARRAY_IDX(ballast.locals, i, ballast_local_t *);
+        ballast_local_balancer_t *local =
+            APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *);
         if (local->has_ttl || (did_upkeep && local->has_checks) ||
             local->followed != local->roster->balancer->members_epoch) {
-            ballast_peers_refresh(local);
+            ballast_members_refresh(local);
         }
     }
     ballast_lanes_close_discarded();
@@ -195,7 +196,7 @@ void ballast_tick_start(apr_pool_t *child)
         return;
     }
     for (int i = 0; i < ballast.locals->nelts; i++) {
-        ballast_peers_refresh(APR_ARRAY_IDX(ballast.locals, i, ballast_local_t *));
+        ballast_members_refresh(APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *));
     }
     if (!is_threaded() && may_change_user()) {
         is_threadless = true;

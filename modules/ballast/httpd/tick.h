@@ -11,8 +11,8 @@
 
 void ballast_tick_register(void);
 
-/* Makes this child's peers, and starts keeping them and the scoreboard up to date until the pool
- * ends. */
+/* Makes this child's local members, and starts keeping them and the scoreboard up to date until the
+ * pool ends. */
 void ballast_tick_start(apr_pool_t *child);
 
 /* For each request: a child that has no thread does its share of the work here, when that is due.

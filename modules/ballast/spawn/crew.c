@@ -163,7 +163,7 @@ static bool start(const round_t *round, ballast_crew_t *crew, bool relieves)
     place->relieves = relieves;
     *watch_of(round, place) = (ballast_watch_t){0};
     if (!ballast_listener_name(round->yard, place, &crew->program, supervisor->socket_prefix) ||
-        !ballast_keeper_start(&supervisor->grounds, place, &crew->program)) {
+        !ballast_keeper_start(&supervisor->context, place, &crew->program)) {
         refuse(round, crew, NULL, "cannot start a process", strerror(errno));
         return false;
     }
@@ -174,13 +174,13 @@ typedef struct {
     ballast_place_t **places;
     ballast_process_t *processes;
     int count, leaving;
-} muster_t;
+} inventory_t;
 
-static muster_t muster(const round_t *round, const ballast_crew_t *crew, bool restart)
+static inventory_t take_inventory(const round_t *round, const ballast_crew_t *crew, bool restart)
 {
     ballast_yard_t *yard = round->yard;
-    muster_t found = {apr_palloc(round->pool, yard->used * sizeof(void *)),
-                      apr_palloc(round->pool, yard->used * sizeof *found.processes), 0, 0};
+    inventory_t found = {apr_palloc(round->pool, yard->used * sizeof(void *)),
+                         apr_palloc(round->pool, yard->used * sizeof *found.processes), 0, 0};
     for (ballast_place_t *place = yard->places; place < yard->places + yard->used; place++) {
         if (place->owner != crew->owner || !is_kept(place)) {
             continue;
@@ -201,7 +201,7 @@ static muster_t muster(const round_t *round, const ballast_crew_t *crew, bool re
     return found;
 }
 
-static void publish(const ballast_crew_t *crew, const muster_t *found, int starts,
+static void publish(const ballast_crew_t *crew, const inventory_t *found, int starts,
                     ballast_spawning_t *shown)
 {
     apr_uint32_t starting = (apr_uint32_t)starts;
@@ -222,7 +222,7 @@ static void publish(const ballast_crew_t *crew, const muster_t *found, int start
 
 /* Requests that a new member is about to take must not start yet another process. */
 static apr_uint32_t unserved(const round_t *round, const ballast_crew_t *crew,
-                             const muster_t *found)
+                             const inventory_t *found)
 {
     apr_int64_t waiting = round->supervisor->board->balancers[crew->balancer.slot].waiting;
     for (int i = 0; i < found->count; i++) {
@@ -240,7 +240,7 @@ static void tend_crew(const round_t *round, ballast_crew_t *crew)
     ballast_balancer_t *balancer = &board->balancers[crew->balancer.slot];
     ballast_spawning_t *shown = &balancer->spawning;
     apr_uint32_t restarts = shown->restarts_asked;
-    muster_t found = muster(round, crew, restarts != shown->restarts_begun);
+    inventory_t found = take_inventory(round, crew, restarts != shown->restarts_begun);
 
     bool enlisted = false;
     for (int i = 0; i < found.count; i++) {
@@ -299,8 +299,8 @@ static void dismiss_drained(const round_t *round)
 
 void ballast_crews_tend(ballast_supervisor_t *supervisor, apr_pool_t *scratch)
 {
-    ballast_yard_t *yard = supervisor->grounds.yard;
-    round_t round = {supervisor, yard, scratch, supervisor->grounds.now(), NULL};
+    ballast_yard_t *yard = supervisor->context.yard;
+    round_t round = {supervisor, yard, scratch, supervisor->context.now(), NULL};
     for (ballast_place_t *place = yard->places; place < yard->places + yard->used; place++) {
         if (is_active(place) && !ballast_crew_of(supervisor, place)) {
             place->retired = round.now;

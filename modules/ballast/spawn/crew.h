@@ -27,7 +27,7 @@ typedef struct {
 } ballast_watch_t;
 
 typedef struct {
-    ballast_grounds_t grounds;
+    ballast_spawn_context_t context;
     ballast_board_t *board;
     const char *socket_prefix;
     ballast_crew_t **crews;

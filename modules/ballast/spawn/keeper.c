@@ -26,7 +26,7 @@
 #define PIPE_READS 64    /* empty a full pipe */
 
 typedef struct {
-    ballast_grounds_t grounds;
+    ballast_spawn_context_t context;
     ballast_place_t *place;
     const ballast_program_t *program;
     int signals, listener, knock, output[2];
@@ -51,10 +51,10 @@ static void close_once(int *fd)
 
 static void send_note(keeper_t *keeper, ballast_note_t *note, apr_size_t length)
 {
-    note->place = (apr_uint32_t)(keeper->place - keeper->grounds.yard->places);
-    int flags = MSG_NOSIGNAL | (keeper->unheard || keeper->grounds.yard->closed ? MSG_DONTWAIT : 0);
+    note->place = (apr_uint32_t)(keeper->place - keeper->context.yard->places);
+    int flags = MSG_NOSIGNAL | (keeper->unheard || keeper->context.yard->closed ? MSG_DONTWAIT : 0);
     keeper->unheard =
-        send(keeper->grounds.notes, note, offsetof(ballast_note_t, text) + length, flags) < 0;
+        send(keeper->context.notes, note, offsetof(ballast_note_t, text) + length, flags) < 0;
 }
 
 static void complain(keeper_t *keeper, const char *text)
@@ -67,7 +67,7 @@ static void complain(keeper_t *keeper, const char *text)
 static void enter_phase(const keeper_t *keeper, ballast_phase_t phase)
 {
     if (atomic_exchange(&keeper->place->phase, phase) != phase) {
-        ballast_ring(keeper->grounds.notes);
+        ballast_ring(keeper->context.notes);
     }
 }
 
@@ -113,17 +113,17 @@ static bool reap(keeper_t *keeper)
 static void attend(keeper_t *keeper, int ms)
 {
     struct pollfd watched[] = {{keeper->signals, POLLIN, 0},
-                               {keeper->stopping ? -1 : keeper->grounds.httpd, POLLIN, 0},
+                               {keeper->stopping ? -1 : keeper->context.httpd, POLLIN, 0},
                                {keeper->knock, POLLIN, 0},
                                {keeper->output[0], POLLIN, 0},
-                               {keeper->stopping ? -1 : keeper->grounds.lifeline, 0, 0}};
+                               {keeper->stopping ? -1 : keeper->context.lifeline, 0, 0}};
     poll(watched, BALLAST_COUNT_OF(watched), ms);
     struct signalfd_siginfo signal;
     while (read(keeper->signals, &signal, sizeof signal) > 0) {
         keeper->stopping |= signal.ssi_signo == SIGTERM;
     }
     keeper->stopping |= watched[1].revents || watched[4].revents || keeper->place->dismissed ||
-                        keeper->grounds.yard->closed;
+                        keeper->context.yard->closed;
     if (watched[2].revents) {
         /* A process that dies with a socket of its own resets the connections that wait there. */
         keeper->proven = !(watched[2].revents & POLLERR);
@@ -177,9 +177,9 @@ static void end_descendants(keeper_t *keeper)
 /* The whole group gets its time, since the process may be a script that the signal ends at once. */
 static void stop_process(keeper_t *keeper)
 {
-    apr_time_t deadline = keeper->grounds.now() + BALLAST_STOP_DEADLINE;
+    apr_time_t deadline = keeper->context.now() + BALLAST_STOP_DEADLINE;
     signal_group(keeper, SIGTERM);
-    while (signal_group(keeper, 0) && keeper->grounds.now() < deadline) {
+    while (signal_group(keeper, 0) && keeper->context.now() < deadline) {
         attend(keeper, LOOK_EVERY_MS);
     }
     if (signal_group(keeper, 0)) {
@@ -209,7 +209,7 @@ static void watch_process(keeper_t *keeper, apr_time_t deadline)
     while (keeper->running && !keeper->stopping) {
         if (keeper->proven) {
             enter_phase(keeper, BALLAST_READY);
-        } else if (keeper->place->phase != BALLAST_READY && keeper->grounds.now() > deadline) {
+        } else if (keeper->place->phase != BALLAST_READY && keeper->context.now() > deadline) {
             return;
         } else if (keeper->knock < 0) {
             keeper->knock = ballast_listener_knock(keeper->place, keeper->program);
@@ -240,7 +240,7 @@ static void describe_end(const keeper_t *keeper, char *text, apr_size_t size)
 /* Runs one process to its end, which it puts into words. */
 static ballast_run_t run_process(keeper_t *keeper, char *end, apr_size_t size)
 {
-    apr_time_t started = keeper->grounds.now();
+    apr_time_t started = keeper->context.now();
     if (!start_process(keeper)) {
         apr_snprintf(end, size, "could not be started (%s)", strerror(errno));
         return (ballast_run_t){0};
@@ -250,7 +250,7 @@ static ballast_run_t run_process(keeper_t *keeper, char *end, apr_size_t size)
     ballast_run_t run = {.was_serving = keeper->place->phase == BALLAST_READY,
                          .proven = keeper->proven,
                          .clean = !keeper->running && keeper->status == 0,
-                         .lifetime = keeper->grounds.now() - started};
+                         .lifetime = keeper->context.now() - started};
     if (keeper->running && keeper->stopping) {
         stop_process(keeper);
     }
@@ -276,9 +276,9 @@ static void back_off(keeper_t *keeper, const char *end, int strikes, apr_interva
     close_once(&keeper->knock);
     close_once(&keeper->listener);
 
-    apr_time_t until = keeper->grounds.now() + pause;
+    apr_time_t until = keeper->context.now() + pause;
     for (apr_time_t left = pause; left > 0 && !keeper->stopping;
-         left = until - keeper->grounds.now()) {
+         left = until - keeper->context.now()) {
         int ms = (int)apr_time_as_msec(left) + 1;
         attend(keeper, ms < LOOK_EVERY_MS ? ms : LOOK_EVERY_MS);
     }
@@ -317,7 +317,7 @@ static void keep(keeper_t *keeper)
 /* A session of its own lets the keeper clear up after a SIGKILL to httpd's process group. */
 static bool settle_in(keeper_t *keeper)
 {
-    const int kept[] = {keeper->grounds.notes, keeper->grounds.httpd, keeper->grounds.lifeline};
+    const int kept[] = {keeper->context.notes, keeper->context.httpd, keeper->context.lifeline};
     int null = open("/dev/null", O_RDWR);
     for (int fd = 0; fd <= STDERR_FILENO; fd++) {
         dup2(null, fd);
@@ -338,7 +338,7 @@ static bool settle_in(keeper_t *keeper)
            fcntl(keeper->output[0], F_SETFL, O_NONBLOCK) == 0;
 }
 
-bool ballast_keeper_start(const ballast_grounds_t *grounds, ballast_place_t *place,
+bool ballast_keeper_start(const ballast_spawn_context_t *context, ballast_place_t *place,
                           const ballast_program_t *program)
 {
     place->phase = BALLAST_STARTING;
@@ -351,7 +351,7 @@ bool ballast_keeper_start(const ballast_grounds_t *grounds, ballast_place_t *pla
         place->keeper = pid;
         return true;
     }
-    keeper_t keeper = {*grounds, place, program, .listener = -1, .knock = -1};
+    keeper_t keeper = {*context, place, program, .listener = -1, .knock = -1};
     place->keeper = getpid();
     if (settle_in(&keeper)) {
         keep(&keeper);

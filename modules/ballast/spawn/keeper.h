@@ -10,7 +10,7 @@
 
 /* Forks the keeper of a place that has its address. All signals must be blocked. Returns false,
  * with errno set, and leaves the place vacant if it cannot. */
-bool ballast_keeper_start(const ballast_grounds_t *grounds, ballast_place_t *place,
+bool ballast_keeper_start(const ballast_spawn_context_t *context, ballast_place_t *place,
                           const ballast_program_t *program);
 
 #endif

@@ -87,7 +87,7 @@ typedef struct {
     int httpd;    /* a pidfd of httpd's parent */
     int lifeline; /* a pipe that hangs up once no process of httpd has this module */
     apr_time_t (*now)(void);
-} ballast_grounds_t;
+} ballast_spawn_context_t;
 
 /* NULL, with errno set, if there is no memory. No child process inherits it. */
 ballast_yard_t *ballast_yard_create(void);

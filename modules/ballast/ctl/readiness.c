@@ -1,4 +1,4 @@
-#include "comeback.h"
+#include "readiness.h"
 
 #include "child.h"
 #include "member.h"
@@ -28,7 +28,7 @@ static bool has_probe(const json_t *member)
     return *probe && strcmp(probe, "none") != 0 && number_at(settings, "probeinterval") > 0;
 }
 
-proof_t comeback_proof(const options_t *options, const json_t *member)
+proof_t readiness_proof(const options_t *options, const json_t *member)
 {
     if (options->ready) {
         return PROOF_READY;
@@ -172,10 +172,10 @@ static outcome_t prove_by_traffic(target_t *target, double deadline)
     return fail(outcome, "Timed out: requests to the member have been failing since its restart.");
 }
 
-outcome_t comeback(target_t *target, double deadline)
+outcome_t readiness_await(target_t *target, double deadline)
 {
     static const char *const holds[] = {"draining", "disabled", NULL};
-    proof_t proof = comeback_proof(target->api->options, target->member);
+    proof_t proof = readiness_proof(target->api->options, target->member);
     outcome_t outcome = prove_while_out(target, proof, deadline);
     outcome = outcome ? outcome : target_set_flags(target, false, holds);
     return outcome || proof != PROOF_TRAFFIC ? outcome : prove_by_traffic(target, deadline);

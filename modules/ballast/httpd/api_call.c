@@ -1,11 +1,11 @@
-#include "httpd/exchange.h"
+#include "httpd/api_call.h"
 
+#include "formats/input.h"
 #include "formats/patch.h"
-#include "formats/typed.h"
 
-const char *ballast_exchange_query(const ballast_exchange_t *exchange, const char *name)
+const char *ballast_api_call_query(const ballast_api_call_t *call, const char *name)
 {
-    const char *value = apr_table_get(exchange->manager->query, name);
+    const char *value = apr_table_get(call->manager->query, name);
     return value && *value ? value : NULL;
 }
 
@@ -19,52 +19,49 @@ bool ballast_is_vhost(const char *own, const char *wanted)
            (!own[length] || strchr(":@", own[length]));
 }
 
-ballast_problem_t *ballast_exchange_find_view(ballast_exchange_t *exchange, const char *name,
+ballast_problem_t *ballast_api_call_find_view(ballast_api_call_t *call, const char *name,
                                               const char *vhost)
 {
-    const apr_array_header_t *views = exchange->manager->views;
+    const apr_array_header_t *views = call->manager->views;
     const char *vhosts = NULL;
     int matches = 0;
-    name = ballast_typed_balancer(exchange->pool, name);
+    name = ballast_input_balancer(call->pool, name);
     for (int i = 0; i < views->nelts; i++) {
         const ballast_view_t *view = APR_ARRAY_IDX(views, i, const ballast_view_t *);
         const ballast_balancer_plan_t *plan = &view->local->plan;
         if (ap_cstr_casecmp(plan->name, name) != 0 || !ballast_is_vhost(plan->vhost, vhost)) {
             continue;
         }
-        exchange->view = view;
+        call->view = view;
         if (vhost && ap_cstr_casecmp(plan->vhost, vhost) == 0) {
             return NULL;
         }
-        vhosts =
-            matches++ ? apr_pstrcat(exchange->pool, vhosts, ", ", plan->vhost, NULL) : plan->vhost;
+        vhosts = matches++ ? apr_pstrcat(call->pool, vhosts, ", ", plan->vhost, NULL) : plan->vhost;
     }
     if (matches > 1) {
         return ballast_problem(
-            exchange->pool, BALLAST_CONFLICT, "vhost",
+            call->pool, BALLAST_CONFLICT, "vhost",
             "Several virtual hosts have a balancer://%s. Set vhost to one of %s.", name, vhosts);
     }
     return matches ? NULL
-                   : ballast_problem(exchange->pool, BALLAST_NOT_FOUND, "balancer",
+                   : ballast_problem(call->pool, BALLAST_NOT_FOUND, "balancer",
                                      "This manager sees no balancer \"%.200s\"%s%.200s.%s", name,
                                      vhost ? " of " : "", vhost ? vhost : "",
-                                     exchange->manager->conf->all_vhosts == true
+                                     call->manager->conf->all_vhosts == true
                                          ? ""
                                          : " To see those of other virtual hosts, it needs "
                                            "BallastManager scope=all.");
 }
 
-ballast_problem_t *ballast_exchange_look(ballast_exchange_t *exchange, const char *member)
+ballast_problem_t *ballast_api_call_look(ballast_api_call_t *call, const char *member)
 {
-    ballast_snapshot_t snapshot = ballast_manager_snapshot(exchange->manager, exchange->view);
+    ballast_snapshot_t snapshot = ballast_manager_snapshot(call->manager, call->view);
     if (!snapshot.count) {
-        return ballast_problem(exchange->pool, BALLAST_NOT_FOUND, "balancer",
+        return ballast_problem(call->pool, BALLAST_NOT_FOUND, "balancer",
                                "The balancer is no longer in the configuration.");
     }
-    exchange->balancer = snapshot.balancers;
-    return member
-               ? ballast_patch_member(exchange->pool, exchange->balancer, member, &exchange->member)
-               : NULL;
+    call->balancer = snapshot.balancers;
+    return member ? ballast_patch_member(call->pool, call->balancer, member, &call->member) : NULL;
 }
 
 /* Tags are revisions. A filter such as mod_deflate may have made one weak, or added to its end. */
@@ -80,54 +77,53 @@ bool ballast_tags_include(const char *tags, apr_uint64_t revision)
     return false;
 }
 
-const char *ballast_exchange_condition(const ballast_exchange_t *exchange)
+const char *ballast_api_call_condition(const ballast_api_call_t *call)
 {
-    const char *tags = apr_table_get(exchange->manager->r->headers_in, "If-Match");
+    const char *tags = apr_table_get(call->manager->r->headers_in, "If-Match");
     return tags && strcmp(tags, "*") != 0 ? tags : NULL;
 }
 
-ballast_change_t ballast_exchange_target(const ballast_exchange_t *exchange)
+ballast_change_t ballast_api_call_target(const ballast_api_call_t *call)
 {
-    return (ballast_change_t){.balancer = exchange->balancer->ref,
-                              .member = exchange->member ? exchange->member->url : NULL};
+    return (ballast_change_t){.balancer = call->balancer->ref,
+                              .member = call->member ? call->member->url : NULL};
 }
 
-apr_uint64_t ballast_exchange_revision(const ballast_exchange_t *exchange)
+apr_uint64_t ballast_api_call_revision(const ballast_api_call_t *call)
 {
-    return exchange->member ? exchange->member->revision : exchange->balancer->revision;
+    return call->member ? call->member->revision : call->balancer->revision;
 }
 
 /* The revision is compared again under the edit lock. No record has revision 0. */
-void ballast_exchange_expect(ballast_exchange_t *exchange, const char *tags)
+void ballast_api_call_expect(ballast_api_call_t *call, const char *tags)
 {
     if (tags) {
-        apr_uint64_t revision = ballast_exchange_revision(exchange);
-        ballast_change_t change = ballast_exchange_target(exchange);
+        apr_uint64_t revision = ballast_api_call_revision(call);
+        ballast_change_t change = ballast_api_call_target(call);
         change.action = BALLAST_EXPECT;
         change.revision = ballast_tags_include(tags, revision) ? revision : 0;
-        ballast_edit_push(exchange->edit, change);
+        ballast_edit_push(call->edit, change);
     }
 }
 
-ballast_problem_t *ballast_exchange_remove(ballast_exchange_t *exchange)
+ballast_problem_t *ballast_api_call_remove(ballast_api_call_t *call)
 {
-    ballast_change_t change = ballast_exchange_target(exchange);
+    ballast_change_t change = ballast_api_call_target(call);
     change.action = BALLAST_REMOVE;
-    ballast_edit_push(exchange->edit, change);
-    return ballast_access_membership(exchange->manager, exchange->view);
+    ballast_edit_push(call->edit, change);
+    return ballast_access_membership(call->manager, call->view);
 }
 
-ballast_problem_t *ballast_exchange_add(ballast_exchange_t *exchange, const json_t *object,
+ballast_problem_t *ballast_api_call_add(ballast_api_call_t *call, const json_t *object,
                                         ballast_change_t *target)
 {
-    *target = (ballast_change_t){.balancer = exchange->balancer->ref,
+    *target = (ballast_change_t){.balancer = call->balancer->ref,
                                  .member = json_string_value(json_object_get(object, "url"))};
     if (!target->member) {
-        return ballast_problem(exchange->pool, BALLAST_INVALID, "url",
+        return ballast_problem(call->pool, BALLAST_INVALID, "url",
                                "A new member needs a url, such as \"http://app1.example:8080\".");
     }
-    return ballast_manager_add(exchange->manager, exchange->balancer, &target->member,
-                               exchange->edit);
+    return ballast_manager_add(call->manager, call->balancer, &target->member, call->edit);
 }
 
 apr_uint64_t ballast_latest_revision(const ballast_snapshot_t *snapshot)

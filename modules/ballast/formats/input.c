@@ -1,4 +1,4 @@
-#include "formats/typed.h"
+#include "formats/input.h"
 
 #include "core/text.h"
 
@@ -37,12 +37,12 @@ static char *unquote(char *text)
     return trim(text + 1);
 }
 
-char *ballast_typed(apr_pool_t *pool, const char *text)
+char *ballast_input_clean(apr_pool_t *pool, const char *text)
 {
     return text ? unquote(trim(apr_pstrdup(pool, text))) : NULL;
 }
 
-const char *ballast_typed_balancer(apr_pool_t *pool, const char *text)
+const char *ballast_input_balancer(apr_pool_t *pool, const char *text)
 {
     char *name = unquote(trim(apr_pstrdup(pool, text)));
     name += apr_cstr_casecmpn(name, SCHEME, strlen(SCHEME)) == 0 ? strlen(SCHEME) : 0;

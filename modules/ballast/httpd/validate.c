@@ -1,4 +1,4 @@
-#include "httpd/vet.h"
+#include "httpd/validate.h"
 
 #include "httpd/methods.h"
 
@@ -37,7 +37,7 @@ static ballast_problem_t *one_of(apr_pool_t *pool, const ballast_field_t *field,
 static bool is_expression(const request_rec *r, ballast_ref_t balancer, const char *name)
 {
     APR_OPTIONAL_FN_TYPE(hc_valid_expr) *is_valid = APR_RETRIEVE_OPTIONAL_FN(hc_valid_expr);
-    const ballast_local_t *local = ballast_local_at(balancer);
+    const ballast_local_balancer_t *local = ballast_local_at(balancer);
     request_rec elsewhere = *r;
     for (int i = 0; local && i < local->servers->nelts; i++) {
         elsewhere.server = APR_ARRAY_IDX(local->servers, i, server_rec *);
@@ -48,8 +48,8 @@ static bool is_expression(const request_rec *r, ballast_ref_t balancer, const ch
     return false;
 }
 
-ballast_problem_t *ballast_vet(apr_pool_t *pool, void *context, ballast_ref_t balancer,
-                               const ballast_field_t *field, const char *value)
+ballast_problem_t *ballast_validate(apr_pool_t *pool, void *context, ballast_ref_t balancer,
+                                    const ballast_field_t *field, const char *value)
 {
     if (strcmp(field->name, "lbmethod") == 0) {
         return one_of(pool, field, value, ballast_method_names(pool));
@@ -72,7 +72,8 @@ ballast_problem_t *ballast_vet(apr_pool_t *pool, void *context, ballast_ref_t ba
 }
 
 /* A scheme of some third party's module is known from the members that are configured with it. */
-static const char *scheme_error(apr_pool_t *pool, const ballast_local_t *local, const char *scheme)
+static const char *scheme_error(apr_pool_t *pool, const ballast_local_balancer_t *local,
+                                const char *scheme)
 {
     const char *module_name = ballast_scheme_module(scheme);
     if (module_name) {
@@ -133,7 +134,8 @@ static const char *syntax_error(apr_pool_t *pool, const char *url)
     return port < 1 || port > 65535 ? "its port must be from 1 to 65535" : NULL;
 }
 
-ballast_problem_t *ballast_vet_url(apr_pool_t *pool, const ballast_local_t *local, const char **url)
+ballast_problem_t *ballast_validate_url(apr_pool_t *pool, const ballast_local_balancer_t *local,
+                                        const char **url)
 {
     proxy_worker *worker = NULL;
     const char *error = syntax_error(pool, *url);
