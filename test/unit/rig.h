@@ -2,8 +2,11 @@
 #ifndef BALLAST_TEST_RIG_H
 #define BALLAST_TEST_RIG_H
 
+#include "core/board.h"
 #include "core/configure.h"
+#include "core/events.h"
 #include "core/lease.h"
+#include "core/state.h"
 #include "methods/methods.h"
 
 #define MS(n) ((apr_interval_time_t)(n)*1000)

@@ -1,7 +1,7 @@
 #include "core/configure.h"
 
 #include "core/draft.h"
-#include "core/health.h"
+#include "core/events.h"
 #include "core/records.h"
 #include "core/text.h"
 #include "core/values.h"

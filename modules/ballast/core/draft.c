@@ -1,7 +1,7 @@
 #include "core/draft.h"
 
-#include "core/health.h"
 #include "core/lease.h"
+#include "core/state.h"
 #include "core/values.h"
 
 #include <string.h>

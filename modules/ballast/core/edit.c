@@ -1,8 +1,9 @@
 #include "core/edit.h"
 
 #include "core/draft.h"
-#include "core/health.h"
+#include "core/events.h"
 #include "core/records.h"
+#include "core/state.h"
 #include "core/text.h"
 #include "core/values.h"
 

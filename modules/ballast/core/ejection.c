@@ -1,6 +1,6 @@
 #include "core/ejection.h"
 
-#include "core/health.h"
+#include "core/state.h"
 
 /* An error rate is an outlier if it is at least one in OUTLIER_ONE_IN, and OUTLIER_TIMES that of
  * the other members together. Both need enough attempts to mean something. */

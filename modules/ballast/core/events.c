@@ -1,6 +1,5 @@
 #include "core/events.h"
 
-#include "core/scoreboard.h"
 #include "core/text.h"
 
 typedef union {

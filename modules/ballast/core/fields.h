@@ -7,6 +7,7 @@
 #define BALLAST_FIELDS_H
 
 #include <apr_pools.h>
+#include <apr_tables.h>
 #include <apr_time.h>
 #include <stdbool.h>
 

@@ -1,9 +1,8 @@
 #include "core/health.h"
 
 #include "core/ejection.h"
+#include "core/state.h"
 #include "core/text.h"
-
-#include <string.h>
 
 #define LONGEST_BACKOFF apr_time_from_sec(60)
 #define CONDEMNED_FOR apr_time_from_sec(60) /* mod_proxy's default for retry= */
@@ -22,108 +21,6 @@
 /* The count keeps a busy site from running out of ports. */
 #define CAUTIOUS_FOR apr_time_from_sec(60)
 #define CAUTIOUS_REQUESTS 100
-
-const char *const ballast_state_names[BALLAST_STATES] = {"up", "warming", "ejected", "down"};
-
-ballast_state_t ballast_member_state(const ballast_member_t *member, apr_time_t now)
-{
-    const ballast_health_t *health = &member->health;
-    if (ballast_failed_its_check(health) || health->fault == BALLAST_FAULT_DOWN) {
-        return BALLAST_DOWN;
-    }
-    if (health->fault) {
-        return BALLAST_EJECTED;
-    }
-    bool ramping = health->joined && now < health->joined + member->live.slowstart;
-    return ramping ? BALLAST_WARMING : BALLAST_UP;
-}
-
-bool ballast_member_in_service(const ballast_member_t *member)
-{
-    return member->presence == BALLAST_PRESENT && !member->live.disabled && !member->live.stopped &&
-           !ballast_failed_its_check(&member->health);
-}
-
-static bool is_open_to_trial(const ballast_health_t *health, apr_time_t now)
-{
-    return now >= health->until && (!health->trials || now >= health->next_trial);
-}
-
-bool ballast_member_may_be_tried(const ballast_member_t *member, apr_time_t now)
-{
-    const ballast_health_t *health = &member->health;
-    return ballast_member_in_service(member) &&
-           (health->fault != BALLAST_FAULT_DOWN || now >= health->until);
-}
-
-bool ballast_member_keeps_sessions(const ballast_member_t *member, apr_time_t now)
-{
-    const ballast_health_t *health = &member->health;
-    return ballast_member_in_service(member) &&
-           (health->fault != BALLAST_FAULT_DOWN || health->reprieved ||
-            is_open_to_trial(health, now));
-}
-
-bool ballast_member_is_usable(const ballast_member_t *member, apr_time_t now)
-{
-    const ballast_health_t *health = &member->health;
-    return ballast_member_in_service(member) && !member->live.draining &&
-           (!health->fault || is_open_to_trial(health, now));
-}
-
-#define SAME_TEXT(one, other, field)                                                               \
-    (strncmp((one)->field, (other)->field, sizeof(one)->field) == 0)
-
-bool ballast_same_check(const ballast_member_settings_t *one,
-                        const ballast_member_settings_t *other)
-{
-    return SAME_TEXT(one, other, hcmethod) && SAME_TEXT(one, other, hcuri) &&
-           SAME_TEXT(one, other, hcexpr);
-}
-
-static void announce(ballast_board_t *board, ballast_member_t *member, ballast_state_t state,
-                     const char *who, const char *reason)
-{
-    ballast_health_t *health = &member->health;
-    const char *before = ballast_state_names[health->announced % BALLAST_STATES];
-    char url[BALLAST_URL_SIZE];
-    BALLAST_COPY(url, member->url);
-    health->announced = state;
-    health->since = board->host.calendar();
-    BALLAST_COPY(health->reason, state > BALLAST_WARMING ? reason : "");
-    ballast_event_record(board, (ballast_event_text_t){member->balancer, url, who, "state", before,
-                                                       ballast_state_names[state], reason});
-}
-
-void ballast_health_note_ramp(ballast_board_t *board, ballast_member_t *member, apr_time_t now)
-{
-    ballast_state_t state = ballast_member_state(member, now);
-    if (state <= BALLAST_WARMING && state != member->health.announced) {
-        announce(board, member, state, NULL,
-                 state == BALLAST_WARMING ? "its slow start began" : "its slow start ended");
-    }
-}
-
-/* Makes `next` the member's health, and tells of it if the state differs. */
-static void become(ballast_board_t *board, ballast_member_t *member, ballast_health_t next,
-                   const char *who, const char *reason)
-{
-    apr_time_t now = board->host.now();
-    ballast_state_t before = ballast_member_state(member, now);
-    if (before > BALLAST_WARMING && !next.fault && !ballast_failed_its_check(&next)) {
-        next.joined = now;
-    }
-    member->health = next;
-    ballast_state_t after = ballast_member_state(member, now);
-
-    ballast_balancer_t *balancer = ballast_balancer_at(board, member->balancer);
-    if (balancer) {
-        balancer->states_epoch++;
-    }
-    if (before != after) {
-        announce(board, member, after, who, reason);
-    }
-}
 
 static apr_uint32_t backoffs_of(const ballast_health_t *health, apr_time_t now)
 {
@@ -176,7 +73,7 @@ static void take_out(ballast_board_t *board, ballast_member_t *member,
     next.fresh_passes = 0;
     next.spared = next.reprieved = false;
     next.until = now + ballast_health_time_out(member, settings, verdict, now);
-    become(board, member, next, NULL, reason);
+    ballast_health_replace(board, member, next, NULL, reason);
 }
 
 bool ballast_health_note_grant(ballast_balancer_t *balancer, ballast_member_t *member,
@@ -408,35 +305,6 @@ void ballast_health_judge(ballast_roster_t *roster, ballast_member_t *member,
     }
 }
 
-static ballast_health_t without_fault(const ballast_board_t *board, ballast_health_t health)
-{
-    health.fault = BALLAST_NO_FAULT;
-    health.until = board->host.now();
-    health.failures = 0;
-    health.reprieved = false;
-    health.silence.since = 0;
-    health.tally = (ballast_tally_t){0};
-    return health;
-}
-
-void ballast_health_clear_fault(ballast_board_t *board, ballast_member_t *member, const char *who,
-                                const char *reason)
-{
-    if (member->health.fault) {
-        become(board, member, without_fault(board, member->health), who, reason);
-    }
-}
-
-void ballast_health_set_check(ballast_board_t *board, ballast_member_t *member, bool failed,
-                              const char *who, const char *reason)
-{
-    ballast_health_t next = member->health;
-    if (next.check_failed != failed) {
-        next.check_failed = failed;
-        become(board, member, next, who, reason);
-    }
-}
-
 /* A member may restart between two probes, which then never see it fail. A pass proves no more than
  * the probe asks: a member that fails requests, though it can be reached, only gets its trial. */
 static void note_fresh_pass(ballast_roster_t *roster, ballast_member_t *member)
@@ -475,7 +343,7 @@ void ballast_health_note_probe(ballast_roster_t *roster, ballast_member_t *membe
     }
 
     /* The outage that the probes saw explains the member's fault too, so both end together. */
-    ballast_health_t next = failed ? *health : without_fault(roster->board, *health);
+    ballast_health_t next = failed ? *health : ballast_health_without_fault(roster->board, *health);
     char reason[BALLAST_REASON_SIZE];
     apr_snprintf(reason, sizeof reason, "its probe %s%s", failed ? "failed: " : "passed",
                  failed ? failure : "");
@@ -484,17 +352,8 @@ void ballast_health_note_probe(ballast_roster_t *roster, ballast_member_t *membe
     if (failed) {
         BALLAST_COPY(next.reason, reason);
     }
-    become(roster->board, member, next, NULL, reason);
+    ballast_health_replace(roster->board, member, next, NULL, reason);
     if (!failed) {
         follow_return(roster, member);
     }
-}
-
-void ballast_health_forget_probes(ballast_board_t *board, ballast_member_t *member, const char *who)
-{
-    ballast_health_t next = member->health;
-    next.probe_failed = false;
-    next.probe_dissent = 0;
-    next.next_probe = 0;
-    become(board, member, next, who, "its probe changed");
 }

@@ -1,6 +1,8 @@
 #include "core/lease.h"
 
 #include "core/budget.h"
+#include "core/health.h"
+#include "core/state.h"
 #include "core/text.h"
 
 /* The supervisor notices within this time that a process has died, and begins to replace it. */

@@ -3,7 +3,8 @@
 #ifndef BALLAST_OUTCOME_H
 #define BALLAST_OUTCOME_H
 
-#include "core/health.h"
+#include "core/ruling.h"
+#include "core/scoreboard.h"
 
 typedef struct {
     ballast_result_t result;

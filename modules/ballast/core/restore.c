@@ -1,5 +1,6 @@
 #include "core/restore.h"
 
+#include "core/events.h"
 #include "core/text.h"
 #include "core/values.h"
 

@@ -1,7 +1,6 @@
 #include "core/roster.h"
 
-#include "core/health.h"
-#include "core/text.h"
+#include "core/state.h"
 
 #include <apr_hash.h>
 #include <stdlib.h>

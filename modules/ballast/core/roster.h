@@ -11,8 +11,7 @@
 struct ballast_roster {
     ballast_board_t *board;
     ballast_balancer_t *balancer;
-    void *attachment;        /* the host's own */
-    ballast_lock_t own_lock; /* the private twin of the balancer's lock */
+    void *attachment; /* the host's own */
 
     ballast_member_t **members; /* present and leaving, by position */
     int count;

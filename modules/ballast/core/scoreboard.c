@@ -1,107 +1,12 @@
 #include "core/scoreboard.h"
 
-#include "core/draft.h"
-#include "core/roster.h"
-#include "core/text.h"
-
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#define MAGIC (APR_UINT64_C(0x62616c6c61737400) + BALLAST_LAYOUT)
-#define ALIGNMENT 64
 #define PARENT_PATIENCE apr_time_from_sec(10)
 
 /* A turn takes microseconds. This leaves requests waiting for less than a second. */
 #define LONGEST_TURN apr_time_from_msec(700)
-
-typedef struct {
-    apr_size_t leases, balancers, members, extensions, end;
-} offsets_t;
-
-static apr_size_t after(apr_size_t start, apr_size_t count, apr_size_t size)
-{
-    return APR_ALIGN(start + count * size, ALIGNMENT);
-}
-
-static offsets_t offsets_for(const ballast_capacity_t *capacity)
-{
-    offsets_t at;
-    at.leases = after(0, 1, sizeof(ballast_header_t));
-    at.balancers = after(at.leases, capacity->leases, sizeof(ballast_lease_t));
-    at.members = after(at.balancers, capacity->balancers, sizeof(ballast_balancer_t));
-    at.extensions = after(at.members, capacity->members, sizeof(ballast_member_t));
-    at.end = after(at.extensions, capacity->members, capacity->extension_size);
-    return at;
-}
-
-apr_size_t ballast_board_size(const ballast_capacity_t *capacity)
-{
-    return offsets_for(capacity).end + ALIGNMENT;
-}
-
-ballast_board_t *ballast_board_open(apr_pool_t *pool, void *memory,
-                                    const ballast_capacity_t *capacity, const ballast_host_t *host)
-{
-    offsets_t at = offsets_for(capacity);
-    char *base = (char *)memory + (ALIGNMENT - (apr_uintptr_t)memory % ALIGNMENT) % ALIGNMENT;
-
-    ballast_board_t *board = apr_pcalloc(pool, sizeof *board);
-    board->host = *host;
-    board->pid = getpid();
-    board->capacity = *capacity;
-    board->header = (ballast_header_t *)base;
-    board->leases = (ballast_lease_t *)(base + at.leases);
-    board->balancers = (ballast_balancer_t *)(base + at.balancers);
-    board->members = (ballast_member_t *)(base + at.members);
-    board->extensions = base + at.extensions;
-    board->rosters = ballast_rosters_create(pool, board);
-    return board;
-}
-
-void ballast_board_format(ballast_board_t *board)
-{
-    board->header->magic = MAGIC;
-
-    /* Revisions serve as entity tags, which must not repeat after a stop and a start. */
-    board->header->revision = (apr_uint64_t)board->host.calendar();
-}
-
-static bool member_is_sound(const ballast_board_t *board, const ballast_member_t *member)
-{
-    char url[BALLAST_URL_SIZE] = "";
-    memcpy(url, member->url, sizeof url - 1);
-    return member->presence == BALLAST_FREE ||
-           (member->presence <= BALLAST_REMOVED && ballast_balancer_at(board, member->balancer) &&
-            member->candidate.id == ballast_hash(url));
-}
-
-bool ballast_header_is_sound(const ballast_board_t *board)
-{
-    const ballast_header_t *header = board->header;
-    return header->magic == MAGIC && header->balancers_used <= board->capacity.balancers &&
-           header->members_used <= board->capacity.members &&
-           header->leases_used <= board->capacity.leases;
-}
-
-bool ballast_board_is_sound(ballast_board_t *board)
-{
-    if (!ballast_header_is_sound(board)) {
-        return false;
-    }
-
-    /* A member that is being added at this moment would look like garbage. */
-    bool sound = true;
-    ballast_edit_lock(board);
-    for (apr_uint32_t slot = 0; sound && slot < ballast_balancer_slots(board); slot++) {
-        sound = board->balancers[slot].presence <= BALLAST_LEAVING;
-    }
-    for (apr_uint32_t slot = 0; sound && slot < ballast_member_slots(board); slot++) {
-        sound = member_is_sound(board, &board->members[slot]);
-    }
-    ballast_edit_unlock(board);
-    return sound;
-}
 
 static apr_uint32_t at_most(apr_uint32_t value, apr_uint32_t limit)
 {
@@ -247,7 +152,7 @@ void ballast_board_settle(const ballast_board_t *board)
 static ballast_guard_t guard_of(ballast_board_t *board, ballast_balancer_t *balancer)
 {
     return (ballast_guard_t){&balancer->lock,
-                             &board->rosters[ballast_balancer_slot(board, balancer)].own_lock,
+                             &board->own_locks[ballast_balancer_slot(board, balancer)],
                              {.one_turn = LONGEST_TURN},
                              ballast_balancer_recount,
                              balancer};

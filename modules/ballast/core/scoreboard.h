@@ -30,7 +30,7 @@
 #define BALLAST_SCOREBOARD_H
 
 #include "ballast_lbmethod.h"
-#include "core/events.h"
+#include "core/event_ring.h"
 #include "core/fields.h"
 #include "core/history.h"
 #include "core/lock.h"
@@ -258,22 +258,10 @@ typedef struct ballast_board {
     const ballast_lease_t *former_leases; /* of the scoreboard that this one outgrew, or NULL */
     apr_uint32_t former_lease_count;
     char *extensions;
-    ballast_roster_t *rosters;    /* one for each balancer slot */
-    ballast_lock_t own_edit_lock; /* the edit lock's private twin */
+    ballast_roster_t *rosters; /* one for each balancer slot */
+    ballast_lock_t *own_locks; /* the same: each lock's private twin */
+    ballast_lock_t own_edit_lock;
 } ballast_board_t;
-
-apr_size_t ballast_board_size(const ballast_capacity_t *capacity);
-
-/* Makes a handle on `memory`, which has ballast_board_size() bytes. New memory must be zeroed and
- * needs ballast_board_format() once; pages that are never used stay untouched. */
-ballast_board_t *ballast_board_open(apr_pool_t *pool, void *memory,
-                                    const ballast_capacity_t *capacity, const ballast_host_t *host);
-void ballast_board_format(ballast_board_t *board);
-
-/* Whether the memory still looks like a scoreboard. The first takes no lock; the second looks at
- * every record, under the edit lock. */
-bool ballast_header_is_sound(const ballast_board_t *board);
-bool ballast_board_is_sound(ballast_board_t *board);
 
 /* How many slots of each kind can be in use: the bound for a loop over them. */
 apr_uint32_t ballast_balancer_slots(const ballast_board_t *board);

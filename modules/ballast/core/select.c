@@ -1,7 +1,7 @@
 #include "core/select.h"
 
 #include "core/budget.h"
-#include "core/health.h"
+#include "core/state.h"
 #include "core/text.h"
 #include "methods/methods.h"
 

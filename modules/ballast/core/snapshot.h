@@ -2,7 +2,7 @@
 #ifndef BALLAST_SNAPSHOT_H
 #define BALLAST_SNAPSHOT_H
 
-#include "core/health.h"
+#include "core/state.h"
 
 /* What mod_proxy knows of a member and core does not. Only the classic formats show it; the httpd
  * layer fills it in. An option that the configuration does not set is BALLAST_AUTO. */

@@ -1,6 +1,7 @@
 #include "core/upkeep.h"
 
 #include "core/draft.h"
+#include "core/health.h"
 #include "core/lease.h"
 #include "core/records.h"
 

@@ -1,7 +1,8 @@
 /* The classic page. Text reaches it only through text() and query(). */
-#include "formats/classic.h"
+#include "formats/html.h"
 
 #include "core/text.h"
+#include "formats/classic.h"
 
 #include <apr_escape.h>
 #include <apr_lib.h>

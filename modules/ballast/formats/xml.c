@@ -1,8 +1,9 @@
-/* The classic XML status; docs/status.xsd is its schema. */
-#include "formats/classic.h"
+#include "formats/xml.h"
 
-#include "core/text.h"
+#include "formats/classic.h"
 #include "formats/xmlout.h"
+
+#include <apr_strings.h>
 
 #include <string.h>
 

@@ -1,5 +1,7 @@
 #include "httpd/detach.h"
 
+#include "httpd/runtime.h"
+
 #include <ap_listen.h>
 #include <errno.h>
 #include <fcntl.h>

@@ -2,7 +2,7 @@
 #ifndef BALLAST_DETACH_H
 #define BALLAST_DETACH_H
 
-#include "httpd/runtime.h"
+#include "httpd/mod_proxy/base.h"
 
 /* Runs `work` in a copy of this process, which must have only one thread and hold no lock. The copy
  * shows as `name`, has no listening socket, and ends on SIGTERM. Waits for its end, but for at most

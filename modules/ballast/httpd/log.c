@@ -1,6 +1,7 @@
 #include "httpd/log.h"
 
 #include "core/text.h"
+#include "httpd/runtime.h"
 
 #include <poll.h>
 #include <pthread.h>

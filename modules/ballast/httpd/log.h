@@ -3,7 +3,8 @@
 #ifndef BALLAST_LOG_H
 #define BALLAST_LOG_H
 
-#include "httpd/runtime.h"
+#include "core/event_ring.h"
+#include "httpd/mod_proxy/base.h"
 
 void ballast_log(const server_rec *server, int level, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -1,14 +1,20 @@
 /* The module: its two names, and what happens at each stage of httpd's life. */
+#include "core/board.h"
 #include "core/text.h"
-#include "httpd/directives.h"
-#include "httpd/lint.h"
-#include "httpd/manager.h"
-#include "httpd/members.h"
-#include "httpd/methods.h"
-#include "httpd/plan.h"
-#include "httpd/request.h"
-#include "httpd/spawn.h"
-#include "httpd/spawn_line.h"
+#include "httpd/config/directives.h"
+#include "httpd/config/lint.h"
+#include "httpd/config/manager_conf.h"
+#include "httpd/config/plan.h"
+#include "httpd/config/spawn_line.h"
+#include "httpd/manager/handler.h"
+#include "httpd/members/members.h"
+#include "httpd/members/methods.h"
+#include "httpd/mod_proxy/handler.h"
+#include "httpd/mod_proxy/loading.h"
+#include "httpd/mod_proxy/mirror.h"
+#include "httpd/mod_proxy/settings.h"
+#include "httpd/request/request.h"
+#include "httpd/spawn/spawn.h"
 #include "httpd/startup.h"
 #include "httpd/store.h"
 #include "httpd/tick.h"
@@ -220,6 +226,7 @@ static void register_hooks(apr_pool_t *pool)
     ap_hook_monitor(watch_scoreboard, NULL, NULL, APR_HOOK_MIDDLE);
     APR_OPTIONAL_HOOK(ap, status_hook, refresh_status, NULL, NULL, APR_HOOK_FIRST);
     ballast_tick_register();
+    ballast_handler_register();
     ballast_request_register();
     ballast_manager_register();
     ballast_spawn_register();

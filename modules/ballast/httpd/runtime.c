@@ -1,6 +1,5 @@
 #include "httpd/runtime.h"
 
-#include "core/text.h"
 #include "core/values.h"
 
 ballast_runtime_t ballast;

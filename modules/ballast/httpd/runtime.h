@@ -5,7 +5,7 @@
 
 #include "core/configure.h"
 #include "core/roster.h"
-#include "httpd/compat.h"
+#include "httpd/mod_proxy/base.h"
 
 #include <apr_hash.h>
 

@@ -1,11 +1,14 @@
 #include "httpd/startup.h"
 
+#include "core/board.h"
 #include "core/draft.h"
+#include "formats/sink.h"
 #include "formats/statefile.h"
 #include "httpd/log.h"
-#include "httpd/members.h"
+#include "httpd/members/extension.h"
+#include "httpd/members/members.h"
+#include "httpd/members/validate.h"
 #include "httpd/store.h"
-#include "httpd/validate.h"
 
 #include <ap_mpm.h>
 #include <apr_shm.h>
@@ -67,7 +70,7 @@ static ballast_board_t *open_board(const retained_t *retained)
 static bool is_our_layout(const retained_t *retained)
 {
     return retained->layout == BALLAST_LAYOUT &&
-           retained->extension_size == ballast_extension_size();
+           retained->extension_size == sizeof(ballast_extension_t);
 }
 
 static void drop_former_segment(retained_t *retained)
@@ -116,7 +119,7 @@ static apr_status_t replace_board(retained_t *retained, const ballast_plan_t *pl
     apr_uint32_t leases = LEASES_PER_THREAD * mpm_figure(AP_MPMQ_HARD_LIMIT_DAEMONS) *
                           mpm_figure(AP_MPMQ_HARD_LIMIT_THREADS);
     ballast_capacity_t capacity = {.leases = leases > FEWEST_LEASES ? leases : FEWEST_LEASES,
-                                   .extension_size = ballast_extension_size()};
+                                   .extension_size = sizeof(ballast_extension_t)};
     ballast_plan_capacity(plan, old, &capacity);
 
     retained_t next = {.layout = BALLAST_LAYOUT,

@@ -2,7 +2,7 @@
 #ifndef BALLAST_STARTUP_H
 #define BALLAST_STARTUP_H
 
-#include "httpd/runtime.h"
+#include "httpd/mod_proxy/base.h"
 
 /* Finds or makes the scoreboard, brings it into line with the plan and sets ballast.board.
  * Returns an error message or NULL. */

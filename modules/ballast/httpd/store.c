@@ -1,10 +1,12 @@
 #include "httpd/store.h"
 
 #include "core/draft.h"
+#include "formats/sink.h"
 #include "formats/statefile.h"
+#include "httpd/config/lines.h"
 #include "httpd/detach.h"
-#include "httpd/directives.h"
 #include "httpd/log.h"
+#include "httpd/runtime.h"
 
 #include <apr_fnmatch.h>
 #include <errno.h>

@@ -3,7 +3,8 @@
 #ifndef BALLAST_STORE_H
 #define BALLAST_STORE_H
 
-#include "httpd/runtime.h"
+#include "core/configure.h"
+#include "httpd/mod_proxy/base.h"
 
 /* In the parent, after ballast_configure(): makes the directory, restores the edits of persistent
  * balancers that are new to the scoreboard, and brings the file up to date. A reload does not wait

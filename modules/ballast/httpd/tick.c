@@ -2,8 +2,9 @@
 
 #include "core/upkeep.h"
 #include "httpd/detach.h"
-#include "httpd/members.h"
-#include "httpd/prober.h"
+#include "httpd/members/lanes.h"
+#include "httpd/members/members.h"
+#include "httpd/probe/prober.h"
 
 #include <ap_mpm.h>
 #include <linux/capability.h>

@@ -7,7 +7,7 @@
 #ifndef BALLAST_TICK_H
 #define BALLAST_TICK_H
 
-#include "httpd/runtime.h"
+#include "httpd/mod_proxy/base.h"
 
 void ballast_tick_register(void);
 

@@ -1,7 +1,7 @@
 #include "spawn/crew.h"
 
 #include "core/edit.h"
-#include "core/health.h"
+#include "core/state.h"
 #include "core/text.h"
 #include "spawn/keeper.h"
 #include "spawn/listener.h"

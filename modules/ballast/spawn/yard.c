@@ -1,14 +1,10 @@
 #include "spawn/yard.h"
 
-#include "spawn/listener.h"
-
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
-
-#define LOOK_EVERY apr_time_from_msec(5)
 
 ballast_yard_t *ballast_yard_create(void)
 {
@@ -48,40 +44,6 @@ void ballast_place_dismiss(ballast_place_t *place)
 {
     if (!atomic_exchange(&place->dismissed, true) && place->keeper > 0) {
         kill(place->keeper, SIGURG);
-    }
-}
-
-bool ballast_place_vacate(ballast_place_t *place)
-{
-    if (place->phase == BALLAST_VACANT) {
-        return true;
-    }
-    if (place->phase != BALLAST_ENDED && !ballast_has_exited(place->keeper)) {
-        return false;
-    }
-    if (place->phase != BALLAST_ENDED) {
-        pid_t group = place->process;
-        if (group > 1) {
-            kill(-group, SIGKILL);
-        }
-        ballast_listener_remove(place);
-    }
-    place->phase = BALLAST_VACANT;
-    return true;
-}
-
-void ballast_yard_close(ballast_yard_t *yard, apr_interval_time_t patience)
-{
-    yard->closed = true;
-    for (apr_uint32_t i = 0; i < yard->used; i++) {
-        if (!ballast_place_vacate(&yard->places[i])) {
-            ballast_place_dismiss(&yard->places[i]);
-        }
-    }
-    for (apr_uint32_t i = 0; i < yard->used; i++) {
-        for (; !ballast_place_vacate(&yard->places[i]) && patience > 0; patience -= LOOK_EVERY) {
-            apr_sleep(LOOK_EVERY);
-        }
     }
 }
 

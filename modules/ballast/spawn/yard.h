@@ -101,13 +101,6 @@ ballast_place_t *ballast_yard_claim(ballast_yard_t *yard);
 /* Tells the keeper to stop its process and end. */
 void ballast_place_dismiss(ballast_place_t *place);
 
-/* Frees the place if its keeper has ended, and clears up after one that was killed. Returns whether
- * it is vacant. */
-bool ballast_place_vacate(ballast_place_t *place);
-
-/* Dismisses every keeper, and waits for at most `patience` until all have ended. */
-void ballast_yard_close(ballast_yard_t *yard, apr_interval_time_t patience);
-
 /* Wakes the supervisor. Never blocks. */
 void ballast_ring(int notes);
 

@@ -1,0 +1,337 @@
+#include "httpd/manager/api.h"
+
+#include "core/events.h"
+#include "core/text.h"
+#include "core/values.h"
+#include "formats/json.h"
+#include "formats/patch.h"
+#include "httpd/manager/access.h"
+#include "httpd/manager/api_call.h"
+#include "httpd/manager/batch.h"
+#include "httpd/members/methods.h"
+#include "httpd/members/validate.h"
+#include "httpd/spawn/spawn.h"
+
+#include <apr_cstr.h>
+
+#define LARGEST_BODY ((apr_size_t)1024 * 1024)
+
+static ballast_problem_t *get_one(ballast_api_call_t *call)
+{
+    call->revision = ballast_api_call_revision(call);
+    call->reply = call->member ? ballast_json_member(call->pool, call->member)
+                               : ballast_json_balancer(call->pool, call->balancer);
+    return NULL;
+}
+
+static ballast_problem_t *submit_and_get(ballast_api_call_t *call, const char *member)
+{
+    ballast_problem_t *problem = ballast_edit_submit(ballast.board, call->edit);
+    problem = problem ? problem : ballast_api_call_look(call, member);
+    return problem ? problem : get_one(call);
+}
+
+static ballast_problem_t *patch_one(ballast_api_call_t *call)
+{
+    ballast_change_t target = ballast_api_call_target(call);
+    ballast_api_call_expect(call, ballast_api_call_condition(call));
+    ballast_problem_t *problem = ballast_patch_changes(call->body, NULL, target, call->edit);
+    return problem ? problem : submit_and_get(call, target.member);
+}
+
+static ballast_problem_t *delete_member(ballast_api_call_t *call)
+{
+    ballast_api_call_expect(call, ballast_api_call_condition(call));
+    ballast_problem_t *problem = ballast_api_call_remove(call);
+    call->status = HTTP_NO_CONTENT;
+    return problem ? problem : ballast_edit_submit(ballast.board, call->edit);
+}
+
+static ballast_problem_t *post_member(ballast_api_call_t *call)
+{
+    request_rec *r = call->manager->r;
+    ballast_change_t target;
+    ballast_api_call_expect(call, ballast_api_call_condition(call));
+    ballast_problem_t *problem = ballast_api_call_add(call, call->body, &target);
+    problem = problem ? problem : ballast_patch_changes(call->body, "url", target, call->edit);
+    problem = problem ? problem : submit_and_get(call, target.member);
+    if (!problem) {
+        const char *vhost = ballast_api_call_query(call, "vhost");
+        const char *path = ap_escape_uri(r->pool, r->uri + strspn(r->uri, "/"));
+        call->status = HTTP_CREATED;
+        apr_table_setn(r->headers_out, "Location",
+                       apr_pstrcat(r->pool, "/", path, path[strlen(path) - 1] == '/' ? "" : "/",
+                                   call->member->id, vhost ? "?vhost=" : "",
+                                   vhost ? ap_escape_urlencoded(r->pool, vhost) : "", NULL));
+    }
+    return problem;
+}
+
+static ballast_problem_t *get_members(ballast_api_call_t *call)
+{
+    call->revision = ballast_api_call_revision(call);
+    call->reply = json_pack("{so}", "members", ballast_json_members(call->pool, call->balancer));
+    return NULL;
+}
+
+static json_t *history_of(const ballast_view_t *view, int seconds)
+{
+    ballast_balancer_t *record = view->local->roster->balancer;
+    ballast_sample_t samples[BALLAST_HISTORY_SECONDS];
+    apr_time_t now = ballast_now();
+    apr_time_t last = apr_time_now() - apr_time_usec(now) - APR_USEC_PER_SEC;
+    ballast_balancer_lock(ballast.board, record);
+    ballast_history_read(&record->history, now, samples);
+    ballast_balancer_unlock(ballast.board, record);
+    return ballast_json_history(samples + BALLAST_HISTORY_SECONDS - seconds, seconds, last);
+}
+
+static ballast_problem_t *get_history(ballast_api_call_t *call)
+{
+    call->reply = history_of(call->view, BALLAST_HISTORY_SECONDS);
+    return NULL;
+}
+
+static ballast_problem_t *post_restart(ballast_api_call_t *call)
+{
+    ballast_problem_t *problem = ballast_spawn_restart(call->view->local, call->edit);
+    problem = problem ? problem : ballast_api_call_look(call, NULL);
+    call->status = HTTP_ACCEPTED;
+    return problem ? problem : get_one(call);
+}
+
+/* With seconds to watch, the entry is brief and has that much history. */
+static json_t *list_entry(const ballast_api_call_t *call,
+                          const ballast_balancer_snapshot_t *balancer, int watch)
+{
+    if (!watch) {
+        return ballast_json_balancer(call->pool, balancer);
+    }
+    json_t *entry = ballast_json_brief_balancer(call->pool, balancer);
+    const ballast_view_t *view = ballast_manager_view(call->manager, balancer->ref);
+    json_object_set_new(entry, "history", history_of(view, watch));
+    return entry;
+}
+
+static ballast_problem_t *list_balancers(ballast_api_call_t *call, int watch)
+{
+    const char *vhost = ballast_api_call_query(call, "vhost");
+    ballast_snapshot_t snapshot = ballast_manager_snapshot(call->manager, NULL);
+    json_t *balancers = json_array();
+    for (int i = 0; i < snapshot.count; i++) {
+        if (ballast_is_vhost(snapshot.balancers[i].vhost, vhost)) {
+            json_array_append_new(balancers, list_entry(call, &snapshot.balancers[i], watch));
+        }
+    }
+    call->revision = ballast_latest_revision(&snapshot);
+    call->reply = json_pack("{so}", "balancers", balancers);
+    return NULL;
+}
+
+static ballast_problem_t *get_balancers(ballast_api_call_t *call)
+{
+    const char *watch = apr_table_get(call->manager->query, "watch");
+    int seconds = 0;
+    if (watch && (apr_cstr_atoi(&seconds, watch) != APR_SUCCESS || seconds < 1 ||
+                  seconds > BALLAST_HISTORY_SECONDS)) {
+        return ballast_problem(call->pool, BALLAST_MALFORMED, "watch",
+                               "watch must be a number of seconds from 1 to %d.",
+                               BALLAST_HISTORY_SECONDS);
+    }
+    return list_balancers(call, seconds);
+}
+
+static ballast_problem_t *post_batch(ballast_api_call_t *call)
+{
+    ballast_problem_t *problem = ballast_batch_push(call);
+    problem = problem ? problem : ballast_edit_submit(ballast.board, call->edit);
+    return problem ? problem : list_balancers(call, 0);
+}
+
+static ballast_problem_t *get_events(ballast_api_call_t *call)
+{
+    const char *after = apr_table_get(call->manager->query, "after");
+    apr_uint64_t last = 0;
+    if (after && (!apr_isdigit(*after) || apr_cstr_atoui64(&last, after) != APR_SUCCESS)) {
+        return ballast_problem(call->pool, BALLAST_MALFORMED, "after",
+                               "after must be the id of an event.");
+    }
+    const apr_array_header_t *kept = ballast_events_since(call->pool, ballast.board, last);
+    const char *vhost = ballast_api_call_query(call, "vhost");
+    json_t *events = json_array();
+    for (int i = 0; i < kept->nelts; i++) {
+        const ballast_event_t *event = &APR_ARRAY_IDX(kept, i, ballast_event_t);
+        const ballast_view_t *view = ballast_manager_view(
+            call->manager, (ballast_ref_t){event->balancer, event->balancer_generation});
+        if (view && ballast_is_vhost(view->local->plan.vhost, vhost)) {
+            json_array_append_new(events,
+                                  ballast_json_event(call->pool, event, view->local->plan.vhost,
+                                                     view->local->plan.name));
+        }
+    }
+    call->reply = json_pack("{so}", "events", events);
+    return NULL;
+}
+
+static json_t *strings(const char *const *names)
+{
+    json_t *array = json_array();
+    for (; names && *names; names++) {
+        json_array_append_new(array, json_string(*names));
+    }
+    return array;
+}
+
+static ballast_problem_t *get_fields(ballast_api_call_t *call)
+{
+    apr_pool_t *pool = call->pool;
+    call->reply = json_pack(
+        "{so so so so sb}", "balancer", ballast_json_fields(pool, &ballast_balancer_fields),
+        "member", ballast_json_fields(pool, &ballast_member_fields), "lbmethods",
+        strings(ballast_method_names(pool)), "hcmethods", strings(ballast_check_methods(pool)),
+        "readonly", call->manager->conf->read_only == true);
+    return NULL;
+}
+
+typedef struct {
+    const char *method;
+    const char *pattern; /* each * is one segment: a balancer's name, and then a member's */
+    ballast_problem_t *(*run)(ballast_api_call_t *call);
+} route_t;
+
+static const route_t routes[] = {
+    {"GET", "balancers", get_balancers},
+    {"GET", "balancers/*", get_one},
+    {"PATCH", "balancers/*", patch_one},
+    {"GET", "balancers/*/history", get_history},
+    {"POST", "balancers/*/restart", post_restart},
+    {"GET", "balancers/*/members", get_members},
+    {"POST", "balancers/*/members", post_member},
+    {"GET", "balancers/*/members/*", get_one},
+    {"PATCH", "balancers/*/members/*", patch_one},
+    {"DELETE", "balancers/*/members/*", delete_member},
+    {"POST", "batch", post_batch},
+    {"GET", "events", get_events},
+    {"GET", "fields", get_fields},
+};
+
+static bool matches(apr_pool_t *pool, const char *pattern, const char *path, const char *names[2])
+{
+    int found = 0;
+    names[0] = names[1] = NULL;
+    for (; *pattern; pattern++) {
+        apr_size_t length = *pattern == '*' ? strcspn(path, "/") : *pattern == *path;
+        if (!length) {
+            return false;
+        }
+        if (*pattern == '*') {
+            names[found++] = apr_pstrmemdup(pool, path, length);
+        }
+        path += length;
+    }
+    return !*path || strcmp(path, "/") == 0;
+}
+
+static ballast_problem_t *find_route(request_rec *r, const char *path, const route_t **found,
+                                     const char *names[2])
+{
+    const char *method = r->method_number == M_GET ? "GET" : r->method;
+    const char *allowed = NULL;
+    for (int i = 0; i < BALLAST_COUNT_OF(routes); i++) {
+        const char *pattern =
+            apr_pstrcat(r->pool, BALLAST_API_VERSION "/", routes[i].pattern, NULL);
+        if (matches(r->pool, pattern, path, names)) {
+            *found = &routes[i];
+            if (strcmp(routes[i].method, method) == 0) {
+                return NULL;
+            }
+            allowed = allowed ? apr_pstrcat(r->pool, allowed, ", ", routes[i].method, NULL)
+                              : routes[i].method;
+        }
+    }
+    if (!allowed) {
+        return ballast_problem(
+            r->pool, BALLAST_NOT_FOUND, NULL, "There is no such route. %s",
+            strstr(path, ":/")
+                ? "Name a balancer without balancer://, and a member by its id, route or host:port."
+                : "Start at /api/v1/balancers.");
+    }
+    apr_table_setn(r->headers_out, "Allow", allowed);
+    return ballast_problem(r->pool, BALLAST_WRONG_METHOD, NULL, "This route takes %s.", allowed);
+}
+
+static ballast_problem_t *open_edit(ballast_api_call_t *call)
+{
+    static const ballast_field_t flag = {.name = "force", .type = BALLAST_FLAG};
+    static const apr_size_t longest = sizeof((ballast_event_t *)NULL)->why - 1;
+    const char *force = ballast_api_call_query(call, "force");
+    const char *reason = ballast_api_call_query(call, "reason");
+    apr_int64_t forced = false;
+    if (force && ballast_value_parse(call->pool, &flag, force, &forced)) {
+        return ballast_problem(call->pool, BALLAST_MALFORMED, "force", "force must be 1 or 0.");
+    }
+    reason = reason ? ballast_text_printable(call->pool, reason) : "through the API";
+    if (strlen(reason) > longest) {
+        return ballast_problem(call->pool, BALLAST_MALFORMED, "reason",
+                               "The reason may have at most %d bytes.", (int)longest);
+    }
+    call->edit = ballast_manager_edit(call->manager, reason);
+    call->edit->keep_one_usable = !forced;
+    return NULL;
+}
+
+static ballast_problem_t *begin_edit(ballast_api_call_t *call)
+{
+    ballast_manager_t *manager = call->manager;
+    ballast_buffer_t body;
+    ballast_problem_t *problem = ballast_access_api(manager);
+    problem = problem ? problem : open_edit(call);
+    problem = problem ? problem : ballast_manager_read(manager, LARGEST_BODY, &body);
+    if (problem || manager->r->method_number == M_DELETE) {
+        return problem;
+    }
+    return ballast_patch_parse(call->pool, body.text, body.length, &call->body);
+}
+
+static ballast_problem_t *run(ballast_api_call_t *call, const char *path)
+{
+    const route_t *route = NULL;
+    const char *names[2];
+    ballast_problem_t *problem = find_route(call->manager->r, path, &route, names);
+    if (!problem && call->manager->r->method_number != M_GET) {
+        problem = begin_edit(call);
+    }
+    if (!problem && names[0]) {
+        problem = ballast_api_call_find_view(call, names[0], ballast_api_call_query(call, "vhost"));
+        problem = problem ? problem : ballast_api_call_look(call, names[1]);
+    }
+    return problem ? problem : route->run(call);
+}
+
+int ballast_api_refuse(const ballast_manager_t *manager, const ballast_problem_t *problem)
+{
+    const char *title = ap_get_status_line((int)problem->kind) + strlen("400 ");
+    ballast_sink_t sink =
+        ballast_manager_respond(manager, (int)problem->kind, "application/problem+json");
+    ballast_json_write(&sink, ballast_json_problem(manager->r->pool, problem, title));
+    return OK;
+}
+
+int ballast_api_handle(ballast_manager_t *manager, const char *route)
+{
+    request_rec *r = manager->r;
+    ballast_api_call_t call = {.manager = manager, .pool = r->pool, .status = HTTP_OK};
+    const ballast_problem_t *problem = run(&call, route);
+    if (problem) {
+        return ballast_api_refuse(manager, problem);
+    }
+    if (call.revision) {
+        apr_table_setn(r->headers_out, "ETag",
+                       apr_psprintf(r->pool, "\"%" APR_UINT64_T_FMT "\"", call.revision));
+    }
+    ballast_sink_t sink = ballast_manager_respond(manager, call.status, "application/json");
+    if (call.reply) {
+        ballast_json_write(&sink, call.reply);
+    }
+    return OK;
+}

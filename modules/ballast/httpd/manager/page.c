@@ -1,0 +1,255 @@
+#include "httpd/manager/page.h"
+
+#include "core/text.h"
+#include "formats/address.h"
+#include "formats/form.h"
+#include "formats/html.h"
+#include "formats/input.h"
+#include "formats/xml.h"
+#include "httpd/manager/access.h"
+#include "httpd/manager/addition.h"
+#include "httpd/manager/assets.h"
+#include "httpd/members/members.h"
+#include "httpd/members/methods.h"
+#include "httpd/members/validate.h"
+#include "httpd/mod_proxy/settings.h"
+
+#define LARGEST_FORM ((apr_size_t)64 * 1024)
+
+/* The balancers, and the one that the request is about. */
+typedef struct {
+    ballast_snapshot_t snapshot;
+    const ballast_view_t *view;
+    const ballast_balancer_snapshot_t *balancer;
+    const ballast_member_snapshot_t *member;
+} scene_t;
+
+static const char *short_name(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
+{
+    const char *plain;
+    ap_pstr2_alnum(pool, balancer->name, &plain);
+    return apr_psprintf(pool, "p%08x_%s", (unsigned)ballast_hash(balancer->vhost), plain);
+}
+
+static void describe(apr_pool_t *pool, const ballast_view_t *view,
+                     ballast_balancer_snapshot_t *balancer)
+{
+    const proxy_balancer_shared *shared = view->balancer->s;
+    int most = view->local->plan.member_count + view->balancer->growth;
+    balancer->most_members = most > balancer->count ? most : balancer->count;
+    balancer->short_name = short_name(pool, balancer);
+    balancer->path =
+        apr_pstrcat(pool, shared->vhost, *shared->vhost ? " -> " : "", shared->vpath, NULL);
+    ballast_members_refresh(view->local);
+    for (int i = 0; i < balancer->count; i++) {
+        ballast_member_describe(pool, &balancer->members[i]);
+    }
+}
+
+/* Under scope=all several balancers may have one name, and then the nonce tells which is meant. */
+static const ballast_balancer_snapshot_t *find_balancer(const ballast_snapshot_t *snapshot,
+                                                        const char *name, const char *nonce)
+{
+    const ballast_balancer_snapshot_t *first = NULL;
+    for (int i = 0; i < snapshot->count; i++) {
+        const ballast_balancer_snapshot_t *balancer = &snapshot->balancers[i];
+        if (ap_cstr_casecmp(balancer->name, name) == 0) {
+            if (nonce && strcmp(nonce, balancer->nonce) == 0) {
+                return balancer;
+            }
+            first = first ? first : balancer;
+        }
+    }
+    return first;
+}
+
+static ballast_problem_t *set_scene(const ballast_manager_t *manager, const apr_table_t *fields,
+                                    scene_t *scene)
+{
+    apr_pool_t *pool = manager->r->pool;
+    *scene = (scene_t){.snapshot = ballast_manager_snapshot(manager, NULL)};
+    for (int i = 0; i < scene->snapshot.count; i++) {
+        ballast_balancer_snapshot_t *balancer = &scene->snapshot.balancers[i];
+        describe(pool, ballast_manager_view(manager, balancer->ref), balancer);
+    }
+    const char *name = apr_table_get(fields, "b");
+    const char *member = apr_table_get(fields, "w");
+    if (!name || !*name) {
+        return NULL;
+    }
+    name = ballast_input_balancer(pool, name);
+    if (!(scene->balancer =
+              find_balancer(&scene->snapshot, name, apr_table_get(fields, "nonce")))) {
+        return ballast_problem(pool, BALLAST_NOT_FOUND, "b",
+                               "There is no such balancer here: %.200s.", name);
+    }
+    scene->view = ballast_manager_view(manager, scene->balancer->ref);
+    if (member && *member &&
+        !(scene->member = ballast_form_member(pool, scene->balancer, member))) {
+        return ballast_problem(pool, BALLAST_NOT_FOUND, "w",
+                               "There is no such member in balancer://%s: %.400s.%s",
+                               scene->balancer->name, member, ballast_address_hint(member));
+    }
+    return NULL;
+}
+
+static ballast_problem_t *push_addition(const ballast_manager_t *manager, const apr_table_t *fields,
+                                        const scene_t *scene, ballast_edit_t *edit)
+{
+    const char *url = apr_table_get(fields, "b_nwrkr");
+    const char *sure = apr_table_get(fields, "b_wyes");
+    bool confirmed = sure && strcmp(sure, "1") == 0;
+    if (!url || (!*url && !confirmed)) {
+        return NULL;
+    }
+    if (!confirmed) {
+        return ballast_problem(edit->pool, BALLAST_MALFORMED, "b_wyes",
+                               "To add a member, also tick \"Are you sure?\" (b_wyes=1).");
+    }
+    ballast_problem_t *problem = ballast_manager_add(manager, scene->balancer, &url, edit);
+    ballast_edit_push(
+        edit, (ballast_change_t){.action = BALLAST_SET,
+                                 .balancer = scene->balancer->ref,
+                                 .member = url,
+                                 .value = "On",
+                                 .field = ballast_field_named(&ballast_member_fields, "disabled")});
+    return problem;
+}
+
+static ballast_problem_t *apply(const ballast_manager_t *manager, const apr_table_t *fields,
+                                const scene_t *scene, const char *why)
+{
+    ballast_edit_t *edit = ballast_manager_edit(manager, why);
+    ballast_problem_t *problem = ballast_form_changes(fields, scene->balancer, scene->member, edit);
+    problem = problem ? problem : push_addition(manager, fields, scene, edit);
+    problem = problem ? problem : ballast_edit_submit(ballast.board, edit);
+
+    /* Existing clients know 400 as the answer to a value or a member that cannot be had. */
+    if (problem && (problem->kind == BALLAST_INVALID || problem->kind == BALLAST_CONFLICT)) {
+        problem->kind = BALLAST_MALFORMED;
+    }
+    return problem;
+}
+
+static ballast_problem_t *no_balancer(apr_pool_t *pool)
+{
+    return ballast_problem(pool, BALLAST_MALFORMED, "b",
+                           "The form's body needs a b field with the name of a balancer. It must "
+                           "be URL-encoded, not multipart or JSON.");
+}
+
+int ballast_page_submit(ballast_manager_t *manager, const apr_table_t *fields)
+{
+    scene_t scene;
+    ballast_problem_t *problem = set_scene(manager, fields, &scene);
+    if (!problem) {
+        problem = scene.balancer ? apply(manager, fields, &scene, "for another module")
+                                 : no_balancer(manager->r->pool);
+    }
+    if (problem) {
+        ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, manager->r, "balancer_manage: %s", problem->detail);
+    }
+    return problem ? HTTP_BAD_REQUEST : OK;
+}
+
+/* Only the body is read as the form, so that an address alone can never edit. */
+static ballast_problem_t *take_post(const ballast_manager_t *manager, apr_table_t *fields,
+                                    scene_t *scene)
+{
+    apr_pool_t *pool = manager->r->pool;
+    ballast_buffer_t body;
+    ballast_problem_t *unread = ballast_manager_read(manager, LARGEST_FORM, &body);
+    unread = unread ? unread : ballast_form_parse(pool, body.text, body.length, fields);
+    ballast_problem_t *problem = set_scene(manager, fields, scene);
+    if (unread || problem) {
+        return unread ? unread : problem;
+    }
+    if (ballast_form_has_edits(manager->query) && !ballast_form_has_edits(fields)) {
+        return ballast_problem(pool, BALLAST_MALFORMED, NULL,
+                               "The form belongs in the body, not in the address.");
+    }
+    if (!scene->balancer) {
+        bool only_looking =
+            !body.length || (apr_table_get(fields, "xml") && !ballast_form_has_edits(fields));
+        return only_looking ? NULL : no_balancer(pool);
+    }
+    problem = ballast_access_form(manager, scene->balancer->nonce, apr_table_get(fields, "nonce"));
+    problem = problem ? problem : apply(manager, fields, scene, "in the manager's form");
+    if (!problem) {
+        set_scene(manager, fields, scene);
+    }
+    return problem;
+}
+
+static void write_expressions(void *r)
+{
+    (APR_RETRIEVE_OPTIONAL_FN(hc_show_exprs))(r);
+}
+
+static void write_expression_options(void *r, const char *selected)
+{
+    (APR_RETRIEVE_OPTIONAL_FN(hc_select_exprs))(r, selected);
+}
+
+static bool is_persistent(const ballast_manager_t *manager)
+{
+    for (int i = 0; i < manager->views->nelts; i++) {
+        if (APR_ARRAY_IDX(manager->views, i, ballast_view_t *)->local->plan.keeping !=
+            BALLAST_KEEP_ON_DISK) {
+            return false;
+        }
+    }
+    return manager->views->nelts > 0;
+}
+
+static void send_page(const ballast_manager_t *manager, const scene_t *scene,
+                      const ballast_problem_t *problem)
+{
+    request_rec *r = manager->r;
+    const proxy_server_conf *conf = ballast_proxy_conf(r->server);
+    ballast_page_t page = {
+        .host = ap_get_server_name(r),
+        .version = ap_get_server_description(),
+        .built = ap_get_server_built(),
+        .path = r->uri,
+        .assets = ballast_assets_address(r),
+        .signature = ap_psignature("", r),
+        .persistent = is_persistent(manager),
+        .inherits_balancers = conf->inherit,
+        .inherits_passes = conf->ppinherit,
+        .read_only = manager->conf->read_only == true,
+        .may_add = scene->view && !ballast_access_membership(manager, scene->view),
+        .problem = problem,
+        .balancer = scene->balancer,
+        .member = scene->member,
+        .methods = ballast_method_names(r->pool),
+        .check_methods = ballast_check_methods(r->pool),
+        .write_expressions = write_expressions,
+        .write_expression_options = write_expression_options,
+    };
+    ballast_sink_t sink = ballast_manager_respond(manager, problem ? (int)problem->kind : HTTP_OK,
+                                                  "text/html; charset=utf-8");
+    ballast_assets_confine(r);
+    ballast_write_page(&sink, &page, &scene->snapshot);
+}
+
+int ballast_page_handle(ballast_manager_t *manager)
+{
+    request_rec *r = manager->r;
+    if (r->method_number != M_GET && r->method_number != M_POST) {
+        ap_allow_standard_methods(r, REPLACE_ALLOW, M_GET, M_POST, -1);
+        return HTTP_METHOD_NOT_ALLOWED;
+    }
+    scene_t scene;
+    bool posted = r->method_number == M_POST;
+    apr_table_t *fields = posted ? apr_table_make(r->pool, 16) : manager->query;
+    ballast_problem_t *problem =
+        posted ? take_post(manager, fields, &scene) : set_scene(manager, fields, &scene);
+    if (!problem && apr_table_get(fields, "xml")) {
+        ballast_sink_t sink = ballast_manager_respond(manager, HTTP_OK, "text/xml");
+        ballast_write_xml(&sink, &scene.snapshot);
+    } else {
+        send_page(manager, &scene, problem);
+    }
+    return OK;
+}

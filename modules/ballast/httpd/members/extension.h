@@ -1,0 +1,28 @@
+/* What this layer keeps in the scoreboard beside each member. Core never reads it. */
+#ifndef BALLAST_MEMBERS_EXTENSION_H
+#define BALLAST_MEMBERS_EXTENSION_H
+
+#include "httpd/runtime.h"
+
+/* See addresses.h. The balancer's lock guards `list`. */
+typedef struct {
+    ballast_word_t version;          /* moves when `list` changes; 0 while it is empty */
+    ballast_word_t failing;          /* the last lookup failed */
+    _Atomic apr_time_t asked, pause; /* when the last lookup began; when the next may */
+    char list[200];                  /* as many as fit, as text, separated by spaces */
+} ballast_addresses_t;
+
+typedef struct {
+    apr_uint32_t generation; /* of the member that it mirrors */
+    apr_uint64_t revision;   /* of the settings that it shows */
+    unsigned told;           /* the status as we last wrote it */
+    proxy_worker_shared shared;
+    ballast_addresses_t addresses;
+} ballast_extension_t;
+
+static inline ballast_extension_t *ballast_extension_at(apr_uint32_t slot)
+{
+    return ballast_member_extension(ballast.board, slot);
+}
+
+#endif

@@ -1,0 +1,55 @@
+/* Lanes: a process's connections to one member.
+ *
+ * A lane is a private mod_proxy worker with one reusable connection. Each attempt borrows one, so
+ * error marks and byte counts belong to that attempt alone, and a member's connections can be
+ * closed when it goes. That makes `max`, `smax`, `ttl` and `acquire` ours to honour.
+ */
+#ifndef BALLAST_LANES_H
+#define BALLAST_LANES_H
+
+#include "httpd/mod_proxy/base.h"
+
+#include <pthread.h>
+
+typedef struct ballast_lane {
+    proxy_worker worker;
+    proxy_worker_shared shared;
+    apr_pool_t *pool;
+    apr_time_t idle_since;
+    apr_uint32_t address_version; /* of the addresses that it connects to; 0 if it finds its own */
+    const void *address;          /* from ballast_lane_worker_direct() */
+    struct ballast_lane *next;
+} ballast_lane_t;
+
+typedef struct {
+    const proxy_worker_shared *pattern; /* with mod_proxy's defaults filled in */
+    ap_conf_vector_t *section;
+    int most;      /* borrowed at once; 0 for any number */
+    bool has_name; /* see ballast_has_name() */
+
+    pthread_mutex_t mutex;
+    pthread_cond_t returned;
+    ballast_lane_t *idle; /* the most recently used first */
+    int borrowed;
+} ballast_lanes_t;
+
+void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *pattern,
+                        ap_conf_vector_t *section, int most);
+
+/* Never gives a lane that is past its `ttl`. Waits while `most` are out. NULL after `acquire` has
+ * passed, or if no lane can be made. A thread that holds a lane already, as for a page with an
+ * include, does not wait: it might be for itself. The lane is new, or has `address_version`. */
+ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server,
+                                    apr_uint32_t address_version);
+void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane);
+
+/* These two only set lanes aside, since closing can block and they run under a balancer's lock.
+ * The first takes those beyond `smax` that are past their `ttl`; the second all, when none is
+ * borrowed. */
+void ballast_lanes_expire(ballast_lanes_t *lanes, apr_time_t now);
+void ballast_lanes_destroy(ballast_lanes_t *lanes);
+
+/* Closes the lanes that were set aside. Hold no lock. */
+void ballast_lanes_close_discarded(void);
+
+#endif

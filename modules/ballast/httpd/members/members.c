@@ -1,0 +1,411 @@
+#include "httpd/members/members.h"
+
+#include "core/lease.h"
+#include "httpd/members/extension.h"
+#include "httpd/mod_proxy/mirror.h"
+#include "httpd/mod_proxy/settings.h"
+
+struct ballast_local_member {
+    ballast_ref_t ref;
+    proxy_worker *worker;
+    proxy_worker_shared *own_pattern; /* for a member that this configuration does not have */
+    proxy_worker *stand_in;           /* made when a foreign method first needs it */
+    ballast_lanes_t lanes;
+    bool seen; /* in the roster that is being followed */
+};
+
+typedef struct {
+    apr_uint32_t generation;
+    ballast_local_member_t *own; /* dangling unless the generation is the member's */
+} slot_t;
+
+static slot_t *slots;
+
+/* Other modules walk a balancer's workers with no lock, so an entry is never freed or moved. A
+ * member that leaves is replaced by this, which none of them checks, counts or matches.
+ * mod_proxy_hcheck may be halfway into a check, and crashes unless the name is a valid URL. */
+static proxy_worker_shared tombstone_shared = {
+    .name = "removed://invalid",
+    .name_ex = "removed://invalid",
+    .status = PROXY_WORKER_STOPPED | PROXY_WORKER_DISABLED | PROXY_WORKER_HOT_SPARE,
+};
+static proxy_worker tombstone = {.s = &tombstone_shared};
+
+/* Workers of members that left, linked through `context`. */
+static proxy_worker *spare_workers;
+static pthread_mutex_t spare_workers_mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static ballast_local_member_t *local_member_of(const ballast_member_t *member)
+{
+    const slot_t *slot = &slots[ballast_member_slot(ballast.board, member)];
+    return slot->generation == member->generation ? slot->own : NULL;
+}
+
+ballast_lanes_t *ballast_member_lanes(const ballast_member_t *member)
+{
+    ballast_local_member_t *own = local_member_of(member);
+    return own ? &own->lanes : NULL;
+}
+
+static proxy_worker *new_worker(void)
+{
+    pthread_mutex_lock(&spare_workers_mutex);
+    proxy_worker *worker = spare_workers;
+    spare_workers = worker ? worker->context : NULL;
+    pthread_mutex_unlock(&spare_workers_mutex);
+    return worker ? worker : ap_calloc(1, sizeof *worker);
+}
+
+/* mod_proxy_hcheck caches by a worker's address, which it must therefore never see again. */
+static void retire_worker(proxy_worker *worker)
+{
+    worker->s = &tombstone_shared;
+    if (!ballast.has_hcheck) {
+        pthread_mutex_lock(&spare_workers_mutex);
+        worker->context = spare_workers;
+        spare_workers = worker;
+        pthread_mutex_unlock(&spare_workers_mutex);
+    }
+}
+
+static void start_mirror(ballast_extension_t *extension, apr_uint32_t generation,
+                         const proxy_worker_shared *pattern)
+{
+    *extension = (ballast_extension_t){.generation = generation, .shared = *pattern};
+    extension->shared.status = extension->told = PROXY_WORKER_INITIALIZED;
+    extension->shared.updated = apr_time_now();
+}
+
+static void list_worker(ballast_local_balancer_t *local, ballast_local_member_t *own, int index)
+{
+    apr_array_header_t *workers = local->workers;
+    slots[own->ref.slot] = (slot_t){own->ref.generation, own};
+    local->members[index] = own;
+    __atomic_store_n(&APR_ARRAY_IDX(workers, index, proxy_worker *), own->worker, __ATOMIC_RELEASE);
+    if (index >= workers->nelts) {
+        __atomic_store_n(&workers->nelts, index + 1, __ATOMIC_RELEASE);
+    }
+}
+
+/* An older child may be checking the member at this moment, and keeps its place in that. */
+static void renew_mirror(ballast_extension_t *extension, const proxy_worker_shared *pattern)
+{
+    proxy_worker_shared next = *pattern;
+    next.status = extension->shared.status;
+    next.updated = extension->shared.updated;
+    next.pcount = extension->shared.pcount;
+    next.fcount = extension->shared.fcount;
+    extension->shared = next;
+    extension->revision = 0;
+    extension->addresses.pause = 0;
+}
+
+static apr_status_t free_lists(void *data)
+{
+    ballast_local_balancer_t *local = data;
+    free(local->workers->elts);
+    free(local->members);
+    return APR_SUCCESS;
+}
+
+/* The lists cannot move once other threads walk them. Unused room is never touched. */
+static void reserve_lists(ballast_local_balancer_t *local)
+{
+    apr_array_header_t *workers = local->workers;
+    workers->nalloc = workers->nelts + 2 * BALLAST_MAX_ADDED;
+    workers->nelts = 0;
+    workers->elts = ap_malloc((apr_size_t)workers->nalloc * sizeof(void *));
+    local->members = ap_malloc((apr_size_t)workers->nalloc * sizeof(void *));
+    apr_pool_cleanup_register(ballast.pool, local, free_lists, apr_pool_cleanup_null);
+}
+
+static void prepare_member(apr_pool_t *scratch, ballast_local_balancer_t *local,
+                           const ballast_member_plan_t *plan)
+{
+    ballast_parsed_t *parsed = apr_hash_get(local->configured, plan->url, APR_HASH_KEY_STRING);
+    proxy_worker_shared *pattern = parsed->worker->s;
+    int given = pattern->hmax;
+    ballast_worker_complete(scratch, pattern, local->server);
+    parsed->connection_limit = pattern->hmax ? given : 0;
+
+    ballast_extension_t *extension = ballast_extension_at(plan->ref.slot);
+    ballast_balancer_lock(ballast.board, local->roster->balancer);
+    if (extension->generation == plan->ref.generation) {
+        renew_mirror(extension, pattern);
+    } else {
+        start_mirror(extension, plan->ref.generation, pattern);
+    }
+    ballast_roster_unlock(local->roster);
+}
+
+/* mod_proxy_hcheck zeroes `updated` during a check and starts no other until that ends. Its older
+ * releases leave it to us to undo that when the check's child has been stopped. */
+static void forget_unfinished_checks(void)
+{
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(ballast.board); slot++) {
+        proxy_worker_shared *shared = &ballast_extension_at(slot)->shared;
+        if (!shared->updated) {
+            shared->updated = apr_time_now();
+        }
+    }
+}
+
+void ballast_members_prepare(apr_pool_t *scratch)
+{
+    slots = apr_pcalloc(ballast.pool, ballast.board->capacity.members * sizeof *slots);
+    for (int i = 0; i < ballast.locals->nelts; i++) {
+        ballast_local_balancer_t *local =
+            APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *);
+        for (int j = 0; j < local->plan.member_count; j++) {
+            prepare_member(scratch, local, &local->plan.members[j]);
+        }
+        reserve_lists(local);
+    }
+    forget_unfinished_checks();
+}
+
+/* An added member is made from its URL alone. One that a newer configuration brought is known to
+ * this older child only through its mirror. */
+static proxy_worker_shared *make_pattern(const ballast_local_balancer_t *local,
+                                         const ballast_member_t *member,
+                                         const ballast_extension_t *extension)
+{
+    proxy_worker_shared *pattern = ap_malloc(sizeof *pattern);
+    if (!member->added && extension->generation == member->generation) {
+        *pattern = extension->shared;
+        return pattern;
+    }
+    apr_pool_t *pool = ballast_pool_create();
+    proxy_worker *worker;
+    if (ballast_worker_define(pool, member->url, ballast_proxy_conf(local->server), &worker)) {
+        free(pattern);
+        pattern = NULL;
+    } else {
+        /* mod_proxy must not log, as the balancer's lock is held. */
+        server_rec quiet = *local->server;
+        quiet.log = (struct ap_logconf){.level = APLOG_EMERG};
+        *pattern = *worker->s;
+        ballast_worker_complete(pool, pattern, &quiet);
+    }
+    apr_pool_destroy(pool);
+    return pattern;
+}
+
+static ballast_local_member_t *adopt(const ballast_local_balancer_t *local,
+                                     const ballast_member_t *member)
+{
+    ballast_ref_t ref = {ballast_member_slot(ballast.board, member), member->generation};
+    ballast_extension_t *extension = ballast_extension_at(ref.slot);
+    proxy_balancer *balancer = local->own_view->balancer;
+    const ballast_parsed_t *parsed =
+        apr_hash_get(local->configured, member->url, APR_HASH_KEY_STRING);
+    proxy_worker_shared *pattern =
+        parsed ? parsed->worker->s : make_pattern(local, member, extension);
+    ap_conf_vector_t *section = parsed ? parsed->worker->section_config : balancer->section_config;
+    if (!pattern) {
+        return NULL;
+    }
+    if (extension->generation != ref.generation) {
+        start_mirror(extension, ref.generation, pattern);
+    }
+    ballast_local_member_t *own = ap_calloc(1, sizeof *own);
+    own->ref = ref;
+    own->own_pattern = parsed ? NULL : pattern;
+    own->worker = new_worker();
+    *own->worker = (proxy_worker){.hash = pattern->hash,
+                                  .s = &extension->shared,
+                                  .balancer = balancer,
+                                  .section_config = section};
+    ballast_lanes_init(&own->lanes, pattern, section, parsed ? parsed->connection_limit : 0);
+    return own;
+}
+
+static void drop_unseen(ballast_local_balancer_t *local)
+{
+    apr_array_header_t *workers = local->workers;
+    int count = 0;
+    for (int i = 0; i < workers->nelts; i++) {
+        ballast_local_member_t *own = local->members[i];
+        if (own && own->seen) {
+            own->seen = false;
+            count = i + 1;
+        } else if (own) {
+            __atomic_store_n(&APR_ARRAY_IDX(workers, i, proxy_worker *), &tombstone,
+                             __ATOMIC_RELEASE);
+            local->members[i] = NULL;
+            retire_worker(own->worker);
+            ballast_lanes_destroy(&own->lanes);
+            free(own->own_pattern);
+            free(own->stand_in);
+            free(own);
+        }
+    }
+
+    /* A walker that is already past the new end meets only tombstones there. */
+    __atomic_store_n(&workers->nelts, count, __ATOMIC_RELEASE);
+}
+
+static void adopt_new(ballast_local_balancer_t *local, const ballast_roster_t *roster)
+{
+    const apr_array_header_t *workers = local->workers;
+    int vacant = 0;
+    for (int i = 0; i < roster->count; i++) {
+        while (vacant < workers->nelts && local->members[vacant]) {
+            vacant++;
+        }
+        ballast_local_member_t *own;
+        if (!local_member_of(roster->members[i]) && vacant < workers->nalloc &&
+            (own = adopt(local, roster->members[i]))) {
+            list_worker(local, own, vacant);
+        }
+    }
+}
+
+/* mod_proxy_hcheck flips two bits. Whatever differs from what we last wrote there is its verdict.
+ */
+static void exchange_status(ballast_member_t *member, ballast_extension_t *extension)
+{
+    unsigned seen = __atomic_load_n(&extension->shared.status, __ATOMIC_ACQUIRE);
+    unsigned wanted;
+    do {
+        unsigned flipped = seen ^ extension->told;
+        if (flipped & PROXY_WORKER_HC_FAIL) {
+            bool failed = seen & PROXY_WORKER_HC_FAIL;
+            ballast_health_set_check(ballast.board, member, failed, "mod_proxy_hcheck",
+                                     failed ? "its health check failed"
+                                            : "its health check passed");
+        }
+        if (flipped & extension->told & PROXY_WORKER_IN_ERROR) {
+            ballast_health_clear_fault(ballast.board, member, "mod_proxy_hcheck",
+                                       "its health check passed");
+        }
+        extension->told = seen;
+        wanted = ballast_status_bits(member);
+    } while (seen != wanted &&
+             !__atomic_compare_exchange_n(&extension->shared.status, &seen, wanted, false,
+                                          __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE));
+    extension->told = wanted;
+}
+
+static void show_counters(const ballast_member_t *member, proxy_worker_shared *shared)
+{
+    shared->elected = member->counters.elected;
+    shared->busy = member->candidate.busy;
+    shared->transferred = (apr_off_t)member->counters.sent;
+    shared->read = (apr_off_t)member->counters.received;
+    shared->lbstatus = (int)member->candidate.credit;
+}
+
+void ballast_members_follow(ballast_roster_t *roster)
+{
+    ballast_local_balancer_t *local = ballast_local_at((ballast_ref_t){
+        ballast_balancer_slot(ballast.board, roster->balancer), roster->balancer->generation});
+    if (!local) {
+        return;
+    }
+    for (int i = 0; i < roster->count; i++) {
+        ballast_local_member_t *own = local_member_of(roster->members[i]);
+        if (own) {
+            own->seen = true;
+        }
+    }
+    drop_unseen(local);
+    adopt_new(local, roster);
+
+    bool has_checks = false;
+    bool has_probes = false;
+    bool has_ttl = false;
+    for (int i = 0; i < roster->count; i++) {
+        ballast_member_t *member = roster->members[i];
+        const ballast_local_member_t *own = local_member_of(member);
+        if (!own) {
+            continue;
+        }
+        ballast_extension_t *extension = ballast_extension_at(own->ref.slot);
+        if (extension->revision != member->revision) {
+            extension->revision = member->revision;
+            ballast_show_member(&member->live, &extension->shared);
+            exchange_status(member, extension);
+        }
+        has_checks |= extension->shared.method != NONE;
+        has_probes |= *member->live.probe != '\0';
+        has_ttl |= own->lanes.pattern->ttl != 0;
+    }
+    local->followed = roster->members_epoch;
+    local->has_checks = has_checks;
+    local->has_probes = has_probes;
+    local->has_ttl = has_ttl;
+}
+
+void ballast_members_exchange(ballast_local_balancer_t *local, bool counters)
+{
+    ballast_roster_t *roster = local->roster;
+    apr_time_t now = ballast_now();
+    ballast_roster_lock(roster, now);
+    for (int i = 0; i < roster->count; i++) {
+        ballast_member_t *member = roster->members[i];
+        const ballast_local_member_t *own = local_member_of(member);
+        if (own) {
+            exchange_status(member, ballast_extension_at(own->ref.slot));
+        }
+        if (own && counters) {
+            show_counters(member, own->worker->s);
+        }
+    }
+    ballast_queue_serve(roster, now);
+    ballast_roster_unlock(roster);
+}
+
+void ballast_members_refresh(ballast_local_balancer_t *local)
+{
+    apr_time_t now = ballast_now();
+    ballast_roster_lock(local->roster, now);
+    for (int i = 0; local->has_ttl && i < local->workers->nelts; i++) {
+        if (local->members[i]) {
+            ballast_lanes_expire(&local->members[i]->lanes, now);
+        }
+    }
+    ballast_roster_unlock(local->roster);
+    if (local->has_checks) {
+        ballast_members_exchange(local, false);
+    }
+}
+
+proxy_worker *ballast_member_lend(const ballast_member_t *member)
+{
+    struct stand_in {
+        proxy_worker worker;
+        proxy_worker_shared shared;
+    };
+    ballast_local_member_t *own = local_member_of(member);
+    if (!own) {
+        return NULL;
+    }
+    if (!own->stand_in) {
+        struct stand_in *made = ap_malloc(sizeof *made);
+        made->worker = *own->worker;
+        made->worker.s = &made->shared;
+        own->stand_in = &made->worker;
+    }
+    proxy_worker_shared *shared = own->stand_in->s;
+    *shared = *own->worker->s;
+    show_counters(member, shared);
+    shared->status = PROXY_WORKER_INITIALIZED;
+    shared->lbfactor = (int)member->candidate.weight;
+    return own->stand_in;
+}
+
+void ballast_local_member_take_back(ballast_member_t *member)
+{
+    const ballast_local_member_t *own = local_member_of(member);
+    member->candidate.credit = own->stand_in->s->lbstatus;
+    own->worker->s->context = own->stand_in->s->context;
+}
+
+void ballast_member_describe(apr_pool_t *pool, ballast_member_snapshot_t *member)
+{
+    const ballast_extension_t *extension = ballast_extension_at(member->ref.slot);
+    bool current = extension->generation == member->ref.generation;
+    ballast_describe_connection(pool, current ? &extension->shared : &tombstone_shared,
+                                &member->connection);
+}

@@ -1,0 +1,33 @@
+/* The private mod_proxy worker inside a lane. */
+#ifndef BALLAST_MOD_PROXY_LANE_WORKER_H
+#define BALLAST_MOD_PROXY_LANE_WORKER_H
+
+#include "httpd/mod_proxy/base.h"
+
+/* Makes a worker with one reusable connection and a private `shared`, which lasts as long as the
+ * pool. Neither mod_proxy's error marks nor its byte counts then touch anything shared. */
+apr_status_t ballast_lane_worker_init(proxy_worker *worker, proxy_worker_shared *shared,
+                                      server_rec *server, apr_pool_t *pool);
+
+/* Readies a lane's worker for an attempt. `down_for` is only for mod_proxy's log line. */
+void ballast_lane_worker_reset(proxy_worker *worker, apr_interval_time_t down_for);
+
+/* Whether the member's transport leaves addresses and connections to mod_proxy. */
+bool ballast_connects_plainly(const proxy_worker_shared *member);
+
+/* How long mod_proxy would keep the member's address: 0 for one request, or -1 for good. */
+apr_interval_time_t ballast_address_lifetime(const proxy_worker_shared *member);
+
+/* Has a new lane's worker connect to these addresses, given as strings, instead of looking up the
+ * host that the request is aimed at. Returns a mark for the next function. */
+const void *ballast_lane_worker_direct(proxy_worker *worker, request_rec *r,
+                                       const apr_array_header_t *addresses);
+
+/* After a failed connect, mod_proxy looks the host up by itself. If it has found other addresses
+ * since `*mark` was set, this returns them and moves the mark. Otherwise NULL. */
+apr_sockaddr_t *ballast_lane_worker_moved(const proxy_worker *worker, const void **mark);
+
+/* Closes the worker's connection, if it has one. */
+void ballast_lane_worker_disconnect(proxy_worker *worker, server_rec *server);
+
+#endif

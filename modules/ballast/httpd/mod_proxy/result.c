@@ -1,0 +1,135 @@
+#include "httpd/mod_proxy/result.h"
+
+static int noted_status(const request_rec *r)
+{
+    const char *note = apr_table_get(r->notes, "proxy-status");
+    return note ? (int)apr_atoi64(note) : 0;
+}
+
+/* A transport that has a status from the member sets the status line too, or leaves the note. It
+ * puts the inherited one back only over a status that is no error. */
+int ballast_status_of_answer(const request_rec *r, int inherited, const char *inherited_line)
+{
+    if (inherited == HTTP_OK || r->status != inherited || r->status_line != inherited_line) {
+        return r->status;
+    }
+    return noted_status(r) ? noted_status(r) : HTTP_OK;
+}
+
+/* mod_proxy_http reconnects only while it holds the body back for "100 Continue". mod_proxy_http2
+ * counts its farewell to an old connection too, but leaves the note only with a request. */
+static bool sent_before_reconnecting(const request_rec *r, const proxy_worker *worker)
+{
+    if (ballast_speaks(worker, "mod_proxy_http2.c") &&
+        !apr_table_get(r->notes, "proxy-source-port")) {
+        return false;
+    }
+    return !ballast_speaks(worker, "mod_proxy_http.c") && worker->s->transferred;
+}
+
+bool ballast_returned_status_of_answer(const ballast_sending_t *sending)
+{
+    const request_rec *r = sending->r;
+    const proxy_worker *worker = sending->worker;
+    int status = sending->status;
+    if (ballast_speaks(worker, "mod_proxy_uwsgi.c")) {
+        return worker->s->read > 0 && ballast_overrides(r->per_dir_config, status);
+    }
+
+    /* httpd has tested the request's conditions against the member's headers. */
+    if (ballast_speaks(worker, "mod_proxy_scgi.c")) {
+        return status == HTTP_NOT_MODIFIED || status == HTTP_PRECONDITION_FAILED;
+    }
+    return apr_table_get(r->notes, "proxy-error-override") != NULL;
+}
+
+bool ballast_reaches_timeout(const ballast_sending_t *sending, apr_interval_time_t silence)
+{
+    const proxy_worker_shared *member = sending->worker->s;
+    const proxy_server_conf *conf = sending->conf;
+    apr_interval_time_t usual = conf->timeout_set ? conf->timeout : sending->r->server->timeout;
+    return silence >= (member->timeout_set ? member->timeout : usual) * 19 / 20;
+}
+
+/* Under ProxyPreserveHost, mod_ssl sends the client's Host as the server name, and checks the
+ * certificate against it. */
+static bool client_chose_the_name(const ballast_sending_t *sending)
+{
+    const request_rec *r = sending->r;
+    const proxy_dir_conf *conf = ap_get_module_config(r->per_dir_config, &proxy_module);
+    return conf->preserve_host && r->hostname &&
+           ap_cstr_casecmp(r->hostname, sending->worker->s->hostname_ex) != 0;
+}
+
+/* We look up a member's name ourselves. This is for the name of a ProxyRemote. */
+static bool found_no_address(const ballast_sending_t *sending)
+{
+    const proxy_conn_rec *conn = sending->worker->cp->conn;
+    return sending->status == HTTP_INTERNAL_SERVER_ERROR && !sending->connected && conn &&
+           !conn->addr && !sending->worker->s->transferred;
+}
+
+/* BALLAST_RESULT_LOCAL unless the transport failed to get the whole request to the member. */
+static ballast_result_t failure_to_send(const ballast_sending_t *sending, bool timed_out)
+{
+    request_rec *r = sending->r;
+    const proxy_worker *worker = sending->worker;
+    if (worker->s->status & PROXY_WORKER_IN_ERROR) {
+        return sent_before_reconnecting(r, worker) ? BALLAST_RESULT_VANISHED
+                                                   : BALLAST_RESULT_NO_CONNECTION;
+    }
+    if (sending->handshake_failed) {
+        return client_chose_the_name(sending) && !timed_out ? BALLAST_RESULT_NAME_REFUSED
+                                                            : BALLAST_RESULT_NO_HANDSHAKE;
+    }
+    if (found_no_address(sending)) {
+        return BALLAST_RESULT_NO_ADDRESS;
+    }
+    if (sending->status != HTTP_SERVICE_UNAVAILABLE) {
+        return BALLAST_RESULT_LOCAL;
+    }
+
+    /* mod_proxy_http says 503 only when "100 Continue" has not come in time. */
+    bool held_back = ballast_speaks(worker, "mod_proxy_http.c") && ballast_holds_body_back(r);
+    if (worker->s->ping_timeout_set && (held_back || ballast_speaks(worker, "mod_proxy_ajp.c"))) {
+        return BALLAST_RESULT_NO_PONG;
+    }
+    return held_back ? BALLAST_RESULT_NO_CONTINUE : BALLAST_RESULT_LOCAL;
+}
+
+/* Some transports pass nothing on until a body has begun. */
+static bool began_event_stream(const ballast_sending_t *sending)
+{
+    static const char stream[] = "text/event-stream";
+    const request_rec *r = sending->r;
+    const char *type = r->content_type != sending->content_type
+                           ? r->content_type
+                           : apr_table_get(r->headers_out, "Content-Type");
+    return type && ap_cstr_casecmpn(type, stream, strlen(stream)) == 0;
+}
+
+ballast_result_t ballast_failure_of(const ballast_sending_t *sending, bool broken,
+                                    apr_interval_time_t waited)
+{
+    int status = sending->status;
+
+    /* Only mod_proxy_http always leaves the note. */
+    bool timed_out = apr_table_get(sending->r->notes, "proxy_timedout") ||
+                     status == HTTP_GATEWAY_TIME_OUT || ballast_reaches_timeout(sending, waited);
+    ballast_result_t unsent = failure_to_send(sending, timed_out);
+    if (unsent != BALLAST_RESULT_LOCAL) {
+        return unsent;
+    }
+    if (!broken && status != HTTP_INTERNAL_SERVER_ERROR &&
+        (status < HTTP_BAD_GATEWAY || status > HTTP_GATEWAY_TIME_OUT)) {
+        return BALLAST_RESULT_LOCAL;
+    }
+    if (timed_out) {
+        return began_event_stream(sending) ? BALLAST_RESULT_WENT_QUIET : BALLAST_RESULT_TIMEOUT;
+    }
+    if (sending->worker->s->read && !ap_is_HTTP_INFO(noted_status(sending->r))) {
+        return BALLAST_RESULT_GARBLED;
+    }
+    return sending->had_connection && !sending->connected ? BALLAST_RESULT_STALE
+                                                          : BALLAST_RESULT_RESET;
+}

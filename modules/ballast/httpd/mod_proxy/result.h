@@ -1,0 +1,24 @@
+/* Working out how a handler ended. They report nearly every failure as 500, 502 or 503, each in
+ * its own way, so the result comes from what they leave behind. */
+#ifndef BALLAST_MOD_PROXY_RESULT_H
+#define BALLAST_MOD_PROXY_RESULT_H
+
+#include "core/ruling.h"
+#include "httpd/mod_proxy/handler.h"
+
+/* The status that the member gave to an answer which has just begun. An ErrorDocument inherits the
+ * status of the error, and the transports pass that on instead. */
+int ballast_status_of_answer(const request_rec *r, int inherited, const char *inherited_line);
+
+/* Whether the transport's status stands for the member's answer, as under ProxyErrorOverride. */
+bool ballast_returned_status_of_answer(const ballast_sending_t *sending);
+
+/* Whether a silence this long ends in the member's timeout. */
+bool ballast_reaches_timeout(const ballast_sending_t *sending, apr_interval_time_t silence);
+
+/* The result of a transport that gave no answer after `waited`. `broken` says that it reported a
+ * failure through the output filters. */
+ballast_result_t ballast_failure_of(const ballast_sending_t *sending, bool broken,
+                                    apr_interval_time_t waited);
+
+#endif

@@ -1,0 +1,43 @@
+/* The output filter that sees a member's answer before anything else does. It holds nothing back:
+ * at the first bucket it asks whether to let the answer through, and then passes or drops all of
+ * it. Once anything has passed, the request can never be sent again. */
+#ifndef BALLAST_GATE_H
+#define BALLAST_GATE_H
+
+#include "httpd/mod_proxy/base.h"
+
+typedef enum {
+    BALLAST_GATE_SHUT,    /* nothing has come */
+    BALLAST_GATE_OPEN,    /* the client is getting the answer */
+    BALLAST_GATE_DROPPED, /* the answer was not wanted */
+    BALLAST_GATE_BROKEN,  /* the transport's first word was that the member had failed */
+} ballast_gate_state_t;
+
+typedef struct {
+    /* Is told that an answer with r->status has begun, and says whether to drop it. `ended` then
+     * tells whether all of it has come. */
+    bool (*on_answer)(void *context);
+    void *context;
+    bool may_cut; /* stop the transport at once when dropping, instead of reading on */
+
+    request_rec *r;
+    ap_filter_t *filter, *upgrade_filter;
+    ballast_gate_state_t state;
+    bool ended, cut_short, client_failed;
+    bool unbounded; /* the answer is not known to be small */
+    apr_off_t bytes;
+    apr_time_t last_passed;      /* when the transport last went back to wait for the member */
+    const char *upgrade_cookie;  /* on_answer may set this, to add a Set-Cookie header to a 101 */
+    apr_bucket_brigade *dropped; /* as much as has come of a small answer that was not wanted */
+} ballast_gate_t;
+
+void ballast_gate_register(void);
+
+/* Set the first three fields and zero the rest. The gate must stay where it is until removed. */
+void ballast_gate_insert(ballast_gate_t *gate, request_rec *r);
+void ballast_gate_remove(ballast_gate_t *gate);
+
+/* Ends an answer that its transport left unfinished, so that the client sees it as cut off. */
+void ballast_gate_abort(ballast_gate_t *gate);
+
+#endif

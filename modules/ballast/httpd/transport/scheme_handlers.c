@@ -1,0 +1,144 @@
+#include "httpd/transport/scheme_handlers.h"
+
+#include "httpd/members/addresses.h"
+#include "httpd/mod_proxy/handler.h"
+#include "httpd/mod_proxy/lane_worker.h"
+#include "httpd/mod_proxy/result.h"
+
+typedef struct {
+    ballast_sending_t sending;
+    ballast_name_t name;
+    bool by_name; /* we give the lane its addresses */
+    ballast_lane_t *lane;
+    ap_conf_vector_t *real_config; /* from ballast_take_over_override() */
+
+    /* As they were before the handler ran. An ErrorDocument has those of its error. */
+    int inherited_status;
+    const char *inherited_line;
+} state_t;
+
+static bool take_lane(ballast_delivery_t *delivery, state_t *state, ballast_result_t *failure)
+{
+    request_rec *r = delivery->r;
+    apr_uint32_t version = state->by_name ? ballast_addresses_version(&state->name, true) : 0;
+    if (state->by_name && !version) {
+        *failure = BALLAST_RESULT_NO_ADDRESS;
+        return false;
+    }
+    ballast_lane_t *lane = state->lane = ballast_lane_borrow(delivery->lanes, r->server, version);
+    if (!lane) {
+        *failure = BALLAST_RESULT_NO_LANE;
+        return false;
+    }
+    ballast_lane_worker_reset(&lane->worker, delivery->down_for);
+    if (lane->address_version != version) {
+        lane->address_version = version;
+        lane->address =
+            ballast_lane_worker_direct(&lane->worker, r, ballast_addresses(r->pool, &state->name));
+    }
+    return true;
+}
+
+static bool open_delivery(ballast_delivery_t *delivery, ballast_result_t *failure)
+{
+    request_rec *r = delivery->r;
+    const ballast_lanes_t *lanes = delivery->lanes;
+    if ((delivery->status = ballast_aim_request(r, lanes->pattern, delivery->path)) != OK) {
+        *failure = BALLAST_RESULT_LOCAL;
+        return false;
+    }
+    state_t *state = delivery->state = apr_palloc(r->pool, sizeof *state);
+    *state = (state_t){
+        .name = {delivery->local, delivery->member, lanes->pattern},
+        .by_name = lanes->has_name && !ballast_goes_through_remote(r, delivery->conf),
+        .inherited_status = r->status,
+        .inherited_line = r->status_line,
+    };
+    if (!take_lane(delivery, state, failure)) {
+        return false;
+    }
+    state->sending =
+        (ballast_sending_t){r, delivery->conf, &state->lane->worker, delivery->needs_new_connection,
+                            .plain_script_name = delivery->is_spawned};
+    delivery->stops_quietly = ballast_transport_stops_quietly(&state->lane->worker);
+    return true;
+}
+
+static void send_request(ballast_delivery_t *delivery)
+{
+    state_t *state = delivery->state;
+    request_rec *r = delivery->r;
+    state->real_config = ballast_take_over_override(r, state->sending.worker);
+    ballast_run_transport(&state->sending);
+    r->per_dir_config = state->real_config ? state->real_config : r->per_dir_config;
+    delivery->status = state->sending.status;
+    if (delivery->status == DECLINED) {
+        ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, r,
+                      "%s: no module speaks the scheme of %s. Load the mod_proxy_* module for it, "
+                      "and mod_ssl for TLS.",
+                      BALLAST_LABEL(&delivery->local->plan), delivery->lanes->pattern->name_ex);
+        delivery->status = HTTP_INTERNAL_SERVER_ERROR;
+    }
+}
+
+static ballast_head_t read_head(ballast_delivery_t *delivery)
+{
+    const state_t *state = delivery->state;
+    request_rec *r = delivery->r;
+    ballast_head_t head = {
+        .status = ballast_status_of_answer(r, state->inherited_status, state->inherited_line)};
+    head.is_overridden = state->real_config && ballast_overrides(state->real_config, head.status);
+
+    /* An ErrorDocument keeps the status of its error. */
+    if (state->real_config && ballast_overrides(state->real_config, state->inherited_status)) {
+        r->status = state->inherited_status;
+        r->status_line = state->inherited_line;
+    }
+    return head;
+}
+
+static const ballast_sending_t *sending_of(const ballast_delivery_t *delivery)
+{
+    return &((const state_t *)delivery->state)->sending;
+}
+
+static bool returned_answer(const ballast_delivery_t *delivery)
+{
+    return sending_of(delivery)->status > OK &&
+           ballast_returned_status_of_answer(sending_of(delivery));
+}
+
+static ballast_result_t failure_of(const ballast_delivery_t *delivery, bool broken,
+                                   apr_interval_time_t waited)
+{
+    return ballast_failure_of(sending_of(delivery), broken, waited);
+}
+
+static bool reaches_timeout(const ballast_delivery_t *delivery, apr_interval_time_t silence)
+{
+    return ballast_reaches_timeout(sending_of(delivery), silence);
+}
+
+static void close_delivery(ballast_delivery_t *delivery)
+{
+    const state_t *state = delivery->state;
+    ballast_lane_t *lane = state->lane;
+    delivery->sent = lane->shared.transferred;
+    delivery->received = lane->shared.read;
+    apr_sockaddr_t *found =
+        state->by_name ? ballast_lane_worker_moved(&lane->worker, &lane->address) : NULL;
+    if (found) {
+        ballast_addresses_publish(&state->name, found);
+    }
+    ballast_lane_return(delivery->lanes, lane);
+}
+
+const ballast_transport_t ballast_scheme_handlers = {
+    .open = open_delivery,
+    .send = send_request,
+    .read_head = read_head,
+    .returned_answer = returned_answer,
+    .failure = failure_of,
+    .reaches_timeout = reaches_timeout,
+    .close = close_delivery,
+};
