@@ -30,7 +30,8 @@ LAYERS = {
     "httpd/tick": ["httpd/probe", "httpd/detach"],
     "httpd/request": ["httpd/transport", "httpd/spawn", "httpd/tick"],
     "httpd/manager": ["httpd/store", "httpd/spawn"],
-    "httpd/startup": ["httpd/store"],
+    "httpd/layout": ["httpd/members"],
+    "httpd/startup": ["httpd/store", "httpd/layout"],
     "httpd/module": ["httpd/request", "httpd/manager", "httpd/startup"],
 }
 

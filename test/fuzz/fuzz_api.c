@@ -13,7 +13,8 @@ void fuzz(const char *bytes, apr_size_t length)
         *name ? ballast_patch_member(rig.pool, fuzz_balancer(), name, &member) : NULL;
     problem = problem ? problem : ballast_patch_parse(rig.pool, bytes, length, &body);
     if (!problem) {
-        ballast_change_t target = {.balancer = rig.plan.ref, .member = member ? member->url : NULL};
+        ballast_change_t target = {.balancer = BALLAST_NAME_OF(&rig.plan),
+                                   .member = member ? member->url : NULL};
         problem = ballast_patch_changes(body, NULL, target, edit);
     }
     fuzz_submit(edit, problem);

@@ -2,13 +2,14 @@
 import os
 import pathlib
 import shutil
+import shutil
 import signal
 import subprocess
 
 import pytest
 
 from rig import net
-from rig.httpd import ROOT, SANITIZED, balancer, load, load_ballast, memory_of
+from rig.httpd import OUT, ROOT, SANITIZED, balancer, load, load_ballast, memory_of
 from rig.net import HOST, Load, later, wait_for
 from rig.programs import build_module
 
@@ -275,13 +276,39 @@ def test_state_is_carried_over_when_the_configuration_outgrows_the_scoreboard(ht
     assert len(segments()) == len(old_segments) and segments() != old_segments
 
 
+def build_variant(directory, name, old, new):
+    """The module, with one change in a header of core."""
+    tree = directory / "tree"
+    for part in ("build", "htdocs", "include", "modules"):
+        shutil.copytree(ROOT / part, tree / part)
+    shutil.copy(ROOT / "Makefile", tree)
+    header = tree / "modules/ballast/core" / name
+    original = header.read_text()
+    assert old in original
+    header.write_text(original.replace(old, new))
+    subprocess.run(["make", "-s", "out/made/checksum.h"], cwd=tree, check=True)
+    return tree
+
+
+@pytest.mark.parametrize(
+    "name, old, new, differs",
+    [
+        ("scoreboard.h", "/* The scoreboard:", "void more(void);\n/* Our scoreboard:", False),
+        ("scoreboard.h", "apr_uint32_t attempts, errors;", "apr_uint32_t errors, attempts;", True),
+        ("scoreboard.h", "apr_uint32_t clear_fault;", "apr_int32_t clear_fault;", True),
+        ("scoreboard.h", "{ BALLAST_NO_FAULT,", "{ BALLAST_NO_FAULT, BALLAST_NEW_FAULT,", True),
+        ("fields.h", "BALLAST_ROUTE_SIZE 64", "BALLAST_ROUTE_SIZE 63", True),
+    ],
+)
+def test_the_layout_is_derived_from_the_structures(directory, name, old, new, differs):
+    checksum = (build_variant(directory, name, old, new) / "out/made/checksum.h").read_text()
+    assert (checksum != (OUT / "made/checksum.h").read_text()) == differs
+
+
 def test_edits_are_carried_over_to_a_release_with_another_layout(httpd, backends, directory):
-    other = directory / "other"
-    subprocess.run(
-        ["make", "-s", f"OUT={other}", "CFLAGS=-O0", "CPPFLAGS=-DBALLAST_LAYOUT=200", other / "mod_ballast.so"],
-        cwd=ROOT,
-        check=True,
-    )
+    tree = build_variant(directory, "scoreboard.h", "apr_uint32_t attempts, errors;", "apr_uint32_t errors, attempts;")
+    subprocess.run(["make", "-s", "CFLAGS=-O0", "out/mod_ballast.so"], cwd=tree, check=True)
+    other = tree / "out"
     a, b, c = backends("abc")
     server = httpd(balancer([a, b]))
     server.patch("a", draining=True)

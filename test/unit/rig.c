@@ -110,7 +110,7 @@ ballast_change_t rig_change(int member, const char *name, const char *value)
 {
     return (ballast_change_t){
         .action = BALLAST_SET,
-        .balancer = rig.plan.ref,
+        .balancer = BALLAST_NAME_OF(&rig.plan),
         .member = member < 0 ? NULL : apr_psprintf(rig.pool, "m%d", member),
         .field = name ? ballast_field_named(
                             member < 0 ? &ballast_balancer_fields : &ballast_member_fields, name)

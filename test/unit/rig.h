@@ -4,6 +4,7 @@
 
 #include "core/board.h"
 #include "core/configure.h"
+#include "core/edit.h"
 #include "core/events.h"
 #include "core/lease.h"
 #include "core/state.h"

@@ -15,6 +15,14 @@
 
 #define MEMBERS 6
 
+static void spawn(ballast_action_t action, const char *url)
+{
+    ballast_edit_t *edit = ballast_edit_create(rig.pool, "supervisor", "");
+    edit->source = BALLAST_SOURCE_SPAWN;
+    ballast_edit_push(edit, (ballast_change_t){action, BALLAST_NAME_OF(&rig.plan), .member = url});
+    ballast_edit_submit(rig.board, edit);
+}
+
 static void start_a_busy_board(apr_uint64_t seed)
 {
     rig_start(MEMBERS, &ballast_byrequests);
@@ -22,8 +30,9 @@ static void start_a_busy_board(apr_uint64_t seed)
     rig_set(-1, "retrymax", "2");
     rig_set(0, "route", "other");
     rig_set(1, "loadfactor", "2");
-    rig_submit((ballast_change_t){BALLAST_ADD, rig.plan.ref, .member = "http://added"});
-    rig_submit((ballast_change_t){BALLAST_REMOVE, rig.plan.ref, .member = "m2"});
+    rig_submit(
+        (ballast_change_t){BALLAST_ADD, BALLAST_NAME_OF(&rig.plan), .member = "http://added"});
+    rig_submit((ballast_change_t){BALLAST_REMOVE, BALLAST_NAME_OF(&rig.plan), .member = "m2"});
     for (int i = 0; i < MEMBERS; i++) {
         ballast_reservation_t reservation = rig_reservation(NULL);
         ballast_acquire(&reservation);
@@ -102,8 +111,8 @@ static void act_as_the_parent(void)
     }
 
     /* The supervisor's share. */
-    rig_submit((ballast_change_t){BALLAST_ADD, rig.plan.ref, "http://spawned", .spawned = true});
-    rig_submit((ballast_change_t){BALLAST_REMOVE, rig.plan.ref, "http://spawned", .spawned = true});
+    spawn(BALLAST_ADD, "http://spawned");
+    spawn(BALLAST_REMOVE, "http://spawned");
 }
 
 TEST(the_parent_survives_garbage_that_was_there_before)

@@ -100,8 +100,9 @@ static void edit_at_random(apr_pool_t *pool)
         {"slowstart", "1s"}, {"route", "other"},   {"disabled", NULL}, {"lbset", "too high"}};
     const char *const *setting = settings[rig_random(BALLAST_COUNT_OF(settings))];
     ballast_edit_t *edit = ballast_edit_create(pool, "test", "");
+    const ballast_balancer_plan_t *plan = plans[rig_random(2)];
     ballast_change_t change = {.action = rig_random(2) ? BALLAST_ADD : BALLAST_REMOVE,
-                               .balancer = plans[rig_random(2)]->ref,
+                               .balancer = BALLAST_NAME_OF(plan),
                                .member = "extra"};
     ballast_edit_push(edit, change);
     change.action = BALLAST_SET;

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define MAGIC (APR_UINT64_C(0x62616c6c61737400) + BALLAST_LAYOUT)
+#define MAGIC APR_UINT64_C(0x62616c6c61737400)
 #define ALIGNMENT 64
 
 typedef struct {

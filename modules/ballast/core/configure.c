@@ -1,16 +1,11 @@
 #include "core/configure.h"
 
 #include "core/draft.h"
-#include "core/events.h"
-#include "core/records.h"
 #include "core/text.h"
-#include "core/values.h"
 
-#include <apr_hash.h>
 #include <string.h>
 
 #define SPARE_BALANCERS 256
-#define PERSIST_OFF "BalancerPersist is Off"
 
 static ballast_capacity_t demand(const ballast_plan_t *plan, const ballast_board_t *old)
 {
@@ -24,7 +19,7 @@ static ballast_capacity_t demand(const ballast_plan_t *plan, const ballast_board
     }
     for (apr_uint32_t slot = 0; old && slot < ballast_member_slots(old); slot++) {
         const ballast_member_t *member = &old->members[slot];
-        need.members += member->presence != BALLAST_FREE && !member->added;
+        need.members += member->presence != BALLAST_FREE && member->source == BALLAST_SOURCE_CONFIG;
     }
     return need;
 }
@@ -88,154 +83,65 @@ void ballast_board_move(ballast_board_t *to, ballast_board_t *from)
 }
 
 typedef struct {
+    ballast_drafter_t drafter;
     ballast_board_t *board;
     const ballast_plan_t *plan;
-    apr_pool_t *pool;
-    ballast_member_index_t *index;
     ballast_balancer_plan_t **plan_of; /* by balancer slot */
-    bool *in_plan;                     /* by member slot */
 } work_t;
 
-/* One record's settings, with the configuration that they are about to follow. */
-typedef struct {
-    const ballast_balancer_plan_t *balancer;
-    const char *member;
-    const ballast_fields_t *table;
-    void *live, *configured;
-    const void *planned;
-    apr_uint32_t *overridden;
-    apr_uint32_t moved_variants; /* fields that a virtual host now configures otherwise */
-} settings_t;
-
-static void tell(const work_t *work, const ballast_balancer_plan_t *balancer,
-                 ballast_event_text_t text)
+static void on_kept(void *context, apr_uint32_t balancer, const char *member, const char *what)
 {
-    text.balancer = balancer->ref.slot;
-    text.who = BALLAST_BY_CONFIGURATION;
-    ballast_event_record(work->board, text);
+    const work_t *work = context;
+    work->plan->on_kept(work->plan_of[balancer], member, what);
 }
 
-/* Why an override cannot stay, or NULL if it can. */
-static const char *reason_to_drop(const work_t *work, const settings_t *settings,
-                                  const ballast_field_t *field, const char *value, void *next)
+/* The host takes a context for that of a request. */
+static ballast_problem_t *validate(apr_pool_t *pool, void *context, ballast_ref_t balancer,
+                                   const ballast_field_t *field, const char *value)
 {
-    if (settings->balancer->keeping == BALLAST_KEEP_NOTHING) {
-        return PERSIST_OFF;
-    }
-    if (!ballast_value_equal(field, settings->configured, settings->planned) ||
-        settings->moved_variants & ballast_field_bit(settings->table, field)) {
-        return BALLAST_CONFIGURATION_WINS;
-    }
-    ballast_validate_fn *validate = work->plan->validate;
-    const ballast_problem_t *problem =
-        validate ? validate(work->pool, NULL, settings->balancer->ref, field, value) : NULL;
-    problem = problem ? problem : ballast_value_parse(work->pool, field, value, next);
-    return problem ? problem->detail : NULL;
+    const work_t *work = context;
+    return work->plan->validate ? work->plan->validate(pool, NULL, balancer, field, value) : NULL;
 }
 
-static void follow_plan(const work_t *work, const settings_t *settings)
+/* The other sources want the members that they have, with the balancer's new defaults. */
+static void keep_members_of(work_t *work, const ballast_balancer_plan_t *plan,
+                            ballast_source_t source)
 {
-    const ballast_fields_t *table = settings->table;
-    union {
-        ballast_member_settings_t member;
-        ballast_balancer_settings_t balancer;
-    } room;
-    void *next = memcpy(&room, settings->planned, table->size);
-    apr_uint32_t kept = 0;
-    for (int i = 0; i < table->count; i++) {
-        const ballast_field_t *field = &table->fields[i];
-        if (!(*settings->overridden & 1U << i)) {
-            continue;
-        }
-        const char *value = ballast_value_text(work->pool, field, settings->live);
-        const char *why = reason_to_drop(work, settings, field, value, next);
-        if (why) {
-            tell(work, settings->balancer,
-                 (ballast_event_text_t){.member = settings->member,
-                                        .what = field->name,
-                                        .old = value,
-                                        .new = ballast_value_text(work->pool, field, next),
-                                        .why = why});
-        } else {
-            kept |= 1U << i;
-            work->plan->on_kept(settings->balancer, settings->member,
-                                apr_psprintf(work->pool, "%s=%s", field->name, value));
+    const apr_array_header_t *members = ballast_members_of(work->drafter.index, plan->ref.slot);
+    apr_pool_t *pool = work->drafter.pool;
+    apr_array_header_t *wanted = apr_array_make(pool, 0, sizeof(ballast_member_plan_t));
+    bool dropped = plan->is_new || (work->drafter.drops_edits && ballast_rules_of(source)->is_edit);
+    for (int i = 0; !dropped && i < members->nelts; i++) {
+        const ballast_member_t *member = APR_ARRAY_IDX(members, i, ballast_member_t *);
+        if (ballast_draft_source(member) == source && member->presence == BALLAST_PRESENT) {
+            APR_ARRAY_PUSH(wanted, ballast_member_plan_t) = (ballast_member_plan_t){
+                BALLAST_DUP(pool, member->url), .settings = plan->member_defaults};
         }
     }
-    memcpy(settings->configured, settings->planned, table->size);
-    memcpy(settings->live, next, table->size);
-    *settings->overridden = kept;
+    ballast_reconcile(&work->drafter, &work->board->balancers[plan->ref.slot],
+                      &(ballast_membership_t){
+                          source, BALLAST_WANT_ONLY, (ballast_member_plan_t *)wanted->elts,
+                          wanted->nelts, .why = BALLAST_PERSIST_OFF, .starts_anew = plan->is_new});
 }
 
-static void follow_member_plan(const work_t *work, const ballast_balancer_plan_t *balancer,
-                               ballast_member_t *member, const ballast_member_settings_t *planned)
+static bool draft_members(work_t *work, const ballast_balancer_plan_t *plan)
 {
-    follow_plan(work, &(settings_t){balancer, BALLAST_DUP(work->pool, member->url),
-                                    &ballast_member_fields, &member->draft.live,
-                                    &member->configured, planned, &member->draft.overridden, 0});
-}
-
-static bool draft_configured_member(const work_t *work, const ballast_balancer_plan_t *balancer,
-                                    int position)
-{
-    ballast_member_plan_t *plan = &balancer->members[position];
-    ballast_member_t *member = ballast_member_find(work->index, balancer->ref.slot, plan->url);
-    bool removed = member && !member->added && member->presence != BALLAST_PRESENT;
-    plan->is_new = !member || balancer->is_new || (!removed && member->presence != BALLAST_PRESENT);
-    if (!member && !(member = ballast_member_prepare(work->board, work->index, balancer->ref.slot,
-                                                     plan->url))) {
+    ballast_membership_t configured = {BALLAST_SOURCE_CONFIG,
+                                       BALLAST_WANT_ONLY,
+                                       plan->members,
+                                       plan->member_count,
+                                       .why = BALLAST_NOT_CONFIGURED,
+                                       .starts_anew = plan->is_new};
+    if (ballast_reconcile(&work->drafter, &work->board->balancers[plan->ref.slot], &configured)) {
         return false;
     }
-    ballast_draft_open_member(member);
-    if (plan->is_new || removed) {
-        member->draft.overridden = 0;
+    for (int i = 0; i < plan->member_count; i++) {
+        work->board->members[plan->members[i].ref.slot].position = (apr_uint64_t)i;
     }
-    if (plan->is_new) {
-        member->draft.clear_fault = true;
-        member->draft.check = plan->starts_failed ? BALLAST_CHECK_FAIL : BALLAST_CHECK_PASS;
-        member->draft.presence = BALLAST_PRESENT;
-    } else if (removed && balancer->keeping == BALLAST_KEEP_NOTHING) {
-        member->draft.presence = BALLAST_PRESENT;
-        tell(work, balancer,
-             (ballast_event_text_t){.member = plan->url, .what = "added", .why = PERSIST_OFF});
-    } else if (removed) {
-        work->plan->on_kept(balancer, plan->url, "its removal");
+    for (ballast_source_t source = BALLAST_SOURCE_CONFIG + 1; source < BALLAST_SOURCES; source++) {
+        keep_members_of(work, plan, source);
     }
-    follow_member_plan(work, balancer, member, &plan->settings);
-    member->added = false;
-    member->draft.spawned = false;
-    member->position = (apr_uint64_t)position;
-    plan->ref = (ballast_ref_t){ballast_member_slot(work->board, member), member->generation};
-    work->in_plan[plan->ref.slot] = true;
     return true;
-}
-
-static void draft_other_member(const work_t *work, const ballast_balancer_plan_t *balancer,
-                               ballast_member_t *member)
-{
-    const char *url = BALLAST_DUP(work->pool, member->url);
-    bool present = member->presence == BALLAST_PRESENT && !balancer->is_new;
-    ballast_draft_open_member(member);
-    if (present && member->spawned) {
-        follow_member_plan(work, balancer, member, &balancer->member_defaults);
-        return;
-    }
-    if (present && member->added && balancer->keeping != BALLAST_KEEP_NOTHING) {
-        work->plan->on_kept(balancer, url, "its addition");
-        follow_member_plan(work, balancer, member, &balancer->member_defaults);
-        return;
-    }
-    if (present) {
-        const char *why = member->added ? PERSIST_OFF : BALLAST_NOT_CONFIGURED;
-        tell(work, balancer, (ballast_event_text_t){.member = url, .what = "removed", .why = why});
-    }
-    member->added = true; /* so that nothing is kept of it once it has left */
-    member->draft.presence = BALLAST_LEAVING;
-}
-
-static const char *key_of(apr_pool_t *pool, const char *vhost, const char *name)
-{
-    return apr_pstrcat(pool, vhost, "/", name, NULL);
 }
 
 static ballast_balancer_t *prepare_balancer(ballast_board_t *board,
@@ -262,21 +168,11 @@ static ballast_balancer_t *prepare_balancer(ballast_board_t *board,
 static bool place_balancers(const work_t *work)
 {
     ballast_board_t *board = work->board;
-    apr_hash_t *known = apr_hash_make(work->pool);
-    for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
-        ballast_balancer_t *balancer = &board->balancers[slot];
-        if (balancer->presence != BALLAST_FREE) {
-            apr_hash_set(known,
-                         key_of(work->pool, BALLAST_DUP(work->pool, balancer->vhost),
-                                BALLAST_DUP(work->pool, balancer->name)),
-                         APR_HASH_KEY_STRING, balancer);
-        }
-    }
     apr_uint32_t first_free = 0;
     for (int i = 0; i < work->plan->count; i++) {
         ballast_balancer_plan_t *plan = work->plan->balancers[i];
         ballast_balancer_t *balancer =
-            apr_hash_get(known, key_of(work->pool, plan->vhost, plan->name), APR_HASH_KEY_STRING);
+            ballast_balancer_find(work->drafter.index, BALLAST_NAME_OF(plan));
         if (!balancer && !(balancer = prepare_balancer(board, plan, &first_free))) {
             return false;
         }
@@ -287,7 +183,7 @@ static bool place_balancers(const work_t *work)
     return true;
 }
 
-static bool draft_balancer(const work_t *work, const ballast_balancer_plan_t *plan)
+static bool draft_balancer(work_t *work, const ballast_balancer_plan_t *plan)
 {
     ballast_balancer_t *balancer = &work->board->balancers[plan->ref.slot];
     ballast_draft_open_balancer(balancer);
@@ -296,39 +192,28 @@ static bool draft_balancer(const work_t *work, const ballast_balancer_plan_t *pl
         BALLAST_COPY(balancer->nonce, plan->nonce);
         BALLAST_COPY(balancer->secret, plan->secret);
     }
-    apr_uint32_t moved_variants = 0;
+    ballast_field_set_t moved_variants = 0;
     for (int i = 0; i < BALLAST_MAX_FIELDS; i++) {
-        moved_variants |= (apr_uint32_t)(balancer->variants[i] != plan->variants[i]) << i;
+        moved_variants |= (ballast_field_set_t)(balancer->variants[i] != plan->variants[i]) << i;
         balancer->variants[i] = plan->variants[i];
     }
-    follow_plan(work, &(settings_t){plan, NULL, &ballast_balancer_fields, &balancer->draft.live,
-                                    &balancer->configured, &plan->settings,
-                                    &balancer->draft.overridden, moved_variants});
+    work->drafter.drops_edits = plan->keeping == BALLAST_KEEP_NOTHING;
+    ballast_rebase(&work->drafter, balancer,
+                   &(ballast_rebase_t){NULL, &ballast_balancer_fields, &balancer->draft.live,
+                                       &balancer->configured, &plan->settings,
+                                       &balancer->draft.overridden, moved_variants});
     balancer->member_defaults = plan->member_defaults;
     balancer->persistent = plan->keeping == BALLAST_KEEP_ON_DISK;
     balancer->presence = BALLAST_PRESENT;
-
-    bool fits = true;
-    for (int i = 0; fits && i < plan->member_count; i++) {
-        fits = draft_configured_member(work, plan, i);
-    }
-    return fits;
+    return draft_members(work, plan);
 }
 
-static bool draft_plan(const work_t *work)
+static bool draft_plan(work_t *work)
 {
     ballast_board_t *board = work->board;
     bool fits = place_balancers(work);
     for (int i = 0; fits && i < work->plan->count; i++) {
         fits = draft_balancer(work, work->plan->balancers[i]);
-    }
-    for (apr_uint32_t slot = 0; fits && slot < ballast_member_slots(board); slot++) {
-        ballast_member_t *member = &board->members[slot];
-        apr_uint32_t balancer = member->balancer;
-        if (!work->in_plan[slot] && member->presence != BALLAST_FREE &&
-            ballast_balancer_at(board, balancer) && work->plan_of[balancer]) {
-            draft_other_member(work, work->plan_of[balancer], member);
-        }
     }
     for (apr_uint32_t slot = 0; fits && slot < ballast_balancer_slots(board); slot++) {
         ballast_balancer_t *balancer = &board->balancers[slot];
@@ -352,18 +237,16 @@ static void skip_slow_start(ballast_board_t *board, const ballast_balancer_plan_
 bool ballast_configure(ballast_board_t *board, const ballast_plan_t *plan)
 {
     work_t work = {
+        .drafter = {board, plan->pool, BALLAST_BY_CONFIGURATION, .validate = validate,
+                    .context = &work, .on_kept = on_kept},
         .board = board,
         .plan = plan,
-        .pool = plan->pool,
         .plan_of = apr_pcalloc(plan->pool, board->capacity.balancers * sizeof(void *)),
-        .in_plan = apr_pcalloc(plan->pool, board->capacity.members * sizeof(bool)),
     };
-    ballast_edit_lock(board);
-    ballast_records_sweep(board);
-    work.index = ballast_member_index(plan->pool, board);
+    ballast_drafter_begin(&work.drafter);
     bool fits = draft_plan(&work);
     if (fits) {
-        ballast_drafts_commit(board, BALLAST_BY_CONFIGURATION);
+        ballast_drafter_commit(&work.drafter);
         board->configuration = ++board->header->configuration;
         board->header->prober = 0;
         board->header->tick_process = 0;

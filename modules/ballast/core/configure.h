@@ -4,16 +4,7 @@
 #ifndef BALLAST_CONFIGURE_H
 #define BALLAST_CONFIGURE_H
 
-#include "core/edit.h"
-
-typedef struct {
-    const char *url;
-    ballast_member_settings_t settings;
-    bool starts_failed; /* status=+C */
-
-    ballast_ref_t ref; /* set by ballast_configure(); BALLAST_NO_SLOT if there was no room */
-    bool is_new;
-} ballast_member_plan_t;
+#include "core/reconcile.h"
 
 typedef enum {
     BALLAST_KEEP_NOTHING,   /* an explicit BalancerPersist Off */
@@ -21,9 +12,8 @@ typedef enum {
     BALLAST_KEEP_ON_DISK,   /* BalancerPersist On */
 } ballast_keeping_t;
 
-/* The who and the why of events in which the configuration undoes an edit. */
+/* The who and a why of events in which the configuration undoes an edit. */
 #define BALLAST_BY_CONFIGURATION "configuration"
-#define BALLAST_CONFIGURATION_WINS "the configured value changed, so the override is dropped"
 #define BALLAST_NOT_CONFIGURED "it is no longer configured"
 
 typedef struct {

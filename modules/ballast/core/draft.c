@@ -54,7 +54,8 @@ void ballast_draft_open_member(ballast_member_t *member)
     if (!member->draft.open) {
         member->draft.live = member->live;
         member->draft.presence = member->presence;
-        member->draft.spawned = member->spawned;
+        member->draft.configured = member->configured;
+        member->draft.source = member->source;
         member->draft.overridden = member->overridden;
         member->draft.clear_fault = false;
         member->draft.check = BALLAST_CHECK_KEEP;
@@ -65,6 +66,11 @@ void ballast_draft_open_member(ballast_member_t *member)
 ballast_presence_t ballast_draft_presence(const ballast_member_t *member)
 {
     return member->draft.open ? member->draft.presence : member->presence;
+}
+
+ballast_source_t ballast_draft_source(const ballast_member_t *member)
+{
+    return member->draft.open ? member->draft.source : member->source;
 }
 
 static bool takes_new_sessions(const ballast_member_t *member)
@@ -109,7 +115,8 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
     member->candidate.limit = (apr_uint32_t)next->maxbusy;
     member->overridden = member->draft.overridden;
     member->presence = member->draft.presence;
-    member->spawned = member->draft.spawned;
+    member->source = member->draft.source;
+    member->configured = member->draft.configured;
     commit_health(board, member, same_check, who);
     if (!took_sessions && takes_new_sessions(member)) {
         member->health.joined = board->host.now();

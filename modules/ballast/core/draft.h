@@ -17,8 +17,9 @@ void ballast_edit_unlock(ballast_board_t *board);
 void ballast_draft_open_balancer(ballast_balancer_t *balancer);
 void ballast_draft_open_member(ballast_member_t *member);
 
-/* The member's presence once the drafts are committed. */
+/* What these will be once the drafts are committed. */
 ballast_presence_t ballast_draft_presence(const ballast_member_t *member);
+ballast_source_t ballast_draft_source(const ballast_member_t *member);
 
 void ballast_drafts_commit(ballast_board_t *board, const char *who);
 void ballast_drafts_discard(ballast_board_t *board);

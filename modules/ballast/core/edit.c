@@ -1,8 +1,7 @@
 #include "core/edit.h"
 
 #include "core/draft.h"
-#include "core/events.h"
-#include "core/records.h"
+#include "core/reconcile.h"
 #include "core/state.h"
 #include "core/text.h"
 #include "core/values.h"
@@ -11,11 +10,10 @@
 #include <string.h>
 
 typedef struct {
+    ballast_drafter_t drafter;
     ballast_board_t *board;
     const ballast_edit_t *edit;
     apr_pool_t *pool;
-    ballast_member_index_t *index;
-    apr_array_header_t *events; /* of ballast_event_text_t, told once the edit has taken effect */
 
     bool has_store; /* it is open, as `handle` */
     int handle;
@@ -29,6 +27,7 @@ ballast_edit_t *ballast_edit_create(apr_pool_t *pool, const char *who, const cha
     edit->changes = apr_array_make(pool, 8, sizeof(ballast_change_t));
     edit->who = who;
     edit->why = why;
+    edit->source = BALLAST_SOURCE_API;
     return edit;
 }
 
@@ -37,22 +36,13 @@ void ballast_edit_push(ballast_edit_t *edit, ballast_change_t change)
     APR_ARRAY_PUSH(edit->changes, ballast_change_t) = change;
 }
 
-static void note(work_t *work, const ballast_change_t *change, const char *what, const char *old,
-                 const char *new)
-{
-    if (change->spawned) {
-        return;
-    }
-    APR_ARRAY_PUSH(work->events, ballast_event_text_t) = (ballast_event_text_t){
-        change->balancer.slot, change->member, work->edit->who, what, old, new, work->edit->why};
-}
-
 /* The part of a draft that members and balancers have in common. */
 typedef struct {
+    const ballast_balancer_t *balancer;
     const ballast_fields_t *table;
     void *live;
     const void *configured;
-    apr_uint32_t *overridden;
+    ballast_field_set_t *overridden;
     bool has_variants; /* so even the configured value overrides something */
 } target_t;
 
@@ -74,19 +64,18 @@ static ballast_problem_t *set(work_t *work, const ballast_change_t *change, targ
                                      "%s can be set only in the configuration.", field->name);
     }
 
-    apr_uint32_t bit = ballast_field_bit(target.table, field);
-    apr_uint32_t before = *target.overridden;
+    ballast_field_set_t bit = ballast_field_bit(target.table, field);
+    ballast_field_set_t before = *target.overridden;
     bool differs = !ballast_value_equal(field, target.live, target.configured);
     *target.overridden =
         differs || (change->value && target.has_variants) ? before | bit : before & ~bit;
     if (strcmp(old, new) == 0 && before == *target.overridden) {
         return NULL;
     }
-    note(work, change, field->name, old, new);
-    const ballast_edit_t *edit = work->edit;
-    return differs && edit->validate
-               ? edit->validate(work->pool, edit->context, change->balancer, field, new)
-               : NULL;
+    ballast_drafter_tell(&work->drafter,
+                         (ballast_event_text_t){ballast_balancer_slot(work->board, target.balancer),
+                                                change->member, NULL, field->name, old, new, NULL});
+    return differs ? ballast_drafter_validate(&work->drafter, target.balancer, field, new) : NULL;
 }
 
 static ballast_problem_t *set_on_balancer(work_t *work, const ballast_change_t *change,
@@ -95,17 +84,18 @@ static ballast_problem_t *set_on_balancer(work_t *work, const ballast_change_t *
     const ballast_fields_t *table = &ballast_balancer_fields;
     bool has_variants = balancer->variants[change->field - table->fields] != 0;
     return set(work, change,
-               (target_t){table, &balancer->draft.live, &balancer->configured,
+               (target_t){balancer, table, &balancer->draft.live, &balancer->configured,
                           &balancer->draft.overridden, has_variants});
 }
 
 static ballast_problem_t *set_on_member(work_t *work, const ballast_change_t *change,
+                                        const ballast_balancer_t *balancer,
                                         ballast_member_t *member)
 {
     ballast_problem_t *problem =
         set(work, change,
-            (target_t){&ballast_member_fields, &member->draft.live, &member->configured,
-                       &member->draft.overridden, false});
+            (target_t){balancer, &ballast_member_fields, &member->draft.live,
+                       &member->draft.configured, &member->draft.overridden, false});
     if (change->field->offset == offsetof(ballast_member_settings_t, disabled)) {
         member->draft.clear_fault = !member->draft.live.disabled;
     }
@@ -122,68 +112,34 @@ static ballast_problem_t *set_check(work_t *work, const ballast_change_t *change
     return problem;
 }
 
-static ballast_problem_t *check_room(const work_t *work, const ballast_change_t *change)
+static ballast_problem_t *change_membership(work_t *work, const ballast_change_t *change,
+                                            ballast_balancer_t *balancer)
 {
-    apr_uint32_t own = 0;
+    ballast_member_plan_t plan = {.url = change->member, .settings = balancer->member_defaults};
+    ballast_membership_t membership = {
+        .source = work->edit->source,
+        .want = change->action == BALLAST_ADD ? BALLAST_WANT_ALSO : BALLAST_WANT_GONE,
+        .members = &plan,
+        .count = 1,
+        .most = change->most,
+    };
+    return ballast_reconcile(&work->drafter, balancer, &membership);
+}
+
+static ballast_problem_t *check_room(const work_t *work)
+{
     apr_uint32_t added = 0;
     for (apr_uint32_t slot = 0; slot < ballast_member_slots(work->board); slot++) {
         const ballast_member_t *member = &work->board->members[slot];
-        bool present = ballast_draft_presence(member) == BALLAST_PRESENT;
-        own += present && member->balancer == change->balancer.slot;
-        added += present && member->added;
+        added += ballast_draft_presence(member) == BALLAST_PRESENT &&
+                 ballast_draft_source(member) != BALLAST_SOURCE_CONFIG;
     }
-    if (change->most && own >= change->most) {
-        return ballast_problem(
-            work->pool, BALLAST_CONFLICT, "url",
-            "The balancer has the %u members that growth= allows. Raise growth=, "
-            "or add the member as an authenticated user or from loopback.",
-            change->most);
-    }
-    if (added >= BALLAST_MAX_ADDED) {
-        return ballast_problem(work->pool, BALLAST_CONFLICT, "url",
-                               "%d members have been added at run time, which is the limit. "
-                               "Remove some, or move them into the configuration.",
-                               BALLAST_MAX_ADDED);
-    }
-    return NULL;
-}
-
-static ballast_problem_t *add(work_t *work, const ballast_change_t *change,
-                              const ballast_balancer_t *balancer, ballast_member_t *member)
-{
-    if (member && ballast_draft_presence(member) == BALLAST_PRESENT) {
-        return ballast_problem(work->pool, BALLAST_CONFLICT, "url", "%s is a member already.",
-                               change->member);
-    }
-    if (strlen(change->member) >= BALLAST_URL_SIZE || !ballast_text_is_printable(change->member)) {
-        return ballast_problem(work->pool, BALLAST_INVALID, "url",
-                               "url must be printable text of at most %d bytes.",
-                               BALLAST_URL_SIZE - 1);
-    }
-    ballast_problem_t *problem = check_room(work, change);
-    if (problem) {
-        return problem;
-    }
-    if (!member) {
-        member =
-            ballast_member_prepare(work->board, work->index, change->balancer.slot, change->member);
-        if (!member) {
-            return ballast_problem(work->pool, BALLAST_TRY_AGAIN, "url",
-                                   "The scoreboard is full until removed members have finished "
-                                   "their requests.");
-        }
-        member->added = true;
-        member->configured = balancer->member_defaults;
-    }
-    ballast_draft_open_member(member);
-    member->draft.spawned = change->spawned;
-    member->draft.presence = BALLAST_PRESENT;
-    member->draft.live = member->configured;
-    member->draft.overridden = 0;
-    member->draft.clear_fault = true;
-    member->draft.check = BALLAST_CHECK_PASS;
-    note(work, change, "added", NULL, NULL);
-    return NULL;
+    return added <= BALLAST_MAX_ADDED
+               ? NULL
+               : ballast_problem(work->pool, BALLAST_CONFLICT, "url",
+                                 "%d members have been added at run time, which is the limit. "
+                                 "Remove some, or move them into the configuration.",
+                                 BALLAST_MAX_ADDED);
 }
 
 static ballast_problem_t *expect(const work_t *work, const ballast_change_t *change,
@@ -196,37 +152,32 @@ static ballast_problem_t *expect(const work_t *work, const ballast_change_t *cha
 }
 
 static ballast_problem_t *change_member(work_t *work, const ballast_change_t *change,
-                                        const ballast_balancer_t *balancer)
+                                        ballast_balancer_t *balancer)
 {
-    ballast_member_t *member =
-        ballast_member_find(work->index, change->balancer.slot, change->member);
-    if (change->action == BALLAST_ADD) {
-        return add(work, change, balancer, member);
+    if (change->action == BALLAST_ADD || change->action == BALLAST_REMOVE) {
+        return change_membership(work, change, balancer);
     }
-    if (!member || ballast_draft_presence(member) != BALLAST_PRESENT) {
-        return ballast_problem(work->pool, BALLAST_NOT_FOUND, "member", "There is no member %s.",
-                               change->member);
+    ballast_problem_t *problem = NULL;
+    ballast_member_t *member =
+        ballast_present_member(&work->drafter, balancer, change->member, &problem);
+    if (!member) {
+        return problem;
     }
     ballast_draft_open_member(member);
     switch (change->action) {
     case BALLAST_SET:
-        return set_on_member(work, change, member);
+        return set_on_member(work, change, balancer, member);
     case BALLAST_SET_CHECK:
         return set_check(work, change, member);
-    case BALLAST_EXPECT:
-        return expect(work, change, member->revision);
     default:
-        member->draft.presence = BALLAST_LEAVING;
-        note(work, change, "removed", NULL, NULL);
-        return NULL;
+        return expect(work, change, member->revision);
     }
 }
 
 static ballast_problem_t *draft_change(work_t *work, const ballast_change_t *change)
 {
-    ballast_balancer_t *balancer = ballast_balancer_at(work->board, change->balancer.slot);
-    if (!balancer || balancer->generation != change->balancer.generation ||
-        balancer->presence != BALLAST_PRESENT) {
+    ballast_balancer_t *balancer = ballast_balancer_find(work->drafter.index, change->balancer);
+    if (!balancer || balancer->presence != BALLAST_PRESENT) {
         return ballast_problem(work->pool, BALLAST_NOT_FOUND, "balancer",
                                "The balancer is no longer in the configuration.");
     }
@@ -289,6 +240,13 @@ static ballast_problem_t *draft_all(work_t *work)
     for (int i = 0; !problem && i < edit->changes->nelts; i++) {
         problem = draft_change(work, &APR_ARRAY_IDX(edit->changes, i, ballast_change_t));
     }
+
+    /* A scoreboard that is full is a consequence of too many members, which is the better message.
+     */
+    if (!problem || problem->kind == BALLAST_TRY_AGAIN) {
+        ballast_problem_t *too_many = check_room(work);
+        problem = too_many ? too_many : problem;
+    }
     for (apr_uint32_t slot = 0; !problem && slot < ballast_balancer_slots(board); slot++) {
         ballast_balancer_t *balancer = &board->balancers[slot];
         if (balancer->draft.open && edit->keep_one_usable) {
@@ -305,7 +263,7 @@ static bool needs_store(const work_t *work)
         const ballast_balancer_t *balancer = &work->board->balancers[slot];
         persistent |= balancer->draft.open && balancer->persistent;
     }
-    return persistent && work->edit->store && work->events->nelts;
+    return persistent && work->edit->store && work->drafter.events->nelts;
 }
 
 static ballast_problem_t *commit(const work_t *work)
@@ -316,10 +274,7 @@ static ballast_problem_t *commit(const work_t *work)
                                "This process was held up for so long that the edit was cancelled. "
                                "Send it again.");
     }
-    ballast_drafts_commit(board, work->edit->who);
-    for (int i = 0; i < work->events->nelts; i++) {
-        ballast_event_record(board, APR_ARRAY_IDX(work->events, i, ballast_event_text_t));
-    }
+    ballast_drafter_commit(&work->drafter);
     return NULL;
 }
 
@@ -328,10 +283,7 @@ static ballast_problem_t *commit(const work_t *work)
 static ballast_problem_t *try_edit(work_t *work, const char **unsaved)
 {
     ballast_board_t *board = work->board;
-    apr_array_clear(work->events);
-    ballast_edit_lock(board);
-    ballast_records_sweep(board);
-    work->index = ballast_member_index(work->pool, board);
+    ballast_drafter_begin(&work->drafter);
 
     ballast_problem_t *problem = draft_all(work);
     if (problem) {
@@ -360,10 +312,11 @@ static ballast_problem_t *try_edit(work_t *work, const char **unsaved)
  * wait, and one that is refused after all is taken out of the store again. */
 ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edit_t *edit)
 {
-    work_t work = {.board = board,
+    work_t work = {.drafter = {board, edit->pool, edit->who, edit->why, edit->validate,
+                               .context = edit->context},
+                   .board = board,
                    .edit = edit,
-                   .pool = edit->pool,
-                   .events = apr_array_make(edit->pool, 8, sizeof(ballast_event_text_t))};
+                   .pool = edit->pool};
     const char *unsaved;
     ballast_problem_t *problem = try_edit(&work, &unsaved);
     while (unsaved) {

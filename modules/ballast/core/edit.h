@@ -3,8 +3,7 @@
 #ifndef BALLAST_EDIT_H
 #define BALLAST_EDIT_H
 
-#include "core/problem.h"
-#include "core/scoreboard.h"
+#include "core/drafter.h"
 
 typedef enum {
     BALLAST_SET,       /* `field` of the member, or of the balancer if `member` is NULL */
@@ -14,22 +13,17 @@ typedef enum {
     BALLAST_EXPECT,    /* refuses the edit unless the revision is still `revision` */
 } ballast_action_t;
 
+/* It names what it changes, and so means the same on any server. */
 typedef struct {
     ballast_action_t action;
-    ballast_ref_t balancer;
+    ballast_balancer_name_t balancer;
     const char *member; /* its URL, exactly */
     const ballast_field_t *field;
     const char *value; /* NULL drops the override */
     apr_uint64_t revision;
     apr_uint32_t
-        most;     /* for ADD: the members that the balancer may then have, or 0 for any number */
-    bool spawned; /* the supervisor's own ADD or REMOVE, which is neither an event nor saved */
+        most; /* for ADD: the members that the balancer may then have, or 0 for any number */
 } ballast_change_t;
-
-/* Judges what only the host can, such as whether a method exists. */
-typedef ballast_problem_t *ballast_validate_fn(apr_pool_t *pool, void *context,
-                                               ballast_ref_t balancer, const ballast_field_t *field,
-                                               const char *value);
 
 /* Where the edits of persistent balancers are saved before they take effect. */
 typedef struct {
@@ -46,6 +40,7 @@ typedef struct {
     apr_pool_t *pool;
     apr_array_header_t *changes;   /* of ballast_change_t */
     const char *who, *why;         /* for the events */
+    ballast_source_t source;       /* of the members that it adds; at first the API */
     bool keep_one_usable;          /* refuse to take out a balancer's last usable member */
     ballast_validate_fn *validate; /* may be NULL */
     void *context;

@@ -278,9 +278,9 @@ const ballast_field_t *ballast_field_named(const ballast_fields_t *table, const 
     return NULL;
 }
 
-apr_uint32_t ballast_field_bit(const ballast_fields_t *table, const ballast_field_t *field)
+ballast_field_set_t ballast_field_bit(const ballast_fields_t *table, const ballast_field_t *field)
 {
-    return 1U << (field - table->fields);
+    return (ballast_field_set_t)1 << (field - table->fields);
 }
 
 const apr_interval_time_t ballast_bucket_bounds[BALLAST_BUCKETS] = {

@@ -14,7 +14,10 @@
 /* The value of a number that was left for mod_ballast to work out. It is spelled "auto". */
 #define BALLAST_AUTO (-1)
 
-#define BALLAST_MAX_FIELDS 32
+#define BALLAST_MAX_FIELDS 64
+
+/* Some of a table's fields, one bit for each. */
+typedef apr_uint64_t ballast_field_set_t;
 
 /* Text sizes are mod_proxy's, terminator included, wherever mod_proxy has the same setting. */
 #define BALLAST_ROUTE_SIZE 64
@@ -88,7 +91,7 @@ extern const ballast_fields_t ballast_balancer_fields;
 const ballast_field_t *ballast_field_named(const ballast_fields_t *table, const char *name);
 
 /* The field's bit in a set of fields, such as those that are overridden. */
-apr_uint32_t ballast_field_bit(const ballast_fields_t *table, const ballast_field_t *field);
+ballast_field_set_t ballast_field_bit(const ballast_fields_t *table, const ballast_field_t *field);
 
 /* Upper bounds of the response-time histogram; one more bucket holds the rest. */
 #define BALLAST_BUCKETS 14

@@ -586,7 +586,7 @@ static void reclaim(ballast_roster_t *roster, ballast_lease_t *lease)
 {
     ballast_member_t *member = ballast_member_at(roster->board, lease->member);
     if (lease->owner == BALLAST_ORPHAN && lease->state == BALLAST_LEASE_HELD && lease->unanswered &&
-        member && member->spawned) {
+        member && member->source == BALLAST_SOURCE_SPAWN) {
         member->counters.failed++;
         withhold_if_stalled(roster->board, member);
     }

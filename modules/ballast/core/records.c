@@ -10,9 +10,11 @@
  * connection that they had accepted. */
 #define DROPPED_BALANCER_LINGERS apr_time_from_sec(300)
 
-struct ballast_member_index {
+struct ballast_index {
     apr_pool_t *pool;
-    apr_hash_t *members;
+    const ballast_board_t *board;
+    apr_hash_t *balancers, *members;
+    apr_array_header_t **lists; /* by balancer slot; NULL until it has a member */
     apr_uint32_t first_free;
 };
 
@@ -20,17 +22,41 @@ typedef struct {
     apr_uint64_t balancer, id;
 } member_key_t;
 
-static void enter(ballast_member_index_t *index, ballast_member_t *member)
+static void enter(ballast_index_t *index, ballast_member_t *member)
 {
     member_key_t key = {member->balancer, member->candidate.id};
+    if (key.balancer >= index->board->capacity.balancers) {
+        return;
+    }
     apr_hash_set(index->members, apr_pmemdup(index->pool, &key, sizeof key), sizeof key, member);
+    apr_array_header_t **list = &index->lists[key.balancer];
+    *list = *list ? *list : apr_array_make(index->pool, 8, sizeof(void *));
+    APR_ARRAY_PUSH(*list, ballast_member_t *) = member;
 }
 
-ballast_member_index_t *ballast_member_index(apr_pool_t *pool, ballast_board_t *board)
+static const char *key_of(apr_pool_t *pool, const char *vhost, const char *name)
 {
-    ballast_member_index_t *index = apr_pcalloc(pool, sizeof *index);
-    index->pool = pool;
-    index->members = apr_hash_make(pool);
+    return apr_pstrcat(pool, vhost, "/", name, NULL);
+}
+
+ballast_index_t *ballast_index_create(apr_pool_t *pool, ballast_board_t *board)
+{
+    ballast_index_t *index = apr_palloc(pool, sizeof *index);
+    *index = (ballast_index_t){pool,
+                               board,
+                               apr_hash_make(pool),
+                               apr_hash_make(pool),
+                               apr_pcalloc(pool, board->capacity.balancers * sizeof(void *)),
+                               0};
+    for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
+        ballast_balancer_t *balancer = &board->balancers[slot];
+        if (balancer->presence != BALLAST_FREE) {
+            apr_hash_set(
+                index->balancers,
+                key_of(pool, BALLAST_DUP(pool, balancer->vhost), BALLAST_DUP(pool, balancer->name)),
+                APR_HASH_KEY_STRING, balancer);
+        }
+    }
     for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
         if (board->members[slot].presence != BALLAST_FREE) {
             enter(index, &board->members[slot]);
@@ -39,7 +65,20 @@ ballast_member_index_t *ballast_member_index(apr_pool_t *pool, ballast_board_t *
     return index;
 }
 
-ballast_member_t *ballast_member_find(const ballast_member_index_t *index, apr_uint32_t balancer,
+ballast_balancer_t *ballast_balancer_find(const ballast_index_t *index,
+                                          ballast_balancer_name_t name)
+{
+    return apr_hash_get(index->balancers, key_of(index->pool, name.vhost, name.name),
+                        APR_HASH_KEY_STRING);
+}
+
+const apr_array_header_t *ballast_members_of(const ballast_index_t *index, apr_uint32_t balancer)
+{
+    static const apr_array_header_t none;
+    return index->lists[balancer] ? index->lists[balancer] : &none;
+}
+
+ballast_member_t *ballast_member_find(const ballast_index_t *index, apr_uint32_t balancer,
                                       const char *url)
 {
     member_key_t key = {balancer, ballast_hash(url)};
@@ -59,7 +98,7 @@ static void disown(ballast_board_t *board, ballast_member_t *member)
     }
 }
 
-ballast_member_t *ballast_member_prepare(ballast_board_t *board, ballast_member_index_t *index,
+ballast_member_t *ballast_member_prepare(ballast_board_t *board, ballast_index_t *index,
                                          apr_uint32_t balancer, const char *url)
 {
     ballast_member_t *member;
@@ -95,7 +134,8 @@ static void sweep_member(ballast_board_t *board, ballast_member_t *member,
     if (homeless || member->presence == BALLAST_LEAVING) {
         ballast_balancer_lock(board, balancer);
         if (!member->candidate.busy) {
-            member->presence = member->added || homeless ? BALLAST_FREE : BALLAST_REMOVED;
+            bool remembered = ballast_rules_of(member->source)->keeps_removal && !homeless;
+            member->presence = remembered ? BALLAST_REMOVED : BALLAST_FREE;
             member->generation++;
             balancer->members_epoch++;
         }

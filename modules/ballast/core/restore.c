@@ -1,6 +1,6 @@
 #include "core/restore.h"
 
-#include "core/events.h"
+#include "core/edit.h"
 #include "core/text.h"
 #include "core/values.h"
 
@@ -44,11 +44,12 @@ static void push_overrides(const work_t *work, const apr_array_header_t *overrid
                                               .why = refusal ? refusal->detail
                                                              : BALLAST_CONFIGURATION_WINS});
         } else {
-            ballast_edit_push(work->edit, (ballast_change_t){.action = BALLAST_SET,
-                                                             .balancer = work->balancer->ref,
-                                                             .member = member,
-                                                             .field = field,
-                                                             .value = saved->value});
+            ballast_edit_push(work->edit,
+                              (ballast_change_t){.action = BALLAST_SET,
+                                                 .balancer = BALLAST_NAME_OF(work->balancer),
+                                                 .member = member,
+                                                 .field = field,
+                                                 .value = saved->value});
         }
     }
 }
@@ -56,7 +57,7 @@ static void push_overrides(const work_t *work, const apr_array_header_t *overrid
 static void push_member(const work_t *work, const ballast_saved_member_t *saved,
                         const ballast_member_plan_t *planned)
 {
-    ballast_change_t change = {.balancer = work->balancer->ref, .member = saved->url};
+    ballast_change_t change = {.balancer = BALLAST_NAME_OF(work->balancer), .member = saved->url};
     if (!planned && !saved->added) {
         drop(work, (ballast_event_text_t){
                        .member = saved->url, .what = "removed", .why = BALLAST_NOT_CONFIGURED});

@@ -5,7 +5,7 @@
  *   The edit lock      which slots are in use, names, `configured` settings, and all drafts.
  *   A balancer's lock  health, counters and candidates of its members, the contents of its leases,
  *                      and each process's roster of it.
- *   Both together      `live` settings, `presence` and `spawned`: either is enough to read them.
+ *   Both together      `live` settings, `presence` and `source`: either is enough to read them.
  *   Atomic             every ballast_word_t, and the event ring. A scan under one balancer's lock
  *                      reads `balancer` first, and nothing else of another's member or lease.
  *
@@ -34,11 +34,7 @@
 #include "core/fields.h"
 #include "core/history.h"
 #include "core/lock.h"
-
-/* Raise this with any change to a structure in the scoreboard, the settings and events included. */
-#ifndef BALLAST_LAYOUT
-#define BALLAST_LAYOUT 2
-#endif
+#include "core/source.h"
 
 #define BALLAST_NO_SLOT APR_UINT32_MAX
 #define BALLAST_MAX_ADDED 4096 /* members added at run time, over all balancers */
@@ -52,11 +48,19 @@ typedef struct {
     apr_uint32_t slot, generation;
 } ballast_ref_t;
 
+/* What names a balancer on any server. */
+typedef struct {
+    const char *vhost, *name;
+} ballast_balancer_name_t;
+
+/* Of a plan or a snapshot. */
+#define BALLAST_NAME_OF(balancer) ((ballast_balancer_name_t){(balancer)->vhost, (balancer)->name})
+
 typedef enum {
     BALLAST_FREE,
     BALLAST_PRESENT,
     BALLAST_LEAVING, /* removed, with requests still in flight */
-    BALLAST_REMOVED, /* a configured member, kept so that a reload does not bring it back */
+    BALLAST_REMOVED, /* kept, so that its source does not bring it back */
 } ballast_presence_t;
 
 typedef enum { BALLAST_NO_FAULT, BALLAST_FAULT_EJECTED, BALLAST_FAULT_DOWN } ballast_fault_t;
@@ -106,11 +110,10 @@ typedef struct {
     _Alignas(64) ballast_candidate_t candidate;
     ballast_word_t generation, balancer;
     apr_uint32_t presence;           /* a ballast_presence_t */
-    apr_uint32_t added;              /* at run time, rather than by the configuration */
-    apr_uint32_t spawned;            /* added by the supervisor, and so never saved */
+    apr_uint32_t source;             /* a ballast_source_t */
     apr_uint32_t evidence;           /* how many answers `latency` stands for */
     apr_uint32_t in_rotation;        /* was a candidate when a roster last looked */
-    apr_uint32_t overridden;         /* the fields in which `live` does not follow `configured` */
+    ballast_field_set_t overridden;  /* the fields in which `live` does not follow `configured` */
     apr_uint64_t position;           /* orders the members of a balancer */
     apr_uint64_t revision;           /* of the last edit */
     apr_interval_time_t answer_time; /* for people: `latency` without the charge for failures */
@@ -120,10 +123,11 @@ typedef struct {
     char url[BALLAST_URL_SIZE];
 
     struct {
-        apr_uint32_t open, presence, spawned, overridden;
+        apr_uint32_t open, presence, source;
+        ballast_field_set_t overridden;
         apr_uint32_t clear_fault;
         enum { BALLAST_CHECK_KEEP, BALLAST_CHECK_PASS, BALLAST_CHECK_FAIL } check;
-        ballast_member_settings_t live;
+        ballast_member_settings_t live, configured;
     } draft;
 } ballast_member_t;
 
@@ -149,7 +153,7 @@ typedef struct {
     apr_uint32_t states_epoch;    /* moves when a roster must work out its candidates again */
     apr_uint32_t method_reset;    /* an edit calls for a foreign method's reset() */
     ballast_word_t waiting;       /* leases in the queue */
-    ballast_word_t overridden;
+    _Atomic ballast_field_set_t overridden;
     apr_uint32_t busy;          /* of all its members */
     apr_uint32_t next_to_probe; /* the index at which the prober's next round begins */
     apr_uint64_t next_ticket, choices, turn;
@@ -175,7 +179,8 @@ typedef struct {
     char secret[BALLAST_NONCE_SIZE]; /* signs affinity cookies; shown nowhere */
 
     struct {
-        apr_uint32_t open, overridden;
+        apr_uint32_t open;
+        ballast_field_set_t overridden;
         ballast_balancer_settings_t live;
     } draft;
 

@@ -19,13 +19,12 @@ static bool is_present(const ballast_member_t *member)
 static bool is_edited(const ballast_member_t *member)
 {
     ballast_presence_t presence = ballast_draft_presence(member);
-    if (member->draft.open ? member->draft.spawned : member->spawned) {
-        return false;
-    }
+    const ballast_source_rules_t *rules = ballast_rules_of(ballast_draft_source(member));
     if (presence != BALLAST_PRESENT) {
-        return presence != BALLAST_FREE && !member->added;
+        return presence != BALLAST_FREE && rules->keeps_removal;
     }
-    return member->added || (member->draft.open ? member->draft.overridden : member->overridden);
+    return rules->is_edit || (rules->saves_overrides &&
+                              (member->draft.open ? member->draft.overridden : member->overridden));
 }
 
 static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *board,
@@ -33,8 +32,7 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
 {
     bool drafted = member->draft.open;
     copy->ref = (ballast_ref_t){ballast_member_slot(board, member), member->generation};
-    copy->added = member->added != 0;
-    copy->spawned = member->spawned != 0;
+    copy->source = ballast_draft_source(member);
     copy->removed = ballast_draft_presence(member) != BALLAST_PRESENT;
     copy->state = ballast_member_state(member, now);
     copy->share = member->in_rotation && !member->health.fault ? member->candidate.weight : 0;
@@ -43,7 +41,7 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
     copy->candidate = member->candidate;
     copy->counters = member->counters;
     copy->live = drafted ? member->draft.live : member->live;
-    copy->configured = member->configured;
+    copy->configured = drafted ? member->draft.configured : member->configured;
     copy->overridden = drafted ? member->draft.overridden : member->overridden;
     copy->position = member->position;
     copy->revision = member->revision;

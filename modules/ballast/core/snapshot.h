@@ -17,7 +17,8 @@ typedef struct {
 typedef struct {
     ballast_ref_t ref;
     const char *id, *url;
-    bool added, removed, spawned;
+    ballast_source_t source;
+    bool removed;
     ballast_state_t state;
     double share; /* of the new sessions that its load factor entitles it to; 0 out of rotation */
     apr_interval_time_t answer_time;
@@ -25,7 +26,7 @@ typedef struct {
     ballast_candidate_t candidate;
     ballast_member_counters_t counters;
     ballast_member_settings_t live, configured;
-    apr_uint32_t overridden;
+    ballast_field_set_t overridden;
     apr_uint64_t position, revision;
     ballast_connection_params_t connection;
 } ballast_member_snapshot_t;
@@ -34,7 +35,8 @@ typedef struct {
     ballast_ref_t ref;
     const char *vhost, *name, *nonce, *secret;
     ballast_balancer_settings_t live, configured;
-    apr_uint32_t overridden, variants[BALLAST_MAX_FIELDS];
+    ballast_field_set_t overridden;
+    apr_uint32_t variants[BALLAST_MAX_FIELDS];
     apr_uint32_t waiting;
     apr_uint64_t revision;
     ballast_balancer_counters_t counters;

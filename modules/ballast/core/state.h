@@ -56,7 +56,8 @@ void ballast_health_forget_probes(ballast_board_t *board, ballast_member_t *memb
  * it, and the next would wait behind it. It gets no more, and the supervisor replaces it. */
 static inline bool ballast_member_may_be_stalled(const ballast_member_t *member)
 {
-    return member->spawned && member->candidate.limit == 1 && member->counters.failed;
+    return member->source == BALLAST_SOURCE_SPAWN && member->candidate.limit == 1 &&
+           member->counters.failed;
 }
 
 static inline bool ballast_failed_its_check(const ballast_health_t *health)

@@ -223,11 +223,11 @@ bool ballast_values_equal(const ballast_fields_t *table, const void *one, const 
     return true;
 }
 
-void ballast_values_copy(const ballast_fields_t *table, apr_uint32_t set, void *to,
+void ballast_values_copy(const ballast_fields_t *table, ballast_field_set_t set, void *to,
                          const void *from)
 {
     for (int i = 0; i < table->count; i++) {
-        if (set & 1U << i) {
+        if (set >> i & 1) {
             ballast_value_copy(&table->fields[i], to, from);
         }
     }

@@ -27,7 +27,7 @@ void ballast_value_copy(const ballast_field_t *field, void *to, const void *from
 bool ballast_values_equal(const ballast_fields_t *table, const void *one, const void *other);
 
 /* Copies the fields whose bits are in `set`. */
-void ballast_values_copy(const ballast_fields_t *table, apr_uint32_t set, void *to,
+void ballast_values_copy(const ballast_fields_t *table, ballast_field_set_t set, void *to,
                          const void *from);
 
 void ballast_values_default(apr_pool_t *pool, const ballast_fields_t *table, void *settings);

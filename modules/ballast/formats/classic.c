@@ -26,5 +26,5 @@ apr_int64_t ballast_classic_attempts(const ballast_balancer_snapshot_t *balancer
 /* mod_proxy names a member by what follows its socket. That is unique only in the configuration. */
 const char *ballast_classic_name(const ballast_member_snapshot_t *member)
 {
-    return member->added ? member->url : member->connection.name;
+    return member->source != BALLAST_SOURCE_CONFIG ? member->url : member->connection.name;
 }

@@ -44,7 +44,7 @@ static json_t *value_of(apr_pool_t *pool, const ballast_field_t *field, const vo
 
 /* Leaves out the values that `known` has too, unless that is NULL. */
 static void put_settings(apr_pool_t *pool, json_t *object, const ballast_fields_t *table,
-                         const void *live, const void *configured, apr_uint32_t overridden,
+                         const void *live, const void *configured, ballast_field_set_t overridden,
                          const void *known)
 {
     json_t *settings = json_object();
@@ -54,7 +54,7 @@ static void put_settings(apr_pool_t *pool, json_t *object, const ballast_fields_
         if (!known || !ballast_value_equal(field, live, known)) {
             put(settings, field->name, value_of(pool, field, live));
         }
-        if (overridden & 1U << i) {
+        if (overridden >> i & 1) {
             put(overrides, field->name,
                 json_pack("{so}", "configured", value_of(pool, field, configured)));
         }
@@ -90,8 +90,9 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *memb
     put(object, "state", json_string_nocheck(ballast_state_names[member->state]));
     put(object, "reason", ballast_json_text(pool, member->health.reason));
     put(object, "since", json_string_nocheck(ballast_timestamp(pool, member->health.since)));
-    put(object, "added", json_boolean(member->added));
-    put(object, "spawned", json_boolean(member->spawned));
+    put(object, "added", json_boolean(member->source != BALLAST_SOURCE_CONFIG));
+    put(object, "spawned", json_boolean(member->source == BALLAST_SOURCE_SPAWN));
+    put(object, "source", json_string(ballast_rules_of(member->source)->name));
     put(object, "revision", revision_of(pool, member->revision));
     put(object, "share", json_real(member->share));
     put(object, "latency", fraction(member->answer_time, APR_USEC_PER_SEC));

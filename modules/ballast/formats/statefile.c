@@ -11,12 +11,12 @@
 #define ROOT "ballast-state"
 
 static void write_overrides(ballast_xml_t *xml, const ballast_fields_t *table,
-                            apr_uint32_t overridden, const void *live, const void *configured,
-                            const apr_uint32_t *variants)
+                            ballast_field_set_t overridden, const void *live,
+                            const void *configured, const apr_uint32_t *variants)
 {
     for (int i = 0; i < table->count; i++) {
         const ballast_field_t *field = &table->fields[i];
-        if (overridden & 1U << i) {
+        if (overridden >> i & 1) {
             ballast_xml_open(xml, "override");
             ballast_xml_attribute(xml, "name", field->name);
             ballast_xml_attribute(xml, "value", ballast_value_text(xml->pool, field, live));
@@ -34,7 +34,7 @@ static void write_member(ballast_xml_t *xml, const ballast_member_snapshot_t *me
 {
     ballast_xml_open(xml, "member");
     ballast_xml_attribute(xml, "url", member->url);
-    if (member->removed || member->added) {
+    if (member->removed || ballast_rules_of(member->source)->is_edit) {
         ballast_xml_attribute(xml, "edit", member->removed ? "removed" : "added");
     }
     if (!member->removed) {

@@ -4,6 +4,7 @@
 #include "core/draft.h"
 #include "formats/sink.h"
 #include "formats/statefile.h"
+#include "httpd/layout.h"
 #include "httpd/log.h"
 #include "httpd/members/extension.h"
 #include "httpd/members/members.h"
@@ -69,8 +70,7 @@ static ballast_board_t *open_board(const retained_t *retained)
 
 static bool is_our_layout(const retained_t *retained)
 {
-    return retained->layout == BALLAST_LAYOUT &&
-           retained->extension_size == sizeof(ballast_extension_t);
+    return retained->layout == ballast_layout();
 }
 
 static void drop_former_segment(retained_t *retained)
@@ -122,7 +122,7 @@ static apr_status_t replace_board(retained_t *retained, const ballast_plan_t *pl
                                    .extension_size = sizeof(ballast_extension_t)};
     ballast_plan_capacity(plan, old, &capacity);
 
-    retained_t next = {.layout = BALLAST_LAYOUT,
+    retained_t next = {.layout = ballast_layout(),
                        .balancers = capacity.balancers,
                        .members = capacity.members,
                        .leases = capacity.leases,

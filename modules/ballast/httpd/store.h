@@ -4,6 +4,7 @@
 #define BALLAST_STORE_H
 
 #include "core/configure.h"
+#include "core/edit.h"
 #include "httpd/mod_proxy/base.h"
 
 /* In the parent, after ballast_configure(): makes the directory, restores the edits of persistent

@@ -39,7 +39,7 @@ static void index_members(round_t *round)
     round->members = apr_hash_make(round->pool);
     for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
         ballast_member_t *member = &board->members[slot];
-        if (member->spawned && member->presence != BALLAST_FREE) {
+        if (member->source == BALLAST_SOURCE_SPAWN && member->presence != BALLAST_FREE) {
             apr_hash_set(round->members,
                          apr_pmemdup(round->pool, &member->candidate.id, sizeof(apr_uint64_t)),
                          sizeof(apr_uint64_t), member);
@@ -75,10 +75,14 @@ static bool is_active(const ballast_place_t *place)
 }
 
 static const ballast_problem_t *submit(const round_t *round, ballast_action_t action,
-                                       ballast_ref_t balancer, const char *url)
+                                       apr_uint32_t slot, const char *url)
 {
+    const ballast_balancer_t *balancer = &round->supervisor->board->balancers[slot];
+    ballast_balancer_name_t name = {BALLAST_DUP(round->pool, balancer->vhost),
+                                    BALLAST_DUP(round->pool, balancer->name)};
     ballast_edit_t *edit = ballast_edit_create(round->pool, "supervisor", "");
-    ballast_edit_push(edit, (ballast_change_t){action, balancer, url, .spawned = true});
+    edit->source = BALLAST_SOURCE_SPAWN;
+    ballast_edit_push(edit, (ballast_change_t){action, name, .member = url});
     return ballast_edit_submit(round->supervisor->board, edit);
 }
 
@@ -87,8 +91,7 @@ static void withdraw(const round_t *round, const ballast_member_t *member)
     apr_uint32_t slot = member->balancer;
     const ballast_balancer_t *balancer = ballast_balancer_at(round->supervisor->board, slot);
     if (balancer && balancer->presence == BALLAST_PRESENT) {
-        submit(round, BALLAST_REMOVE, (ballast_ref_t){slot, balancer->generation},
-               BALLAST_DUP(round->pool, member->url));
+        submit(round, BALLAST_REMOVE, slot, BALLAST_DUP(round->pool, member->url));
     }
 }
 
@@ -138,7 +141,7 @@ static bool enlist(const round_t *round, ballast_crew_t *crew, ballast_place_t *
         return false;
     }
     watch->last_used = round->now;
-    const ballast_problem_t *problem = submit(round, BALLAST_ADD, crew->balancer, place->url);
+    const ballast_problem_t *problem = submit(round, BALLAST_ADD, crew->balancer.slot, place->url);
     if (problem) {
         refuse(round, crew, place, "could not be made a member, so it is replaced",
                problem->detail);
@@ -146,7 +149,7 @@ static bool enlist(const round_t *round, ballast_crew_t *crew, ballast_place_t *
     return !problem;
 }
 
-/* Returns whether it did. */
+/* Starts one process. False if starts are paused, or it failed. */
 static bool start(const round_t *round, ballast_crew_t *crew, bool relieves)
 {
     ballast_supervisor_t *supervisor = round->supervisor;

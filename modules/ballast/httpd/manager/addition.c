@@ -34,7 +34,7 @@ ballast_problem_t *ballast_manager_add(const ballast_manager_t *manager,
     int most =
         ballast_access_is_trusted(manager) ? 0 : local->plan.member_count + view->balancer->growth;
     ballast_edit_push(edit, (ballast_change_t){.action = BALLAST_ADD,
-                                               .balancer = balancer->ref,
+                                               .balancer = BALLAST_NAME_OF(balancer),
                                                .member = *url,
                                                .most = (apr_uint32_t)most});
     return NULL;

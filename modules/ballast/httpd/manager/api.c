@@ -1,6 +1,5 @@
 #include "httpd/manager/api.h"
 
-#include "core/events.h"
 #include "core/text.h"
 #include "core/values.h"
 #include "formats/json.h"

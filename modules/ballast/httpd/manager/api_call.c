@@ -87,7 +87,7 @@ const char *ballast_api_call_condition(const ballast_api_call_t *call)
 
 ballast_change_t ballast_api_call_target(const ballast_api_call_t *call)
 {
-    return (ballast_change_t){.balancer = call->balancer->ref,
+    return (ballast_change_t){.balancer = BALLAST_NAME_OF(call->balancer),
                               .member = call->member ? call->member->url : NULL};
 }
 
@@ -119,7 +119,7 @@ ballast_problem_t *ballast_api_call_remove(ballast_api_call_t *call)
 ballast_problem_t *ballast_api_call_add(ballast_api_call_t *call, const json_t *object,
                                         ballast_change_t *target)
 {
-    *target = (ballast_change_t){.balancer = call->balancer->ref,
+    *target = (ballast_change_t){.balancer = BALLAST_NAME_OF(call->balancer),
                                  .member = json_string_value(json_object_get(object, "url"))};
     if (!target->member) {
         return ballast_problem(call->pool, BALLAST_INVALID, "url",

@@ -96,7 +96,7 @@ static void expect_all(ballast_api_call_t *call, const ballast_snapshot_t *snaps
         const ballast_balancer_snapshot_t *balancer = &snapshot->balancers[i];
         ballast_edit_push(call->edit,
                           (ballast_change_t){.action = BALLAST_EXPECT,
-                                             .balancer = balancer->ref,
+                                             .balancer = BALLAST_NAME_OF(balancer),
                                              .revision = fresh ? balancer->revision : 0});
     }
 }

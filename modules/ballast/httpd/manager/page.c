@@ -109,7 +109,7 @@ static ballast_problem_t *push_addition(const ballast_manager_t *manager, const 
     ballast_problem_t *problem = ballast_manager_add(manager, scene->balancer, &url, edit);
     ballast_edit_push(
         edit, (ballast_change_t){.action = BALLAST_SET,
-                                 .balancer = scene->balancer->ref,
+                                 .balancer = BALLAST_NAME_OF(scene->balancer),
                                  .member = url,
                                  .value = "On",
                                  .field = ballast_field_named(&ballast_member_fields, "disabled")});

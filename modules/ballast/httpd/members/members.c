@@ -171,7 +171,7 @@ static proxy_worker_shared *make_pattern(const ballast_local_balancer_t *local,
                                          const ballast_extension_t *extension)
 {
     proxy_worker_shared *pattern = ap_malloc(sizeof *pattern);
-    if (!member->added && extension->generation == member->generation) {
+    if (member->source == BALLAST_SOURCE_CONFIG && extension->generation == member->generation) {
         *pattern = extension->shared;
         return pattern;
     }

@@ -262,7 +262,7 @@ void ballast_attempt_run(ballast_attempt_t *attempt)
         .lanes = ballast_member_lanes(member),
         .path = request->path,
         .needs_new_connection = attempt->is_reconnect || reservation->needs_new_connection,
-        .is_spawned = member->spawned,
+        .is_spawned = member->source == BALLAST_SOURCE_SPAWN,
         .down_for = reservation->down_for,
     };
     ballast_result_t failure = BALLAST_RESULT_NO_LANE;

@@ -1,6 +1,5 @@
 #include "httpd/spawn/spawn.h"
 
-#include "core/events.h"
 #include "httpd/config/spawn_line.h"
 #include "httpd/spawn/supervisor.h"
 #include "spawn/keeper.h"

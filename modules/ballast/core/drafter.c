@@ -1,0 +1,44 @@
+#include "core/drafter.h"
+
+#include "core/draft.h"
+
+void ballast_drafter_begin(ballast_drafter_t *drafter)
+{
+    ballast_edit_lock(drafter->board);
+    ballast_records_sweep(drafter->board);
+    drafter->index = ballast_index_create(drafter->pool, drafter->board);
+    drafter->events = apr_array_make(drafter->pool, 8, sizeof(ballast_event_text_t));
+}
+
+void ballast_drafter_tell(const ballast_drafter_t *drafter, ballast_event_text_t event)
+{
+    event.who = drafter->who;
+    event.why = event.why ? event.why : drafter->why;
+    APR_ARRAY_PUSH(drafter->events, ballast_event_text_t) = event;
+}
+
+void ballast_drafter_keep(const ballast_drafter_t *drafter, apr_uint32_t balancer,
+                          const char *member, const char *what)
+{
+    if (drafter->on_kept) {
+        drafter->on_kept(drafter->context, balancer, member, what);
+    }
+}
+
+ballast_problem_t *ballast_drafter_validate(const ballast_drafter_t *drafter,
+                                            const ballast_balancer_t *balancer,
+                                            const ballast_field_t *field, const char *value)
+{
+    ballast_ref_t ref = {ballast_balancer_slot(drafter->board, balancer), balancer->generation};
+    return drafter->validate ? drafter->validate(drafter->pool, drafter->context, ref, field, value)
+                             : NULL;
+}
+
+void ballast_drafter_commit(const ballast_drafter_t *drafter)
+{
+    ballast_drafts_commit(drafter->board, drafter->who);
+    for (int i = 0; i < drafter->events->nelts; i++) {
+        ballast_event_record(drafter->board,
+                             APR_ARRAY_IDX(drafter->events, i, ballast_event_text_t));
+    }
+}

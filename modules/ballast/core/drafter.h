@@ -1,0 +1,46 @@
+/* Whoever is writing drafts under the edit lock: an edit, or a reload. */
+#ifndef BALLAST_DRAFTER_H
+#define BALLAST_DRAFTER_H
+
+#include "core/events.h"
+#include "core/problem.h"
+#include "core/records.h"
+
+/* Judges what only the host can, such as whether a method exists. */
+typedef ballast_problem_t *ballast_validate_fn(apr_pool_t *pool, void *context,
+                                               ballast_ref_t balancer, const ballast_field_t *field,
+                                               const char *value);
+
+typedef struct {
+    ballast_board_t *board;
+    apr_pool_t *pool;
+    const char *who, *why;
+    ballast_validate_fn *validate; /* may be NULL */
+    void *context;                 /* for `validate` and `on_kept` */
+
+    /* Is told of each earlier edit that stays in force; may be NULL. */
+    void (*on_kept)(void *context, apr_uint32_t balancer, const char *member, const char *what);
+    bool drops_edits; /* none may stay */
+
+    ballast_index_t *index;
+    apr_array_header_t *events; /* of ballast_event_text_t */
+} ballast_drafter_t;
+
+/* Takes the edit lock, and fills in the last two fields. */
+void ballast_drafter_begin(ballast_drafter_t *drafter);
+
+/* Notes an event for the commit. It gets the drafter's `who`, and its `why` if it has none. */
+void ballast_drafter_tell(const ballast_drafter_t *drafter, ballast_event_text_t event);
+
+void ballast_drafter_keep(const ballast_drafter_t *drafter, apr_uint32_t balancer,
+                          const char *member, const char *what);
+
+/* Why the field cannot have this value on this balancer, or NULL. */
+ballast_problem_t *ballast_drafter_validate(const ballast_drafter_t *drafter,
+                                            const ballast_balancer_t *balancer,
+                                            const ballast_field_t *field, const char *value);
+
+/* Makes the drafts live, and records the events. The caller still has to unlock. */
+void ballast_drafter_commit(const ballast_drafter_t *drafter);
+
+#endif

@@ -1,0 +1,46 @@
+/* Bringing a balancer's members into line with what one source wants. A reload, the manager and the
+ * supervisor all do that here. It writes drafts only, and needs the edit lock. */
+#ifndef BALLAST_RECONCILE_H
+#define BALLAST_RECONCILE_H
+
+#include "core/rebase.h"
+
+/* A member as its source wants it. */
+typedef struct {
+    const char *url;
+    ballast_member_settings_t settings; /* become its configured ones */
+    bool starts_failed;                 /* status=+C */
+
+    /* Set by ballast_reconcile(), unless the member is left to another source. */
+    ballast_ref_t ref;
+    bool is_new;
+} ballast_member_plan_t;
+
+typedef enum {
+    BALLAST_WANT_ONLY, /* these are all of the source's members */
+    BALLAST_WANT_ALSO, /* none of them may be a member yet */
+    BALLAST_WANT_GONE, /* each must be a member, of whichever source */
+} ballast_want_t;
+
+typedef struct {
+    ballast_source_t source;
+    ballast_want_t want;
+    ballast_member_plan_t *members;
+    int count;
+    apr_uint32_t most; /* the members that the balancer may then have, or 0 for any number */
+    const char *why;   /* for the events of members that leave; NULL for the drafter's */
+    bool starts_anew;  /* nothing of the members' earlier records counts */
+} ballast_membership_t;
+
+/* A member that stays keeps its id, health and counters, and its overrides by the rules of
+ * ballast_rebase(). One that leaves takes no more requests, and goes when the last has ended. */
+ballast_problem_t *ballast_reconcile(ballast_drafter_t *drafter, ballast_balancer_t *balancer,
+                                     const ballast_membership_t *membership);
+
+/* The member with this URL, if it will be present once the drafts are committed. Otherwise it sets
+ * `*problem`. */
+ballast_member_t *ballast_present_member(const ballast_drafter_t *drafter,
+                                         const ballast_balancer_t *balancer, const char *url,
+                                         ballast_problem_t **problem);
+
+#endif
