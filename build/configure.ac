@@ -35,6 +35,7 @@ CPPFLAGS=$given_cppflags
 
 PKG_CHECK_MODULES([XML], [libxml-2.0])
 PKG_CHECK_MODULES([JSON], [jansson >= 2.11])
+PKG_CHECK_MODULES([H2], [libnghttp2 >= 1.30])
 PKG_CHECK_MODULES([CURL], [libcurl >= 7.62])
 
 AC_CONFIG_FILES([Makefile])

@@ -86,7 +86,7 @@ prepare_package_tests() {
 
 configure_tree() {
     install_packages apache2-bin apache2-dev autoconf automake gcc make pkg-config python3 \
-        libxml2-dev libjansson-dev libcurl4-openssl-dev
+        libxml2-dev libjansson-dev libnghttp2-dev libcurl4-openssl-dev
     if [ -z "$(find configure -newer build/configure.ac 2>/dev/null)" ]; then
         build/buildconf
     fi

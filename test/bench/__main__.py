@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 
-from bench import faults, latency, memory, pick, report, scale, spawn, throughput
+from bench import faults, latency, memory, pick, probes, report, scale, spawn, throughput
 from bench.products import OURS
 from bench.rounds import Bench
 from rig.httpd import made
@@ -32,6 +32,7 @@ SCENARIOS = {
     "growth": scale.growth,
     "polling": scale.polling,
     "pick": pick.run,
+    "probes": probes.run,
     "spawn": spawn.run,
 }
 PRODUCTS = (OURS, "stock", "haproxy", "nginx", "lighttpd", "plain")

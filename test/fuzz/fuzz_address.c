@@ -12,11 +12,11 @@ void fuzz(const char *bytes, apr_size_t length)
     CHECK(strstr(given, one) && strstr(given, ballast_input_balancer(rig.pool, given)));
     ballast_address_hint(one);
 
-    ballast_address_t first = ballast_address_of(one);
-    ballast_address_t second = ballast_address_of(other);
-    bool named = ballast_address_names(&first, other);
-    if (first.scheme.length && second.scheme.length) {
-        CHECK(named == ballast_address_names(&second, one));
+    ballast_address_t first = ballast_address_of(rig.pool, one);
+    ballast_address_t second = ballast_address_of(rig.pool, other);
+    bool named = ballast_address_names(rig.pool, &first, other);
+    if (*first.scheme && *second.scheme) {
+        CHECK(named == ballast_address_names(rig.pool, &second, one));
         CHECK(!named || strcmp(ballast_address_key(rig.pool, one),
                                ballast_address_key(rig.pool, other)) == 0);
     }

@@ -8,13 +8,18 @@ void fuzz(const char *bytes, apr_size_t length)
 {
     static const char *const schemes[] = {"http", "h2c", "fcgi", "ajp", "scgi"};
     for (int i = 0; i < BALLAST_COUNT_OF(schemes); i++) {
-        const ballast_probe_protocol_t *protocol = ballast_probe_protocol(schemes[i]);
-        int verdict = protocol->read((const unsigned char *)bytes, length);
+        ballast_probe_question_t question = {schemes[i], "host", "", "/"};
+        int verdict =
+            ballast_dialog_read(ballast_dialog_create(rig.pool, &question), bytes, length);
         CHECK(verdict == BALLAST_PROBE_NEEDS_MORE || verdict == BALLAST_PROBE_NONSENSE ||
               (verdict >= 100 && verdict <= 599));
-        for (apr_size_t cut = 0; cut < length; cut += 1 + cut / 16) {
-            int early = protocol->read(apr_pmemdup(rig.pool, bytes, cut), cut);
-            CHECK(early == BALLAST_PROBE_NEEDS_MORE || early == verdict);
+
+        ballast_dialog_t *dialog = ballast_dialog_create(rig.pool, &question);
+        int early = BALLAST_PROBE_NEEDS_MORE;
+        for (apr_size_t at = 0, size; at < length && !early; at += size) {
+            size = 1 + at / 16 < length - at ? 1 + at / 16 : length - at;
+            early = ballast_dialog_read(dialog, bytes + at, size);
         }
+        CHECK(early == verdict);
     }
 }

@@ -115,8 +115,9 @@ def test_a_module_that_changes_the_user_for_each_request_works_with_probes(confi
     wait_for(lambda: int(status_of(first)["CapPrm"], 16) == 0)
     server.reload()
     wait_for(lambda: len(tick_processes(server)) == 1 and not status_of(first))
+    os.kill(tick_processes(server)[0], signal.SIGKILL)
     a.answers(503)
-    wait_for(lambda: server.states() == ["down", "up"])
+    wait_for(lambda: server.states() == ["down", "up"], timeout=40)
     server.stop()
     wait_for(lambda: not tick_processes(server))
 

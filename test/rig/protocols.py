@@ -254,6 +254,8 @@ def serve_h2c(sock, stream, backend):
 
 
 def _answer_as_cgi(sock, stream, backend, words, status_prefix):
+    if not words:
+        raise EOFError
     variables = dict(zip(words[::2], words[1::2]))
     body = stream.read(int(variables.get("CONTENT_LENGTH", 0)))
     reply = backend.answer(Request(variables["REQUEST_METHOD"], variables["REQUEST_URI"], variables, body))
@@ -284,6 +286,12 @@ def serve_declining(sock, stream, backend):
     stream.read()
 
 
+def serve_dropping(sock, stream, backend):
+    """Resets the connection at a request's first byte."""
+    sock.recv(1)
+    raise Reset
+
+
 SERVERS = {
     "http": serve_http,
     "fcgi": serve_fcgi,
@@ -292,4 +300,5 @@ SERVERS = {
     "scgi": serve_scgi,
     "uwsgi": serve_uwsgi,
     "declining": serve_declining,
+    "dropping": serve_dropping,
 }

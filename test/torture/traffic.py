@@ -133,7 +133,8 @@ class Ledger:
         receivers = self.received.get(exchange.ident, [])
         if exchange.method == "POST" and len(receivers) > 1:
             return "POST RUN TWICE"
-        if len(set(receivers)) > 2:
+        # A reused connection that a dying member closes is no retry.
+        if len({member for member in receivers if not self._suffered(member, ("dies",), exchange)}) > 2:
             return "RETRIED BEYOND RETRYMAX"
         if exchange.status == 200 and not exchange.error:
             return (

@@ -90,14 +90,19 @@ TEST(a_probe_s_reply_is_judged_only_once_enough_has_come)
                            "503"),
          503},
         {"h2c", BYTES(H2_SETTINGS "\0\0\7\1\4\0\0\0\1\x3f\xe1\x1f\x48\x82\x64\x02"), 302},
-        {"h2c", BYTES(H2_SETTINGS "\0\0\4\3\0\0\0\0\1"), BALLAST_PROBE_NONSENSE},
+        {"h2c", BYTES(H2_SETTINGS "\0\0\4\3\0\0\0\0\1\0\0\0\2"), BALLAST_PROBE_NONSENSE},
+        {"h2c",
+         BYTES(H2_SETTINGS "\0\0\15\1\4\0\0\0\1\0\7:status\3"
+                           "200"),
+         200},
     };
     rig_start(1, &ballast_byrequests);
     for (int i = 0; i < BALLAST_COUNT_OF(cases); i++) {
-        const ballast_probe_protocol_t *protocol = ballast_probe_protocol(cases[i].scheme);
-        for (apr_size_t length = 0; length <= cases[i].length; length++) {
-            assert_int_equal(protocol->read(apr_pmemdup(rig.pool, cases[i].bytes, length), length),
-                             length < cases[i].length ? BALLAST_PROBE_NEEDS_MORE
+        ballast_dialog_t *dialog = ballast_dialog_create(
+            rig.pool, &(ballast_probe_question_t){cases[i].scheme, "host", "", "/"});
+        for (apr_size_t at = 0; at < cases[i].length; at++) {
+            assert_int_equal(ballast_dialog_read(dialog, cases[i].bytes + at, 1),
+                             at + 1 < cases[i].length ? BALLAST_PROBE_NEEDS_MORE
                                                       : cases[i].verdict);
         }
     }

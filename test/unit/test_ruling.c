@@ -78,7 +78,7 @@ TEST(each_obstacle_stops_only_the_resends_that_it_concerns)
         left.client_left = true;
         assert_int_equal(resend_of(i, too_large), usual == 'F' ? 'F' : '-');
         assert_int_equal(resend_of(i, unlisted), usual == 'C' ? 'C' : '-');
-        assert_int_equal(resend_of(i, left), usual == 'R' ? '-' : usual);
+        assert_int_equal(resend_of(i, left), usual == 'R' || i == R(NO_CONTINUE) ? '-' : usual);
     }
 }
 

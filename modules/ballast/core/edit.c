@@ -50,10 +50,16 @@ static ballast_problem_t *set(work_t *work, const ballast_change_t *change, targ
 {
     const ballast_field_t *field = change->field;
     const char *old = ballast_value_text(work->pool, field, target.live);
+    const char *value = change->value;
+    if (change->verbatim &&
+        (strcmp(change->verbatim, old) == 0 ||
+         strcmp(change->verbatim, ballast_value_text(work->pool, field, target.configured)) == 0)) {
+        value = change->verbatim;
+    }
     ballast_problem_t *problem = NULL;
-    if (!change->value) {
+    if (!value) {
         ballast_value_copy(field, target.live, target.configured);
-    } else if ((problem = ballast_value_parse(work->pool, field, change->value, target.live))) {
+    } else if ((problem = ballast_value_parse(work->pool, field, value, target.live))) {
         return problem;
     }
     const char *new = ballast_value_text(work->pool, field, target.live);

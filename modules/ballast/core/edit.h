@@ -20,6 +20,11 @@ typedef struct {
     const char *member; /* its URL, exactly */
     const ballast_field_t *field;
     const char *value; /* NULL drops the override */
+
+    /* The text as it was sent, if `value` has lost spaces or quotes; may be NULL. It counts instead
+     * if the setting has it already, so that what was read can be sent back. */
+    const char *verbatim;
+
     apr_uint64_t revision;
     apr_uint32_t
         most; /* for ADD: the members that the balancer may then have, or 0 for any number */

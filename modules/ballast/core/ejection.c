@@ -51,12 +51,19 @@ static bool is_sound_sibling(const ballast_member_t *member, const ballast_membe
     return ballast_is_sibling(member, other) && !other->health.fault;
 }
 
-bool ballast_all_siblings_fail(const ballast_roster_t *roster, const ballast_member_t *member)
+static bool is_silent(const ballast_member_t *member, apr_time_t now)
+{
+    apr_time_t since = member->health.silence.since;
+    return member->candidate.unanswered && since && now - since >= HUNG_WAIT;
+}
+
+bool ballast_all_siblings_fail(const ballast_roster_t *roster, const ballast_member_t *member,
+                               apr_time_t now)
 {
     bool has_siblings = false;
     for (int i = 0; i < roster->count; i++) {
         if (is_sound_sibling(member, roster->members[i])) {
-            if (!roster->members[i]->health.failing) {
+            if (!roster->members[i]->health.failing && !is_silent(roster->members[i], now)) {
                 return false;
             }
             has_siblings = true;
@@ -148,7 +155,7 @@ int ballast_hung_requests(const ballast_roster_t *roster, const ballast_member_t
     apr_interval_time_t silent_for = now - silence->since;
     if (!silence->since || member->candidate.unanswered < HUNG_REQUESTS ||
         silent_for < SILENT_FOR || silent_for < SILENT_TIMES * member->candidate.latency ||
-        !ballast_member_has_room(member) || ballast_all_siblings_fail(roster, member)) {
+        !ballast_member_has_room(member) || ballast_all_siblings_fail(roster, member, now)) {
         return 0;
     }
     waiting_t waiting = count_waiting(roster, member, now);

@@ -12,9 +12,10 @@ bool ballast_is_sibling(const ballast_member_t *member, const ballast_member_t *
 bool ballast_may_eject(const ballast_roster_t *roster, const ballast_member_t *member,
                        const ballast_balancer_settings_t *settings);
 
-/* Whether it has siblings in rotation, and each has failed its last request. Ejecting the member
- * would then only add to their load. */
-bool ballast_all_siblings_fail(const ballast_roster_t *roster, const ballast_member_t *member);
+/* Whether it has siblings in rotation, and each has failed its last request or answers none.
+ * Ejecting the member would then only add to their load. */
+bool ballast_all_siblings_fail(const ballast_roster_t *roster, const ballast_member_t *member,
+                               apr_time_t now);
 
 /* Whether its error rate is far above its siblings'. */
 bool ballast_is_outlier(const ballast_roster_t *roster, const ballast_member_t *member);

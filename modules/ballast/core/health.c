@@ -164,7 +164,9 @@ void ballast_health_find_hangs(ballast_roster_t *roster, apr_time_t now)
         int hung = health->fault || member->live.ignoreerrors || !member->in_rotation
                        ? 0
                        : ballast_hung_requests(roster, member, now);
-        if (hung && ballast_may_eject(roster, member, settings)) {
+
+        /* ejectmax keeps load off the others, and a member that hangs takes none. */
+        if (hung && settings->ejectafter && settings->ejectmax) {
             char reason[BALLAST_REASON_SIZE];
             apr_snprintf(reason, sizeof reason,
                          "it has left %d requests unanswered while the other members answer", hung);
@@ -240,7 +242,8 @@ static void consider_ejection(ballast_roster_t *roster, ballast_member_t *member
     }
 
     /* Under ejectmax=100% the operator wants a standby or the next lbset to take over. */
-    if (settings->ejectmax < 100 && ballast_all_siblings_fail(roster, member)) {
+    if (settings->ejectmax < 100 &&
+        ballast_all_siblings_fail(roster, member, roster->board->host.now())) {
         return;
     }
     if (ballast_may_eject(roster, member, settings)) {
@@ -329,7 +332,6 @@ void ballast_health_note_probe(ballast_roster_t *roster, ballast_member_t *membe
 {
     ballast_health_t *health = &member->health;
     bool failed = failure != NULL;
-    health->last_probe = began;
     member->counters.probesfailed += failed;
     member->counters.probespassed += !failed;
     if (failed) {

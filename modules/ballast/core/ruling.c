@@ -63,7 +63,8 @@ static bool allows_resend(const row_t *row, const ballast_request_facts_t *reque
     case BALLAST_RESEND_RECONNECT:
         return repeatable;
     case BALLAST_RESEND_FAILOVER:
-        return request->listed;
+        /* Only one of these failures has cost the member a wait that the next would have too. */
+        return request->listed && !(request->client_left && row->answer == 504);
     default:
         return repeatable && request->listed && !request->client_left;
     }

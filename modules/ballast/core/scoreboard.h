@@ -98,7 +98,6 @@ typedef struct {
     apr_time_t faulted;    /* when it was last taken out */
     apr_time_t until;      /* when the time out ends, or last ended */
     apr_time_t next_trial; /* when another trial may begin, though `trials` have not ended */
-    apr_time_t last_probe; /* when the last one with a verdict began */
     apr_time_t next_probe; /* 0 until the first is planned */
     apr_time_t joined;     /* when it last began to take requests */
     apr_time_t since;      /* calendar time of the last change of state */
@@ -143,6 +142,7 @@ typedef struct {
 } ballast_spawning_t;
 
 #define BALLAST_CLIENT_BUCKETS 256
+#define BALLAST_SERVED_NAMES 32
 
 typedef struct {
     _Alignas(64) ballast_lock_t lock;
@@ -168,6 +168,9 @@ typedef struct {
     /* For clientlimit: admitted requests by a hash of the address. The leases have the exact count.
      */
     apr_uint32_t clients[BALLAST_CLIENT_BUCKETS];
+
+    /* Hashes of host names from clients for which a member has completed a TLS handshake. */
+    _Atomic apr_uint64_t served_names[BALLAST_SERVED_NAMES];
 
     ballast_balancer_settings_t live, configured;
     ballast_member_settings_t member_defaults; /* what an added member is configured with */
@@ -221,7 +224,7 @@ typedef struct {
     ballast_word_t balancers_used, members_used, leases_used; /* slots from here on are untouched */
     ballast_word_t configuration;                             /* counts start-ups and reloads */
     ballast_word_t prober;       /* the process that runs the probes, or 0 */
-    ballast_word_t tick_process; /* the one that works for children that can have no thread, or 0 */
+    ballast_word_t tick_process; /* the id of ballast-tick, or 0 */
     _Atomic apr_time_t prober_seen, next_upkeep;
     apr_uint64_t next_position, revision;
     ballast_event_ring_t events;

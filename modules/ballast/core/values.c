@@ -74,8 +74,7 @@ static bool parse_number(const ballast_field_t *field, const char *text, apr_int
         denominator *= 10;
     }
 
-    /* Whoever writes a count as 10.000 may well mean ten thousand. */
-    if (unit->scale == 1 && (numerator || fraction_digits == 3)) {
+    if (unit->scale == 1 && numerator) {
         return false;
     }
     apr_int64_t whole = whole_digits ? apr_strtoi64(text, NULL, 10) : 0;

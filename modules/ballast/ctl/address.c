@@ -1,65 +1,65 @@
 #include "address.h"
 
+#include "common/urls.h"
 #include "text.h"
 
 #include <arpa/inet.h>
+#include <curl/curl.h>
 #include <string.h>
-#include <strings.h>
 
-#define TAKE(part, text, length) take(part, sizeof(part), text, length)
+#define COPY_PART(parts, part, array) copy_part(parts, CURLUPART_##part, array, sizeof(array))
 
-/* Returns what follows. */
-static const char *take(char *part, size_t size, const char *text, size_t length)
+static void copy_part(CURLU *parts, CURLUPart part, char *to, size_t size)
 {
-    snprintf(part, size, "%.*s", (int)length, text);
-    return text + length;
+    char *text = NULL;
+    curl_url_get(parts, part, &text, 0);
+    snprintf(to, size, "%s", text ? text : "");
+    curl_free(text);
 }
 
-static const char *usual_port(const char *scheme)
+/* Copies the path in mod_proxy's "unix:/socket|", and returns the URL that follows it. */
+static const char *take_socket(address_t *address, const char *url)
 {
-    static const char *const ports[][2] = {
-        {"http", "80"}, {"https", "443"}, {"ws", "80"},     {"wss", "443"},   {"h2c", "80"},
-        {"h2", "443"},  {"ajp", "8009"},  {"fcgi", "8000"}, {"scgi", "4000"}, {"ftp", "21"},
-    };
-    for (size_t i = 0; i < COUNT_OF(ports); i++) {
-        if (strcasecmp(scheme, ports[i][0]) == 0) {
-            return ports[i][1];
-        }
+    if (strncasecmp(url, "unix:", strlen("unix:")) != 0 || !strchr(url, '|')) {
+        return url;
     }
-    return "";
+    url += strlen("unix:");
+    url += text_starts_with(url, "///") ? 2 : 0;
+    snprintf(address->socket, sizeof address->socket, "%.*s", (int)strcspn(url, "|"), url);
+    return strchr(url, '|') + 1;
 }
 
-static const char *take_host(address_t *address, const char *text)
+static void drop_brackets(char *host)
 {
-    if (*text == '[' && strchr(text, ']')) {
-        return TAKE(address->host, text + 1, strcspn(text + 1, "]")) + 1;
+    if (*host == '[') {
+        memmove(host, host + 1, strlen(host));
+        host[strcspn(host, "]")] = '\0';
     }
-    return TAKE(address->host, text, strcspn(text, ":/"));
 }
 
 address_t address_of(const char *url)
 {
     address_t address = {0};
-    if (strncasecmp(url, "unix:", strlen("unix:")) == 0 && strchr(url, '|')) {
-        url += strlen("unix:");
-        url += text_starts_with(url, "///") ? 2 : 0;
-        url = TAKE(address.socket, url, strcspn(url, "|")) + 1;
+    url = take_socket(&address, url);
+    char *whole = text_format("%s%s", strstr(url, "://") ? "" : "none://", url);
+    CURLU *parts = must(curl_url());
+    if (curl_url_set(parts, CURLUPART_URL, whole, CURLU_NON_SUPPORT_SCHEME | CURLU_PATH_AS_IS) ==
+        CURLUE_OK) {
+        COPY_PART(parts, SCHEME, address.scheme);
+        COPY_PART(parts, HOST, address.host);
+        COPY_PART(parts, PORT, address.port);
+        COPY_PART(parts, PATH, address.path);
     }
-    const char *mark = strstr(url, "://");
-    if (mark) {
-        url = TAKE(address.scheme, url, (size_t)(mark - url)) + strlen("://");
+    curl_url_cleanup(parts);
+    free(whole);
+
+    drop_brackets(address.host);
+    if (!*address.port && !*address.socket && ballast_usual_port(address.scheme)) {
+        snprintf(address.port, sizeof address.port, "%d", ballast_usual_port(address.scheme));
     }
-    url = take_host(&address, url);
-    if (*url == ':') {
-        url = TAKE(address.port, url + 1, strcspn(url + 1, "/"));
-    } else if (!*address.socket) {
-        snprintf(address.port, sizeof address.port, "%s", usual_port(address.scheme));
+    for (size_t end = strlen(address.path); end && address.path[end - 1] == '/'; end--) {
+        address.path[end - 1] = '\0';
     }
-    size_t length = strlen(url);
-    while (length && url[length - 1] == '/') {
-        length--;
-    }
-    TAKE(address.path, url, length);
     return address;
 }
 
@@ -68,14 +68,14 @@ static bool same_host(const char *one, const char *other)
     struct in6_addr bytes[2];
     bool ipv6 =
         inet_pton(AF_INET6, one, &bytes[0]) == 1 && inet_pton(AF_INET6, other, &bytes[1]) == 1;
-    return ipv6 ? IN6_ARE_ADDR_EQUAL(&bytes[0], &bytes[1]) : strcasecmp(one, other) == 0;
+    return ipv6 ? IN6_ARE_ADDR_EQUAL(&bytes[0], &bytes[1]) : *one && strcasecmp(one, other) == 0;
 }
 
 bool address_same(const char *one_url, const char *other_url)
 {
     address_t one = address_of(one_url);
     address_t other = address_of(other_url);
-    return strcmp(one.socket, other.socket) == 0 && strcasecmp(one.scheme, other.scheme) == 0 &&
+    return strcmp(one.socket, other.socket) == 0 && strcmp(one.scheme, other.scheme) == 0 &&
            same_host(one.host, other.host) && strcmp(one.port, other.port) == 0 &&
            strcmp(one.path, other.path) == 0;
 }

@@ -4,7 +4,8 @@
 
 #include <stdbool.h>
 
-/* A part that the URL lacks is empty, but `port` is then the scheme's usual one. */
+/* A part that the URL lacks is empty, but `port` is then the scheme's usual one. All but `socket`
+ * are empty if it is no URL or host[:port]. */
 typedef struct {
     char socket[512], scheme[32], host[512], port[16], path[512];
 } address_t;

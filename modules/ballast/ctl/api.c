@@ -103,7 +103,9 @@ static outcome_t interpret(api_t *api, const response_t *response, const char *e
     return CTL_OK;
 }
 
-bool api_should_retry(const api_t *api, double started, outcome_t *outcome)
+/* Whether to repeat a call that was first made at `started` and has just found no manager. Pauses
+ * first. Sets `*outcome` if a signal comes. */
+static bool should_retry(const api_t *api, double started, outcome_t *outcome)
 {
     double now = pace_now();
     if (!api->reached || now > started + LONGEST_OUTAGE || now > api->deadline) {
@@ -118,7 +120,9 @@ bool api_should_retry(const api_t *api, double started, outcome_t *outcome)
 
 static outcome_t persist(api_t *api, request_t request, const char *expected, json_t **reply)
 {
-    bool repeatable = strcmp(request.method, "GET") == 0 || strcmp(request.method, "PATCH") == 0;
+    bool repeatable = strcmp(request.method, "GET") == 0 || strcmp(request.method, "PATCH") == 0 ||
+                      strstr(request.path, "/recheck?") ||
+                      strcmp(strrchr(request.path, '/'), "/recheck") == 0;
     double started = pace_now();
     outcome_t outcome;
     bool passing;
@@ -131,7 +135,7 @@ static outcome_t persist(api_t *api, request_t request, const char *expected, js
         /* The API's own 503 means that it changed nothing. */
         passing = (outcome == CTL_NO_MANAGER && repeatable) ||
                   (outcome == CTL_REFUSED && response.status == 503);
-    } while (passing && api_should_retry(api, started, &outcome));
+    } while (passing && should_retry(api, started, &outcome));
     return outcome;
 }
 

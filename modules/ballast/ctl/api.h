@@ -21,8 +21,4 @@ typedef struct {
 outcome_t api_call(api_t *api, const char *method, const char *route, const json_t *body,
                    const char *expected, json_t **reply);
 
-/* Whether to repeat a call that was first made at `started` and has just found no manager. Pauses
- * first. Sets `*outcome` if a signal comes. */
-bool api_should_retry(const api_t *api, double started, outcome_t *outcome);
-
 #endif

@@ -1,6 +1,6 @@
 #include "http.h"
 
-#include "address.h"
+#include "common/urls.h"
 #include "pace.h"
 #include "text.h"
 
@@ -42,7 +42,7 @@ static outcome_t check_address(const char *url)
                     "The manager's address must be http://HOST/PATH or "
                     "https://HOST/PATH, with no query or #. Correct --url or BALLAST_URL.");
     }
-    if (strchr(address_of(url).port, ':')) {
+    if (ballast_lacks_brackets(url)) {
         return fail(CTL_USAGE, "An IPv6 address goes in brackets, as in "
                                "http://[::1]/balancer-manager. Correct --url or BALLAST_URL.");
     }

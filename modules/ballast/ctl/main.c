@@ -107,12 +107,11 @@ static outcome_t dispatch(const options_t *options)
 
 int main(int argc, char **argv)
 {
-    (void)argc;
     options_t options;
     setlocale(LC_CTYPE, "");
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     pace_catch_signals();
-    outcome_t outcome = options_parse(&options, argv);
+    outcome_t outcome = options_parse(&options, argc, argv);
     outcome = outcome ? outcome : dispatch(&options);
     if (!outcome && ferror(stdout)) {
         outcome = fail(CTL_REFUSED, "The result could not be written to standard output.");

@@ -1,9 +1,11 @@
 #include "options.h"
 
+#include "common/trim.h"
 #include "output.h"
 #include "pace.h"
 #include "text.h"
 
+#include <getopt.h>
 #include <stddef.h>
 #include <string.h>
 #include <strings.h>
@@ -61,7 +63,7 @@ static outcome_t store(options_t *options, const spec_t *spec, char *value)
     void *field = (char *)options + spec->offset;
     if (value) {
         /* The quotes of a shell command are the shell's. */
-        value = spec->bit == OPTION_READY ? text_trim(value) : text_unquote(value);
+        value = spec->bit == OPTION_READY ? ballast_trim(value) : ballast_unquote(value);
     }
     if (!value || !*value || text_starts_with(value, "--")) {
         return fail(CTL_USAGE, "%s needs a value: %s %s.", spec->name, spec->name, spec->value);
@@ -85,22 +87,49 @@ static outcome_t refuse_unknown(const char *word)
                 (int)strcspn(word, "="), word);
 }
 
-/* Leaves `*at` on the last argument that it used. */
-static outcome_t take_option(options_t *options, char ***at)
+/* getopt_long() accepts any unique prefix, but "--f" must not be enough to force a change. */
+static outcome_t take_option(options_t *options, const char *word, char *value)
 {
-    const char *word = strcmp(**at, "-h") == 0 ? "--help" : **at;
     size_t length = strcspn(word, "=");
     for (const spec_t *spec = specs; spec < specs + COUNT_OF(specs); spec++) {
-        if (strlen(spec->name) != length || strncmp(word, spec->name, length) != 0) {
-            continue;
+        if (strlen(spec->name) == length && strncmp(word, spec->name, length) == 0) {
+            options->given |= spec->bit;
+            if (spec->value) {
+                return store(options, spec, value);
+            }
+            return word[length] ? fail(CTL_USAGE, "%s takes no value.", spec->name) : CTL_OK;
         }
-        options->given |= spec->bit;
-        if (spec->value) {
-            return store(options, spec, word[length] ? **at + length + 1 : *++*at);
-        }
-        return word[length] ? fail(CTL_USAGE, "%s takes no value.", spec->name) : CTL_OK;
     }
     return refuse_unknown(word);
+}
+
+static outcome_t read_arguments(options_t *options, int argc, char **argv)
+{
+    enum { WORD = 1 };
+    struct option known[COUNT_OF(specs) + 1] = {0};
+    for (size_t i = 0; i < COUNT_OF(specs); i++) {
+        known[i] = (struct option){specs[i].name + strlen("--"),
+                                   specs[i].value ? required_argument : no_argument, NULL, 0};
+    }
+    for (int i = 1; i < argc && strcmp(argv[i - 1], "--") != 0; i++) {
+        argv[i] = ballast_trim(argv[i]);
+    }
+    outcome_t outcome = CTL_OK;
+    while (!outcome && optind < argc) {
+        const char *word = argv[optind];
+        optarg = NULL;
+        int found = getopt_long(argc, argv, "-:h", known, NULL);
+        if (found == -1) {
+            options->rest = argv + optind;
+            break;
+        }
+        if (found == WORD) {
+            options->words[options->word_count++] = ballast_unquote(optarg);
+        } else {
+            outcome = take_option(options, strcmp(word, "-h") == 0 ? "--help" : word, optarg);
+        }
+    }
+    return outcome;
 }
 
 /* Leaves the variable tidied, for the commands of roll too. */
@@ -109,31 +138,21 @@ static const char *variable_or(const char *name, const char *usual)
     const char *value = getenv(name);
     if (value) {
         char *copy = text_format("%s", value);
-        setenv(name, text_unquote(copy), 1);
+        setenv(name, ballast_unquote(copy), 1);
         free(copy);
         value = getenv(name);
     }
     return value && *value ? value : usual;
 }
 
-outcome_t options_parse(options_t *options, char **argv)
+outcome_t options_parse(options_t *options, int argc, char **argv)
 {
     *options = (options_t){.url = variable_or("BALLAST_URL", "http://127.0.0.1/balancer-manager"),
                            .cacert = variable_or("BALLAST_CACERT", NULL),
                            .user = variable_or("BALLAST_USER", NULL),
                            .http_timeout = 10,
                            .words = argv};
-    outcome_t outcome = CTL_OK;
-    for (char **at = argv + (*argv != NULL); !outcome && !options->rest && *at; at++) {
-        *at = text_trim(*at);
-        if (strcmp(*at, "--") == 0) {
-            options->rest = at + 1;
-        } else if (**at == '-') {
-            outcome = take_option(options, &at);
-        } else {
-            options->words[options->word_count++] = text_unquote(*at);
-        }
-    }
+    outcome_t outcome = read_arguments(options, argc, argv);
     options->words[options->word_count] = NULL;
     if (!outcome && options->timeout > 0 && options->idle >= options->timeout) {
         return fail(CTL_USAGE, "--timeout must be longer than --idle, or the wait cannot succeed.");

@@ -34,7 +34,7 @@ typedef struct {
 } options_t;
 
 /* Reorders `argv`, and trims the words before "--". */
-outcome_t options_parse(options_t *options, char **argv);
+outcome_t options_parse(options_t *options, int argc, char **argv);
 
 /* Refuses any option that is not among `allowed`. */
 outcome_t options_restrict(const options_t *options, unsigned allowed);

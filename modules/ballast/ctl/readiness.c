@@ -5,7 +5,6 @@
 #include "output.h"
 #include "pace.h"
 #include "text.h"
-#include "verdict.h"
 
 #include <string.h>
 
@@ -110,7 +109,7 @@ static outcome_t prove_while_out(target_t *target, proof_t proof, double deadlin
     /* Waiting out its interval would not do: a check of a member that accepts and then hangs, as
      * many do while they start, gives no verdict for a whole timeout. */
     if (!outcome && proof == PROOF_CHECK) {
-        outcome = verdict_withdraw(target);
+        outcome = target_recheck(target);
     }
     if (outcome) {
         return outcome;

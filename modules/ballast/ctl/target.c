@@ -1,6 +1,7 @@
 #include "target.h"
 
 #include "address.h"
+#include "common/urls.h"
 #include "http.h"
 #include "member.h"
 #include "text.h"
@@ -82,7 +83,7 @@ static outcome_t find_in_list(target_t *target, const char *name)
             CTL_REFUSED,
             "balancer://%s has %s member \"%s\". ballastctl status --json gives their ids.%s",
             text_at(target->balancer, "name"), matches ? "more than one" : "no", name,
-            strchr(address_of(name).port, ':') ? " An IPv6 address goes in brackets." : "");
+            ballast_lacks_brackets(name) ? " An IPv6 address goes in brackets." : "");
     }
     json_decref(target->member);
     target->member = json_incref(found);
@@ -93,7 +94,8 @@ outcome_t target_find_member(target_t *target, const char *name)
 {
     const char *balancer = text_at(target->balancer, "name");
     char *bare = without_last_slashes(name);
-    bool is_address = *address_of(name).port && fits_in_path(bare);
+    bool is_address =
+        (*address_of(name).port || ballast_lacks_brackets(name)) && fits_in_path(bare);
     outcome_t outcome = is_address || fits_in_path(name)
                             ? call(target, "GET", balancer, bare, NULL, &target->member)
                             : find_in_list(target, name);
@@ -128,6 +130,18 @@ outcome_t target_remove(target_t *target)
 {
     return call(target, "DELETE", text_at(target->balancer, "name"), text_at(target->member, "id"),
                 NULL, NULL);
+}
+
+outcome_t target_recheck(target_t *target)
+{
+    char *balancer = http_escape(text_at(target->balancer, "name"));
+    char *route =
+        text_format("balancers/%s/members/%s/recheck", balancer, text_at(target->member, "id"));
+    json_auto_t *nothing = must(json_object());
+    outcome_t outcome = api_call(target->api, "POST", route, nothing, "id", &target->member);
+    free(route);
+    free(balancer);
+    return outcome;
 }
 
 outcome_t target_add(target_t *target, const json_t *url_and_settings)

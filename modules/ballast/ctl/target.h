@@ -26,6 +26,9 @@ outcome_t target_refresh(target_t *target);
 outcome_t target_patch(target_t *target, const json_t *settings);
 outcome_t target_remove(target_t *target);
 
+/* Marks the member's health check as failed. It then reads down until a check really passes. */
+outcome_t target_recheck(target_t *target);
+
 /* Adds a member to the balancer, and makes it the subject. */
 outcome_t target_add(target_t *target, const json_t *url_and_settings);
 

@@ -5,8 +5,6 @@
 #include <stdarg.h>
 #include <string.h>
 
-#define BLANKS " \t\r\n"
-
 void *must(void *memory)
 {
     if (!memory) {
@@ -48,28 +46,6 @@ void text_append(char **text, const char *separator, const char *format, ...)
 bool text_starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
-char *text_trim(char *text)
-{
-    static const char mark[] = "\xef\xbb\xbf";
-    text += text_starts_with(text, mark) ? strlen(mark) : 0;
-    text += strspn(text, BLANKS);
-    for (size_t end = strlen(text); end && strchr(BLANKS, text[end - 1]); end--) {
-        text[end - 1] = '\0';
-    }
-    return text;
-}
-
-char *text_unquote(char *text)
-{
-    text = text_trim(text);
-    char *closing = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
-    if (!closing || closing[1]) {
-        return text;
-    }
-    *closing = '\0';
-    return text_trim(text + 1);
 }
 
 const char *text_at(const json_t *object, const char *key)

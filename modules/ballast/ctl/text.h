@@ -18,11 +18,6 @@ void text_append(char **text, const char *separator, const char *format, ...)
 
 bool text_starts_with(const char *text, const char *prefix);
 
-/* Both work in place. A script or an environment file may leave a byte-order mark, spaces or a
- * carriage return around a word, which the first drops, or quotes, which the second drops too. */
-char *text_trim(char *text);
-char *text_unquote(char *text);
-
 /* A missing key, or a value of another type, reads as "" or 0. */
 const char *text_at(const json_t *object, const char *key);
 double number_at(const json_t *object, const char *key);

@@ -1,130 +1,95 @@
 #include "formats/address.h"
 
-#include "core/text.h"
+#include "common/urls.h"
 
 #include <apr_cstr.h>
 #include <apr_lib.h>
+#include <apr_strings.h>
+#include <apr_uri.h>
 #include <arpa/inet.h>
 #include <string.h>
 
 #define SOCKET_MARK "unix:"
 
-/* Returns what follows. */
-static const char *take(ballast_span_t *span, const char *text, apr_size_t length)
+static char *lowered(char *text)
 {
-    *span = (ballast_span_t){text, (int)length};
-    return text + length;
+    for (char *at = text; *at; at++) {
+        *at = (char)(apr_isascii(*at) ? apr_tolower(*at) : *at);
+    }
+    return text;
 }
 
-static const char *take_socket(ballast_span_t *span, const char *text)
+static const char *usual_host(apr_pool_t *pool, char *host)
 {
-    if (apr_cstr_casecmpn(text, SOCKET_MARK, strlen(SOCKET_MARK)) != 0 || !strchr(text, '|')) {
-        return take(span, text, 0);
-    }
-    text += strlen(SOCKET_MARK);
-    text += strncmp(text, "///", 3) == 0 ? 2 : 0;
-    return take(span, text, strcspn(text, "|")) + 1;
+    struct in6_addr bytes;
+    return inet_pton(AF_INET6, host, &bytes) == 1
+               ? inet_ntop(AF_INET6, &bytes, apr_palloc(pool, INET6_ADDRSTRLEN), INET6_ADDRSTRLEN)
+               : lowered(host);
 }
 
-ballast_address_t ballast_address_of(const char *text)
+/* The URL that follows mod_proxy's "unix:/socket|", or the whole text. */
+static const char *after_socket(const char *text)
 {
-    ballast_address_t address;
-    text = take_socket(&address.socket, text);
-    apr_size_t length = strcspn(text, ":/");
-    bool has_scheme = strncmp(text + length, "://", 3) == 0;
-    text = take(&address.scheme, text, has_scheme ? length : 0) + (has_scheme ? 3 : 0);
+    bool marked = apr_cstr_casecmpn(text, SOCKET_MARK, strlen(SOCKET_MARK)) == 0;
+    return marked && strchr(text, '|') ? strchr(text, '|') + 1 : text;
+}
 
-    const char *bracket = *text == '[' ? strchr(text, ']') : NULL;
-    length = bracket ? (apr_size_t)(bracket + 1 - text) : strcspn(text, ":/");
-    text = take(&address.host, text, length);
-    text += *text == ':';
-    text = take(&address.port, text, strcspn(text, "/"));
-    length = strlen(text);
-    while (length && text[length - 1] == '/') {
-        length--;
+ballast_address_t ballast_address_of(apr_pool_t *pool, const char *text)
+{
+    ballast_address_t address = {"", "", "", "", 0};
+    const char *url = after_socket(text);
+    if (url != text) {
+        text += strlen(SOCKET_MARK);
+        text += strncmp(text, "///", 3) == 0 ? 2 : 0;
+        address.socket = apr_pstrmemdup(pool, text, (apr_size_t)(url - 1 - text));
     }
-    take(&address.path, text, length);
+    apr_uri_t uri;
+    url = strstr(url, "://") ? url : apr_pstrcat(pool, "//", url, NULL);
+
+    /* APR takes a port modulo 65536. */
+    if (apr_uri_parse(pool, url, &uri) != APR_SUCCESS || !uri.hostname || uri.user || uri.query ||
+        uri.fragment || (uri.port_str && *uri.port_str && apr_atoi64(uri.port_str) != uri.port)) {
+        return address;
+    }
+    for (apr_size_t end = uri.path ? strlen(uri.path) : 0; end && uri.path[end - 1] == '/'; end--) {
+        uri.path[end - 1] = '\0';
+    }
+    address.scheme = uri.scheme ? lowered(uri.scheme) : "";
+    address.host = usual_host(pool, uri.hostname);
+    address.port = uri.port_str && *uri.port_str ? uri.port : ballast_usual_port(address.scheme);
+    address.path = uri.path ? uri.path : "";
     return address;
 }
 
-static bool same(ballast_span_t one, ballast_span_t other)
+bool ballast_address_names(apr_pool_t *pool, const ballast_address_t *address, const char *url)
 {
-    return one.length == other.length && memcmp(one.text, other.text, (size_t)one.length) == 0;
-}
-
-static bool same_word(ballast_span_t one, ballast_span_t other)
-{
-    return one.length == other.length &&
-           apr_cstr_casecmpn(one.text, other.text, (apr_size_t)one.length) == 0;
-}
-
-static ballast_span_t span_of(const char *text)
-{
-    return (ballast_span_t){text, (int)strlen(text)};
-}
-
-/* mod_proxy leaves a scheme's usual port out of a member's URL. */
-static ballast_span_t port_of(ballast_span_t port, ballast_span_t scheme)
-{
-    static const char *const usual[][2] = {
-        {"http", "80"}, {"https", "443"}, {"ws", "80"},     {"wss", "443"},   {"h2c", "80"},
-        {"h2", "443"},  {"ajp", "8009"},  {"fcgi", "8000"}, {"scgi", "4000"}, {"ftp", "21"},
-    };
-    for (int i = 0; !port.length && i < BALLAST_COUNT_OF(usual); i++) {
-        port = same_word(scheme, span_of(usual[i][0])) ? span_of(usual[i][1]) : port;
+    /* A batch compares thousands of names with thousands of URLs, so most go without parsing. */
+    if (!*address->host || (!strchr(address->host, ':') && !strcasestr(url, address->host))) {
+        return false;
     }
-    return port;
-}
-
-/* An IPv6 address is written to `room`, in its shortest form. */
-static ballast_span_t host_of(const ballast_address_t *address, char room[INET6_ADDRSTRLEN])
-{
-    ballast_span_t host = address->host;
-    if (host.length < 3 || host.length > INET6_ADDRSTRLEN || *host.text != '[') {
-        return host;
-    }
-    struct in6_addr bytes;
-    apr_cpystrn(room, host.text + 1, (apr_size_t)host.length - 1);
-    return inet_pton(AF_INET6, room, &bytes) == 1
-               ? span_of(inet_ntop(AF_INET6, &bytes, room, INET6_ADDRSTRLEN))
-               : host;
-}
-
-bool ballast_address_names(const ballast_address_t *address, const char *url)
-{
-    char rooms[2][INET6_ADDRSTRLEN];
-    ballast_address_t own = ballast_address_of(url);
-    bool whole = address->scheme.length || address->socket.length;
-    return address->host.length && same_word(host_of(address, rooms[0]), host_of(&own, rooms[1])) &&
-           same(port_of(address->port, own.scheme), port_of(own.port, own.scheme)) &&
-           (same(address->path, own.path) || (!whole && !address->path.length)) &&
-           (!whole ||
-            (same_word(address->scheme, own.scheme) && same(address->socket, own.socket)));
-}
-
-static const char *text_of(apr_pool_t *pool, ballast_span_t span)
-{
-    return apr_pstrmemdup(pool, span.text, (apr_size_t)span.length);
+    apr_pool_t *scratch;
+    apr_pool_create(&scratch, pool);
+    ballast_address_t own = ballast_address_of(scratch, url);
+    bool whole = *address->scheme || *address->socket;
+    int port = address->port ? address->port : ballast_usual_port(own.scheme);
+    bool named = strcmp(address->host, own.host) == 0 && port == own.port &&
+                 (strcmp(address->path, own.path) == 0 || (!whole && !*address->path)) &&
+                 (!whole || (strcmp(address->scheme, own.scheme) == 0 &&
+                             strcmp(address->socket, own.socket) == 0));
+    apr_pool_destroy(scratch);
+    return named;
 }
 
 const char *ballast_address_key(apr_pool_t *pool, const char *url)
 {
-    char room[INET6_ADDRSTRLEN];
-    ballast_address_t address = ballast_address_of(url);
-    char *origin = apr_pstrcat(pool, text_of(pool, address.scheme), " ",
-                               text_of(pool, host_of(&address, room)), " ",
-                               text_of(pool, port_of(address.port, address.scheme)), NULL);
-    for (char *at = origin; *at; at++) {
-        *at = (char)apr_tolower(*at);
-    }
-    return apr_pstrcat(pool, text_of(pool, address.socket), "|", origin,
-                       text_of(pool, address.path), NULL);
+    ballast_address_t address = ballast_address_of(pool, url);
+    return *address.host ? apr_psprintf(pool, "%s|%s %s %d%s", address.socket, address.scheme,
+                                        address.host, address.port, address.path)
+                         : url;
 }
 
 const char *ballast_address_hint(const char *text)
 {
-    ballast_span_t port = ballast_address_of(text).port;
-    return memchr(port.text, ':', (size_t)port.length)
-               ? " An IPv6 address goes in brackets, as in [::1]:8080."
-               : "";
+    return ballast_lacks_brackets(text) ? " An IPv6 address goes in brackets, as in [::1]:8080."
+                                        : "";
 }

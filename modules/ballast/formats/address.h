@@ -6,21 +6,18 @@
 #include <apr_pools.h>
 #include <stdbool.h>
 
+/* Each part in one spelling. One that is missing is empty, or 0. */
 typedef struct {
-    const char *text;
-    int length; /* 0 for a part that is missing */
-} ballast_span_t;
-
-/* The spans point into the text that it was read from. */
-typedef struct {
-    ballast_span_t socket, scheme, host, port, path;
+    const char *socket, *scheme, *host, *path;
+    int port;
 } ballast_address_t;
 
-/* Reads a URL or host[:port]. Any other text gives an address that names no member. */
-ballast_address_t ballast_address_of(const char *text);
+/* Reads a URL or host[:port]. Any other text gives an address with no host, which names no member.
+ */
+ballast_address_t ballast_address_of(apr_pool_t *pool, const char *text);
 
 /* Whether it names the member with that URL. Without a scheme, host and port are enough. */
-bool ballast_address_names(const ballast_address_t *address, const char *url);
+bool ballast_address_names(apr_pool_t *pool, const ballast_address_t *address, const char *url);
 
 /* A text that all spellings of the URL share. */
 const char *ballast_address_key(apr_pool_t *pool, const char *url);

@@ -24,13 +24,20 @@ static char *swap(char *text, char from, char to)
 static char *decode(apr_pool_t *pool, const char *text, apr_size_t length)
 {
     char *spaced = swap(apr_pstrmemdup(pool, text, length), '+', ' ');
-    return ballast_input_clean(pool, ballast_percent_decode(pool, spaced, length));
+    return ballast_percent_decode(pool, spaced, length);
+}
+
+/* Each value is also kept as it was sent, under a name that no input
+ * can have. */
+static const char *verbatim_name(apr_pool_t *pool, const char *name)
+{
+    return apr_pstrcat(pool, " ", name, NULL);
 }
 
 ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_size_t length,
                                       apr_table_t *fields)
 {
-    const char *hint = ballast_encoding_hint(text, length);
+    int count = 0;
     for (const char *end = text + length; text < end;) {
         const char *stop = memchr(text, '&', (size_t)(end - text));
         stop = stop ? stop : end;
@@ -39,10 +46,13 @@ ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_si
         const char *value = equals ? decode(pool, equals + 1, (apr_size_t)(stop - equals - 1)) : "";
         if (!name || !value) {
             return ballast_problem(pool, BALLAST_MALFORMED, name,
-                                   "The form or query contains a NUL byte.%s", hint);
+                                   "The form or query contains a NUL byte. It must be UTF-8.");
         }
-        apr_table_setn(fields, name, value);
-        if (apr_table_elts(fields)->nelts > MAX_FIELDS) {
+        name = ballast_input_clean(pool, name);
+        count += !apr_table_get(fields, name);
+        apr_table_setn(fields, name, ballast_input_clean(pool, value));
+        apr_table_setn(fields, verbatim_name(pool, name), value);
+        if (count > MAX_FIELDS) {
             return ballast_problem(pool, BALLAST_MALFORMED, NULL,
                                    "A form or query may have at most %d fields.", MAX_FIELDS);
         }
@@ -51,20 +61,20 @@ ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_si
     return NULL;
 }
 
-static const ballast_member_snapshot_t *find(const ballast_balancer_snapshot_t *balancer,
-                                             const char *name)
+static const ballast_member_snapshot_t *
+find(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer, const char *name)
 {
     const ballast_member_snapshot_t *near = NULL;
-    ballast_address_t address = ballast_address_of(name);
+    ballast_address_t address = ballast_address_of(pool, name);
     for (int i = 0; i < balancer->count; i++) {
         const ballast_member_snapshot_t *member = &balancer->members[i];
         const char *classic = ballast_classic_name(member);
         if (strcmp(member->url, name) == 0 || strcmp(classic, name) == 0) {
             return member;
         }
-        if (!near && address.scheme.length &&
-            (ballast_address_names(&address, member->url) ||
-             ballast_address_names(&address, classic))) {
+        if (!near && *address.scheme &&
+            (ballast_address_names(pool, &address, member->url) ||
+             ballast_address_names(pool, &address, classic))) {
             near = member;
         }
     }
@@ -75,11 +85,11 @@ static const ballast_member_snapshot_t *find(const ballast_balancer_snapshot_t *
 const ballast_member_snapshot_t *
 ballast_form_member(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer, const char *name)
 {
-    const ballast_member_snapshot_t *member = find(balancer, name);
+    const ballast_member_snapshot_t *member = find(pool, balancer, name);
     char *literal = swap(apr_pstrdup(pool, name), ' ', '+');
-    member = member ? member : find(balancer, literal);
+    member = member ? member : find(pool, balancer, literal);
     const char *decoded = ballast_percent_decode(pool, literal, strlen(literal));
-    return member || !decoded ? member : find(balancer, decoded);
+    return member || !decoded ? member : find(pool, balancer, decoded);
 }
 
 static int is_no_edit(void *prefix, const char *name, const char *value)
@@ -124,6 +134,11 @@ static ballast_problem_t *push_settings(const apr_table_t *fields, const ballast
         change.field = &table->fields[i];
         if (!(change.value = value_of(edit->pool, fields, change.field))) {
             continue;
+        }
+        change.verbatim = apr_table_get(fields, verbatim_name(edit->pool, limits.form.name));
+        if (change.verbatim && limits.type == BALLAST_TEXT &&
+            strcmp(change.verbatim, ballast_value_text(edit->pool, &limits, shown)) == 0) {
+            change.value = change.verbatim;
         }
         ballast_problem_t *problem = ballast_value_parse(edit->pool, &limits, change.value, shown);
         if (problem) {

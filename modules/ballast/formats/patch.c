@@ -1,5 +1,6 @@
 #include "formats/patch.h"
 
+#include "common/trim.h"
 #include "core/text.h"
 #include "core/values.h"
 #include "formats/address.h"
@@ -63,14 +64,13 @@ static ballast_problem_t *fold_all_keys(apr_pool_t *pool, json_t *document)
 ballast_problem_t *ballast_patch_parse(apr_pool_t *pool, const char *bytes, apr_size_t length,
                                        json_t **document)
 {
-    /* Windows tools save JSON with a byte-order mark. */
-    apr_size_t mark = length >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    apr_size_t mark = ballast_bom_length(bytes, length);
     json_error_t error;
     *document = json_loadb(bytes + mark, length - mark, JSON_REJECT_DUPLICATES, &error);
     if (!*document) {
         return ballast_problem(pool, BALLAST_MALFORMED, NULL,
-                               "The body is not valid JSON: line %d, column %d: %s.%s", error.line,
-                               error.column, error.text, ballast_encoding_hint(bytes, length));
+                               "The body is not valid JSON in UTF-8: line %d, column %d: %s.",
+                               error.line, error.column, error.text);
     }
     apr_pool_cleanup_register(pool, *document, release, apr_pool_cleanup_null);
     return fold_all_keys(pool, *document);
@@ -95,10 +95,7 @@ static const char *text_of(apr_pool_t *pool, const ballast_field_t *field, const
         return json_is_true(value) ? "On" : "Off";
     }
     if (!json_is_number(value) || field->type == BALLAST_TEXT) {
-        /* A fixed setting can only be sent back as it was read, and an expression's quotes count.
-         */
-        return field->fixed ? json_string_value(value)
-                            : ballast_input_clean(pool, json_string_value(value));
+        return ballast_input_clean(pool, json_string_value(value));
     }
     double number = json_number_value(value);
     if (json_is_integer(value) || number > 1e15 || number < -1e15) {
@@ -143,6 +140,7 @@ ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
                                    target.member ? "member" : "balancer", names_in(pool, table));
         }
         target.value = text_of(pool, target.field, value);
+        target.verbatim = json_string_value(value);
         if (!target.value && !json_is_null(value)) {
             bool flag = target.field->type == BALLAST_FLAG;
             return ballast_problem(
@@ -155,11 +153,20 @@ ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
     return NULL;
 }
 
+static bool has_route(const ballast_balancer_snapshot_t *balancer, const char *route)
+{
+    bool found = false;
+    for (int i = 0; !found && i < balancer->count; i++) {
+        found = strcmp(balancer->members[i].live.route, route) == 0;
+    }
+    return found;
+}
+
 ballast_problem_t *ballast_patch_member(apr_pool_t *pool,
                                         const ballast_balancer_snapshot_t *balancer,
                                         const char *name, const ballast_member_snapshot_t **member)
 {
-    name = ballast_input_clean(pool, name);
+    name = has_route(balancer, name) ? name : ballast_input_clean(pool, name);
     for (int i = 0; i < balancer->count; i++) {
         const ballast_member_snapshot_t *each = &balancer->members[i];
         if (apr_cstr_casecmp(each->id, name) == 0 || strcmp(each->url, name) == 0) {
@@ -167,12 +174,12 @@ ballast_problem_t *ballast_patch_member(apr_pool_t *pool,
             return NULL;
         }
     }
-    ballast_address_t address = ballast_address_of(name);
+    ballast_address_t address = ballast_address_of(pool, name);
     int matches = 0;
     for (int i = 0; i < balancer->count; i++) {
         const ballast_member_snapshot_t *each = &balancer->members[i];
         if ((*name && strcmp(each->live.route, name) == 0) ||
-            ballast_address_names(&address, each->url)) {
+            ballast_address_names(pool, &address, each->url)) {
             *member = each;
             matches++;
         }

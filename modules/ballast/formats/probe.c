@@ -1,12 +1,13 @@
 #include "formats/probe.h"
 
 #include "core/text.h"
+#include "formats/probe_h2.h"
 
 #include <apr_cstr.h>
 #include <apr_lib.h>
 #include <string.h>
 
-#define AGENT "mod_ballast-probe"
+#define LONGEST_REPLY 16384
 #define PASSED 200
 
 typedef const unsigned char *bytes_t;
@@ -32,9 +33,10 @@ static int three_digits(bytes_t at)
 
 static void ask_http(const ballast_sink_t *sink, const ballast_probe_question_t *question)
 {
-    ballast_putf(
-        sink, "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: " AGENT "\r\nConnection: close\r\n\r\n",
-        question->target, question->authority);
+    ballast_putf(sink,
+                 "GET %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: " BALLAST_PROBE_AGENT
+                 "\r\nConnection: close\r\n\r\n",
+                 question->target, question->authority);
 }
 
 static int read_http(bytes_t bytes, apr_size_t length)
@@ -97,7 +99,7 @@ static ballast_buffer_t environment(apr_pool_t *pool, const ballast_probe_questi
         {strcmp(question->scheme, "fcgi") == 0 ? "SCRIPT_NAME" : "PATH_INFO", path},
         {"SCRIPT_FILENAME", apr_pstrcat(pool, question->root, path, NULL)},
         {"HTTP_HOST", question->authority},
-        {"HTTP_USER_AGENT", AGENT},
+        {"HTTP_USER_AGENT", BALLAST_PROBE_AGENT},
     };
     ballast_buffer_t buffer;
     ballast_sink_t sink = ballast_sink_to_buffer(pool, &buffer);
@@ -199,114 +201,58 @@ static int read_ajp(bytes_t bytes, apr_size_t length)
     return memcmp(bytes, pong, sizeof pong) == 0 ? PASSED : BALLAST_PROBE_NONSENSE;
 }
 
-/* ---- HTTP/2. On a new connection, :status is the first field and needs no decoder's state. ----
- */
+/* ---- The dialog ---- */
 
-enum { H2_HEADERS = 1, H2_RESET = 3, H2_SETTINGS = 4 };
-enum { H2_END_STREAM = 1, H2_END_HEADERS = 4, H2_PADDED = 8, H2_PRIORITY = 32 };
-#define H2_HEAD(length, type, flags, stream)                                                       \
-    0, HIGH(length), LOW(length), (type), (flags), 0, 0, 0, (stream)
-#define H2_HEAD_SIZE 9
+typedef struct {
+    const char *scheme;
+    void (*ask)(const ballast_sink_t *sink, const ballast_probe_question_t *question);
+    int (*read)(bytes_t bytes, apr_size_t length); /* given all that has arrived so far */
+} protocol_t;
 
-static void put_h2_field(const ballast_sink_t *sink, int name_index, const char *value)
+static const protocol_t protocols[] = {
+    {"http", ask_http, read_http}, {"https", ask_http, read_http}, {"ws", ask_http, read_http},
+    {"wss", ask_http, read_http},  {"fcgi", ask_fcgi, read_fcgi},  {"ajp", ask_ajp, read_ajp},
+    {"scgi", ask_scgi, read_cgi},  {"uwsgi", ask_uwsgi, read_cgi},
+};
+
+struct ballast_dialog {
+    const protocol_t *protocol; /* NULL for HTTP/2 */
+    ballast_h2_probe_t *h2;
+    ballast_buffer_t output, reply;
+    ballast_sink_t into_reply;
+};
+
+ballast_dialog_t *ballast_dialog_create(apr_pool_t *pool, const ballast_probe_question_t *question)
 {
-    apr_size_t length = strlen(value);
-    if (length < 127) {
-        PUT_BYTES(sink, LOW(name_index), LOW(length));
-    } else {
-        PUT_BYTES(sink, LOW(name_index), 127, LOW((length - 127) | 0x80), LOW((length - 127) >> 7));
+    ballast_dialog_t *dialog = apr_pcalloc(pool, sizeof *dialog);
+    ballast_sink_t sink = ballast_sink_to_buffer(pool, &dialog->output);
+    dialog->into_reply = ballast_sink_to_buffer(pool, &dialog->reply);
+    if (strcmp(question->scheme, "h2") == 0 || strcmp(question->scheme, "h2c") == 0) {
+        dialog->h2 = ballast_h2_probe_ask(&sink, question);
+        return dialog;
     }
-    ballast_put(sink, value);
-}
-
-static void ask_h2(const ballast_sink_t *sink, const ballast_probe_question_t *question)
-{
-    ballast_buffer_t block;
-    ballast_sink_t fields = ballast_sink_to_buffer(sink->pool, &block);
-    put_h2_field(&fields, 2, "GET");
-    put_h2_field(&fields, 6, strcmp(question->scheme, "h2") == 0 ? "https" : "http");
-    put_h2_field(&fields, 1, question->authority);
-    put_h2_field(&fields, 4, question->target);
-    ballast_put(sink, "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
-    PUT_BYTES(sink, H2_HEAD(0, H2_SETTINGS, 0, 0),
-              H2_HEAD(block.length, H2_HEADERS, H2_END_STREAM | H2_END_HEADERS, 1));
-    put_buffer(sink, &block);
-}
-
-/* In HPACK's Huffman code, 0 to 2 are the five-bit codes 0 to 2, and 3 to 9 six bits from 25 on. */
-static int huffman_status(bytes_t bytes, apr_size_t length)
-{
-    apr_uint32_t bits = (apr_uint32_t)(bytes[0] << 16 | bytes[1] << 8 | (length > 2 ? bytes[2] : 0))
-                        << 8;
-    unsigned char digits[3];
-    for (int i = 0; i < 3; i++) {
-        bool is_short = bits >> 27 <= 2;
-        digits[i] = LOW(is_short           ? '0' + (bits >> 27)
-                        : bits >> 26 >= 25 ? '3' + (bits >> 26) - 25
-                                           : 0);
-        bits <<= is_short ? 5 : 6;
-    }
-    return three_digits(digits);
-}
-
-static int read_h2_status(bytes_t at, bytes_t end)
-{
-    static const int indexed[] = {200, 204, 206, 304, 400, 404, 500};
-    while (at < end && (*at & 0xe0) == 0x20) { /* an update of the table's size */
-        for (bool more = (*at++ & 0x1f) == 0x1f; more && at < end; more = *at++ & 0x80) {
-        }
-    }
-    if (at < end && *at >= 0x88 && *at <= 0x8e) {
-        return indexed[*at - 0x88];
-    }
-    apr_size_t length = end - at >= 2 && *at < 0x80 ? at[1] & 0x7f : 0;
-    int name = length ? *at & (*at & 0x40 ? 0x3f : 0x0f) : 0;
-    if (name < 8 || name > 14 || length < 2 || length > 3 || (apr_size_t)(end - at) < 2 + length) {
-        return BALLAST_PROBE_NONSENSE;
-    }
-    if (at[1] & 0x80) {
-        return huffman_status(at + 2, length);
-    }
-    return length == 3 ? three_digits(at + 2) : BALLAST_PROBE_NONSENSE;
-}
-
-static int read_h2(bytes_t bytes, apr_size_t length)
-{
-    for (apr_size_t at = 0; at + H2_HEAD_SIZE <= length;) {
-        bytes_t frame = bytes + at;
-        apr_size_t size = (apr_size_t)(frame[0] << 16 | frame[1] << 8 | frame[2]);
-        if (at ? frame[3] == H2_RESET : frame[3] != H2_SETTINGS) {
-            return BALLAST_PROBE_NONSENSE;
-        }
-        at += H2_HEAD_SIZE + size;
-        apr_size_t skipped = (frame[4] & H2_PADDED ? 1 : 0) + (frame[4] & H2_PRIORITY ? 5 : 0);
-        if (frame[3] == H2_HEADERS && at <= length) {
-            int status = skipped < size ? read_h2_status(frame + H2_HEAD_SIZE + skipped, bytes + at)
-                                        : BALLAST_PROBE_NONSENSE;
-            if (status / 100 != 1) {
-                return status;
-            }
-        }
-    }
-    return BALLAST_PROBE_NEEDS_MORE;
-}
-
-const ballast_probe_protocol_t *ballast_probe_protocol(const char *scheme)
-{
-    static const struct {
-        const char *scheme;
-        ballast_probe_protocol_t protocol;
-    } known[] = {
-        {"http", {ask_http, read_http}}, {"https", {ask_http, read_http}},
-        {"ws", {ask_http, read_http}},   {"wss", {ask_http, read_http}},
-        {"h2c", {ask_h2, read_h2}},      {"h2", {ask_h2, read_h2}},
-        {"fcgi", {ask_fcgi, read_fcgi}}, {"ajp", {ask_ajp, read_ajp}},
-        {"scgi", {ask_scgi, read_cgi}},  {"uwsgi", {ask_uwsgi, read_cgi}},
-    };
-    for (int i = 0; i < BALLAST_COUNT_OF(known); i++) {
-        if (strcmp(known[i].scheme, scheme) == 0) {
-            return &known[i].protocol;
+    for (int i = 0; i < BALLAST_COUNT_OF(protocols); i++) {
+        if (strcmp(protocols[i].scheme, question->scheme) == 0) {
+            dialog->protocol = &protocols[i];
+            dialog->protocol->ask(&sink, question);
+            return dialog;
         }
     }
     return NULL;
+}
+
+ballast_buffer_t *ballast_dialog_output(ballast_dialog_t *dialog)
+{
+    return &dialog->output;
+}
+
+int ballast_dialog_read(ballast_dialog_t *dialog, const char *bytes, apr_size_t length)
+{
+    apr_size_t room = LONGEST_REPLY - dialog->reply.length;
+    length = length < room ? length : room;
+    dialog->into_reply.write(dialog->into_reply.context, bytes, length);
+    int verdict = dialog->h2
+                      ? ballast_h2_probe_read(dialog->h2, bytes, length)
+                      : dialog->protocol->read((bytes_t)dialog->reply.text, dialog->reply.length);
+    return verdict == BALLAST_PROBE_NEEDS_MORE && length == room ? BALLAST_PROBE_NONSENSE : verdict;
 }

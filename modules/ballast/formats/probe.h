@@ -1,28 +1,20 @@
-/* What a probe says to a member in each protocol, and what it makes of the reply. */
+/* What a probe says to a member in each protocol, and what it makes of the reply. No I/O. */
 #ifndef BALLAST_PROBE_FORMAT_H
 #define BALLAST_PROBE_FORMAT_H
 
-#include "formats/sink.h"
+#include "formats/probe_question.h"
 
-typedef struct {
-    const char *scheme;
-    const char *authority; /* host[:port] */
-    const char *root;      /* the path in the member's URL, where FastCGI finds its scripts */
-    const char *target;    /* the `probe` setting: a path, with or without a query */
-} ballast_probe_question_t;
+/* One question and its reply, on a connection of their own. */
+typedef struct ballast_dialog ballast_dialog_t;
 
-#define BALLAST_PROBE_NEEDS_MORE 0
-#define BALLAST_PROBE_NONSENSE (-1)
+/* Lasts as long as the pool. NULL for a scheme that can only be probed by connecting. */
+ballast_dialog_t *ballast_dialog_create(apr_pool_t *pool, const ballast_probe_question_t *question);
 
-typedef struct {
-    void (*ask)(const ballast_sink_t *sink, const ballast_probe_question_t *question);
+/* The bytes that are to be sent. The caller drops from it what it has sent. */
+ballast_buffer_t *ballast_dialog_output(ballast_dialog_t *dialog);
 
-    /* Given all that has arrived so far, which may be anything: an HTTP status, or one of the
-     * above. */
-    int (*read)(const unsigned char *bytes, apr_size_t length);
-} ballast_probe_protocol_t;
-
-/* NULL for a scheme that can only be probed by connecting. */
-const ballast_probe_protocol_t *ballast_probe_protocol(const char *scheme);
+/* Takes the next bytes of the reply, which may be anything, and may add to the output. Returns an
+ * HTTP status, BALLAST_PROBE_NEEDS_MORE or BALLAST_PROBE_NONSENSE. */
+int ballast_dialog_read(ballast_dialog_t *dialog, const char *bytes, apr_size_t length);
 
 #endif

@@ -18,6 +18,7 @@ static _Noreturn void run(const char *name, void (*work)(void))
     ap_close_listeners();
     prctl(PR_SET_NAME, name);
     (void)signal(SIGTERM, SIG_DFL);
+    (void)signal(SIGPIPE, SIG_IGN);
     (void)signal(SIGHUP, SIG_IGN);
     (void)signal(SIGUSR1, SIG_IGN);
     (void)signal(SIGWINCH, SIG_IGN);

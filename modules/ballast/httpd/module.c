@@ -131,6 +131,7 @@ static int post_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch
     if (ap_state_query(AP_SQ_MAIN_STATE) == AP_SQ_MS_CREATE_PRE_CONFIG) {
         return OK;
     }
+    ballast.parent = getpid();
     xmlInitParser();
     log_warnings(config, server);
     const char *error = ballast_startup(scratch);
@@ -176,6 +177,7 @@ static int watch_scoreboard(apr_pool_t *pool, server_rec *server)
                      "The scoreboard has been overwritten, and balanced requests will fail. Reload "
                      "httpd, then look for a module that corrupts memory.");
     }
+    ballast_tick_supervise();
     return DECLINED;
 }
 
@@ -221,11 +223,10 @@ static void register_hooks(apr_pool_t *pool)
     ap_hook_check_config(check_config, NULL, NULL, APR_HOOK_LAST);
     ap_hook_test_config(log_warnings, NULL, NULL, APR_HOOK_MIDDLE);
     ap_hook_post_config(post_config, proxy, watchdog, APR_HOOK_MIDDLE);
-    ap_hook_child_init(child_init, NULL, watchdog, APR_HOOK_MIDDLE);
+    ap_hook_child_init(child_init, NULL, watchdog, APR_HOOK_FIRST + 1);
     ap_hook_child_status(child_status, NULL, NULL, APR_HOOK_MIDDLE);
     ap_hook_monitor(watch_scoreboard, NULL, NULL, APR_HOOK_MIDDLE);
     APR_OPTIONAL_HOOK(ap, status_hook, refresh_status, NULL, NULL, APR_HOOK_FIRST);
-    ballast_tick_register();
     ballast_handler_register();
     ballast_request_register();
     ballast_manager_register();

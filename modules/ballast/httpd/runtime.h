@@ -39,7 +39,10 @@ typedef struct {
     ballast_word_t followed; /* the members_epoch that the local members match */
     atomic_bool has_checks, has_probes, has_ttl; /* of any member */
     _Atomic apr_time_t next_check_reading, next_refusal_log;
-    int probes_running; /* only the tick thread touches it */
+
+    /* Only the tick thread touches these. */
+    int probes_running;
+    apr_time_t next_probe_look;
 } ballast_local_balancer_t;
 
 /* One balancer as one virtual host configures it. Overrides apply on top of every view. */
@@ -59,6 +62,7 @@ typedef struct {
     apr_array_header_t *warnings;    /* about the configuration, for `httpd -t` and the log */
     apr_array_header_t *spawn_lines; /* of ballast_spawn_line_t * */
     bool has_hcheck;
+    pid_t parent;
     apr_time_t started; /* when this child did */
 } ballast_runtime_t;
 

@@ -1,22 +1,26 @@
-/* Each child's background thread. It is our own, because mod_watchdog is not in every build.
+/* The background work: upkeep and probes. Each child has a thread for it, which is our own because
+ * mod_watchdog is not in every build.
  *
- * A prefork child that keeps the right to change its user, as under mod_ruid2 or mpm-itk, gets no
- * thread: glibc aborts a process whose threads cannot all follow such a change. One process then
- * does the work for the whole server.
+ * In two cases one more process, ballast-tick, works for the whole server:
+ *   - A prefork child that keeps the right to change its user, as under mod_ruid2 or mpm-itk, gets
+ *     no thread. glibc aborts a process whose threads cannot all follow such a change.
+ *   - Under MaxConnectionsPerChild a child may live for less than a probe's timeout, and a member
+ *     that hangs would never fail.
  */
 #ifndef BALLAST_TICK_H
 #define BALLAST_TICK_H
 
 #include "httpd/mod_proxy/base.h"
 
-void ballast_tick_register(void);
-
 /* Makes this child's local members, and starts keeping them and the scoreboard up to date until the
- * pool ends. */
+ * pool ends. Call it while the child has one thread. */
 void ballast_tick_start(apr_pool_t *child);
 
 /* For each request: a child that has no thread does its share of the work here, when that is due.
  */
 void ballast_tick_if_threadless(void);
+
+/* In the parent, now and then: replaces ballast-tick if it has died. */
+void ballast_tick_supervise(void);
 
 #endif

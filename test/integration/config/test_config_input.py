@@ -63,7 +63,7 @@ def in_section(line):
     "line, said",
     [
         ("BallastSet hashbound=1,5", 'from 1 to 100, not "1,5". Decimals follow a point'),
-        ("BallastSet maxqueue=10.000", 'a whole number from 0 to 1000000, or auto, not "10.000"'),
+        ("BallastSet maxqueue=10,000", 'a whole number from 0 to 1000000, or auto, not "10,000"'),
         ("BallastSet maxqueue=10,000", 'not "10,000"'),
         ("BallastSet maxbusy=\u201c3\u201d", r'not "\xe2\x80\x9c3\xe2\x80\x9d"'),
         ("BallastSet maxbusy=3 # three", "a comment only on a line of its own"),

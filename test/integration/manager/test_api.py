@@ -9,7 +9,7 @@ import pytest
 from rig import net
 from rig.backend import Backend
 from rig.httpd import MANAGER, balancer
-from rig.net import HOST, later
+from rig.net import HOST, later, wait_for
 
 A = "balancers/app/members/a"
 MEMBERS = "balancers/app/members"
@@ -105,7 +105,7 @@ def test_a_one_percent_canary_is_one_edit(httpd, backends):
         (b'{"draining": true,}', 400, None, "line 1, column"),
         (b'{"lbset": 1, "lbset": 2}', 400, None, "duplicate"),
         (b"", 400, None, "not valid JSON"),
-        ('{"lbset": 1}'.encode("utf-16"), 400, None, "UTF-16"),
+        ('{"lbset": 1}'.encode("utf-16"), 400, None, "UTF-8"),
         (b"[" * 100000, 400, None, "depth"),
     ],
 )
@@ -379,3 +379,25 @@ def test_a_manager_of_all_hosts_knows_each_hosts_check_expressions(httpd, backen
     server = httpd(conf, modules=["proxy_hcheck"])
     assert server.patch("a", hcexpr="fine")["settings"]["hcexpr"] == "fine"
     assert server.api("PATCH", "balancers/app/members/a", {"hcexpr": "absent"}).status == 422
+
+
+def test_recheck_takes_a_member_down_until_its_check_passes(httpd, backends):
+    a, b = backends("ab")
+    server = httpd(balancer([(a, "hcmethod=GET hcuri=/ hcinterval=100ms"), b]), modules=["proxy_hcheck"])
+    server.expect_log('to "down"')
+    a.hangs()
+    a.wait_held()
+    assert server.call("POST", "balancers/app/members/a/recheck", {})["state"] == "down"
+    a.recovers()
+    a.release()
+    wait_for(lambda: server.states() == ["up", "up"])
+    assert server.api("POST", "balancers/app/members/b/recheck", {}).status == 409
+
+
+def test_a_member_shows_its_source(httpd, backends):
+    a, b = backends("ab")
+    server = httpd(balancer([a]))
+    server.call("POST", "balancers/app/members", {"url": b.url})
+    assert [member["source"] for member in server.balancer()["members"]] == ["config", "api"]
+    server.reload(balancer([b]))
+    assert [member["source"] for member in server.balancer()["members"]] == ["config"]

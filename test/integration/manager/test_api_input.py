@@ -187,10 +187,24 @@ def test_a_decimal_comma_is_refused_not_misread(site, ctl):
 
 def test_a_form_is_read_as_people_save_it(site):
     form = f"w_ls=7&\r\n  b=app&\r\n  W={WEB}&\r\n  nonce={site.nonce()}\r\n"
-    assert "not UTF-16" in refusal(site.post_form(form.encode("utf-16")), 400)
+    assert "UTF-8" in refusal(site.post_form(form.encode("utf-16")), 400)
     typed = {"Content-Type": "Application/X-WWW-Form-URLEncoded; charset=UTF-8"}
     assert site.post_form(form.encode("utf-8-sig"), typed).status == 200
     assert edited(site) == (WEB, "7")
+
+
+def test_a_value_that_has_quotes_can_be_sent_back_as_it_was_read(httpd, backends):
+    (a,) = backends("a")
+    server = httpd(balancer([(a, "route='a' redirect='b'")], "stickysession='S'")).expect_log("takes the quotes")
+    before = server.balancer()
+    assert server.member("'a'")["settings"]["route"] == "'a'"
+    server.call("PATCH", "balancers/app", before["settings"])
+    server.patch("'a'", **before["members"][0]["settings"])
+    server.edit(a, w_wr="'a'", b_ss="'S'")
+    assert server.balancer()["revision"] == before["revision"] and not server.events()
+
+    assert server.patch("'a'", route="a")["overrides"]
+    assert not server.patch("a", route="'a'")["overrides"]
 
 
 def test_a_form_in_another_format_is_told_which_to_use(site):
@@ -201,7 +215,7 @@ def test_a_form_in_another_format_is_told_which_to_use(site):
 
 def test_json_in_utf_16_is_told_to_be_utf_8(site):
     for encoding in ("utf-16", "utf-16-le", "utf-16-be"):
-        assert "not UTF-16" in refusal(site.api("PATCH", A, '{"lbset": 1}'.encode(encoding)), 400)
+        assert "UTF-8" in refusal(site.api("PATCH", A, '{"lbset": 1}'.encode(encoding)), 400)
 
 
 def test_ballastctl_reads_a_script_or_environment_file_from_windows(site, ctl):

@@ -9,12 +9,12 @@ import pytest
 
 from rig import net
 from rig.backend import Backend
-from rig.httpd import balancer
+from rig.httpd import THREADED, balancer
 from rig.net import HOST, Load, later, wait_for
 from rig.programs import certificate, server_tls
 from rig.protocols import Reply
 
-MODULES = ["proxy_fcgi", "proxy_ajp", "http2", "proxy_http2", "proxy_scgi", "proxy_uwsgi", "ssl"]
+MODULES = ["proxy_fcgi", "proxy_ajp", "http2", "proxy_http2", "proxy_scgi", "proxy_uwsgi", "proxy_hcheck", "ssl"]
 PRESERVED = "SSLProxyEngine On\nProxyPreserveHost On\n"
 
 
@@ -41,8 +41,8 @@ def with_tls(keep, directory, name, scheme="https", site_name="shop.example"):
 def test_a_host_that_no_certificate_has_blames_no_one(site, keep, directory, scheme, method):
     members = [with_tls(keep, directory, name, scheme) for name in "abc"]
     server = site(members, "failonstatus=500,502,503", "ejectafter=1", PRESERVED)
-    for _ in range(4):
-        assert server.request(method, "/", headers={"Host": "other.example"}).status == 503
+    for host in ["other.example", members[0].host] * 2:
+        assert server.request(method, "/", headers={"Host": host}).status == 503
     assert not server.events()
     assert sorted(server.served(3, headers={"Host": "shop.example"})) == list("abc")
 
@@ -56,12 +56,12 @@ def test_a_server_name_that_members_refuse_blames_no_one(site, keep, directory):
 
 
 @pytest.mark.parametrize("scheme", ["https", "h2"])
-def test_a_member_whose_certificate_alone_lacks_the_name_is_passed_over_and_ejected(site, keep, directory, scheme):
+def test_a_member_whose_certificate_alone_lacks_the_name_is_passed_over_and_taken_down(site, keep, directory, scheme):
     a, b = with_tls(keep, directory, "a", scheme, "old.example"), with_tls(keep, directory, "b", scheme)
     server = site([a, b], ballast="ejecttime=1h", extra=PRESERVED)
     assert [server.request("POST", "/", b"x", {"Host": "shop.example"}).member for _ in range(12)] == ["b"] * 12
     assert len(b.requests) == 12
-    assert server.member("a")["reason"] == "5 failures in a row, the last: the TLS handshake failed"
+    assert server.member("a")["reason"] == "the TLS handshake failed"
 
 
 def test_a_certificate_that_lacks_the_members_own_name_takes_it_down(site, keep, directory):
@@ -69,6 +69,20 @@ def test_a_certificate_that_lacks_the_members_own_name_takes_it_down(site, keep,
     trust = f"SSLProxyEngine On\nSSLProxyCACertificateFile {certificate(directory, 'shop.example')}\n"
     server = site([a, b], extra=trust)
     assert server.get().member == "b" and server.states() == ["down", "up"]
+
+
+def test_a_failed_handshake_for_a_name_that_the_balancer_serves_takes_the_member_down(site, keep, directory):
+    a, b = (with_tls(keep, directory, name) for name in "ab")
+    b.tls.sni_callback = lambda *_: ssl.ALERT_DESCRIPTION_INTERNAL_ERROR
+    server = site([a, b], "maxattempts=0", "ejecttime=1h", PRESERVED)
+    assert server.served(6, headers={"Host": "shop.example"}) == "a!aaaa"
+
+
+def test_headers_that_uwsgi_cannot_carry_blame_no_one(site, backends):
+    server = site(backends("ab", "uwsgi"), "stickysession=ID", "ejectafter=1")
+    headers = {"Cookie": "ID=x.a", **{f"X-{n}": "y" * 8000 for n in range(10)}}
+    assert [server.request("POST", "/", b"x", headers).status for _ in range(3)] == [500] * 3
+    assert not server.events()
 
 
 def has_a_sorry_page(member, status):
@@ -120,10 +134,11 @@ def test_event_streams_that_go_quiet_until_the_timeout_eject_no_one(site, backen
     assert len(a.requests) == 4 and not server.events()
 
 
-def test_answers_that_a_member_breaks_off_still_eject_it(site, backends):
+@pytest.mark.parametrize("how", ["closes", "stalls"])
+def test_answers_of_a_promised_length_that_a_member_breaks_off_still_eject_it(site, backends, how):
     a, b = backends("ab")
-    a.behaviour = lambda request: Reply(200, b"half", cut_short=lambda: None)
-    server = site([a, b], ballast="ejectafter=2 ejecttime=1h")
+    a.behaviour = lambda request: Reply(200, b"half", cut_short=a.hold if how == "stalls" else lambda: None)
+    server = site([(a, "timeout=1"), b], ballast="ejectafter=2 ejecttime=1h")
     for _ in range(4):
         read_all(server)
     wait_for(lambda: server.member("a")["reason"] == "2 failures in a row, the last: it cut its answer short")
@@ -180,17 +195,50 @@ def test_gets_are_served_while_two_members_of_three_answer_503(site, backends, p
     assert statuses.count(200) >= 898 and server.states().count("ejected") == 1
 
 
-@pytest.mark.parametrize("protocol", ["http", "ajp"])
-def test_a_member_that_hangs_with_no_timeout_gets_no_new_requests_until_it_answers(site, backends, protocol):
+def test_a_client_that_has_only_shut_its_sending_side_gets_its_retry(site, backends):
+    a, b = backends("ab")
+    a.resets()
+    with socket.create_connection((HOST, site([a, b]).port), 20) as client:
+        client.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+        client.shutdown(socket.SHUT_WR)
+        assert net.read_raw(client).member == "b"
+
+
+def test_long_polls_that_time_out_together_eject_no_one(site, backends):
+    members = backends("abc")
+    server = site([(member, "timeout=1") for member in members], "stickysession=ID")
+    polls = [later(server.get, "/?hold=1", cookie=f"ID=x.{name}") for name in "aaaaaabbbbbbcccccc"]
+    assert {poll.result().status for poll in polls} == {504} and not server.events()
+
+
+def test_two_members_of_three_that_hang_are_both_ejected(site, backends):
+    members = backends("abc")
+    for member in members[:2]:
+        member.hangs()
+    server = site(members, sizing=THREADED.replace("MaxRequestWorkers 64", "MaxRequestWorkers 192"))
+    for _ in range(200):
+        if server.states() == ["ejected", "ejected", "up"]:
+            break
+        later(server.get)
+        time.sleep(0.06)
+    assert server.served(4) == "cccc"
+    for member in members:
+        member.release()
+
+
+@pytest.mark.parametrize("protocol, check", [("http", ""), ("ajp", ""), ("http", "hcmethod=TCP hcinterval=100ms")])
+def test_a_member_that_hangs_with_no_timeout_gets_no_new_requests_until_it_answers(site, backends, protocol, check):
     a, b, c = backends("abc", protocol)
     a.hangs()
-    server = site([a, b, c])
+    server = site([(a, check), b, c])
     requests = []
     while server.states()[0] == "up":
         assert len(requests) < 90
         requests.append(later(server.get))
         time.sleep(0.1)
     assert "unanswered while the other members answer" in server.member("a")["reason"]
+    checked = a.accepted
+    wait_for(lambda: not check or a.accepted > checked + 2)
     assert sorted(server.served(6)) == list("bbbccc")
     a.recovers()
     a.release()

@@ -99,6 +99,17 @@ def test_a_member_that_drops_every_connection_loses_its_sessions(site, members, 
     assert (server.states(), server.member("a")["reason"]) == (["down", "up"], "it closes every connection")
 
 
+@pytest.mark.parametrize("protocol", ["http", "ajp", "fcgi"])
+def test_a_session_that_uploads_leaves_a_member_that_drops_it_midway(site, members, protocol):
+    a, b = members("ab", protocol)
+    a.protocol = "dropping"
+    server = site([a, b], ballast="ejecttime=1h")
+    for _ in range(2):
+        with contextlib.suppress(ConnectionError):
+            server.request("POST", "/", b"x" * 300000, SESSION)
+    assert server.request("POST", "/", b"x" * 300000, SESSION).member == "b"
+
+
 def test_under_nofailover_a_session_stays_with_a_member_that_drops_every_connection(site, members, client):
     a, b = members("ab", "http")
     a.resets()

@@ -1,5 +1,7 @@
 #include "httpd/config/keys.h"
 
+#include "common/trim.h"
+
 #define SHORTEST_SECRET 16
 #define LONGEST_SECRET 4096
 
@@ -31,7 +33,7 @@ const char *ballast_hashkey_compile(cmd_parms *cmd, const char *expression)
 /* An editor may have added a byte-order mark or a line break on one server and not on another. */
 static ballast_secret_t trimmed(const char *bytes, apr_size_t length)
 {
-    apr_size_t mark = length >= 3 && memcmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    apr_size_t mark = ballast_bom_length(bytes, length);
     while (length > mark && apr_isspace(bytes[length - 1])) {
         length--;
     }

@@ -46,6 +46,20 @@ static ballast_problem_t *delete_member(ballast_api_call_t *call)
     return problem ? problem : ballast_edit_submit(ballast.board, call->edit);
 }
 
+static ballast_problem_t *post_recheck(ballast_api_call_t *call)
+{
+    if (strcmp(call->member->live.hcmethod, "NONE") == 0) {
+        return ballast_problem(call->pool, BALLAST_CONFLICT, "hcmethod",
+                               "The member has no hcmethod, so no check would bring it back.");
+    }
+    ballast_change_t change = ballast_api_call_target(call);
+    change.action = BALLAST_SET_CHECK;
+    change.value = "On";
+    ballast_api_call_expect(call, ballast_api_call_condition(call));
+    ballast_edit_push(call->edit, change);
+    return submit_and_get(call, change.member);
+}
+
 static ballast_problem_t *post_member(ballast_api_call_t *call)
 {
     request_rec *r = call->manager->r;
@@ -209,6 +223,7 @@ static const route_t routes[] = {
     {"GET", "balancers/*/members/*", get_one},
     {"PATCH", "balancers/*/members/*", patch_one},
     {"DELETE", "balancers/*/members/*", delete_member},
+    {"POST", "balancers/*/members/*/recheck", post_recheck},
     {"POST", "batch", post_batch},
     {"GET", "events", get_events},
     {"GET", "fields", get_fields},

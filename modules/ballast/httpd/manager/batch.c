@@ -34,7 +34,7 @@ static const char *text_in(const ballast_api_call_t *call, const json_t *object,
 static ballast_problem_t *aim_at_change(ballast_api_call_t *call,
                                         const ballast_snapshot_t *snapshot, json_t *change)
 {
-    const char *member = text_in(call, change, "member");
+    const char *member = json_string_value(json_object_get(change, "member"));
     const char *vhost = text_in(call, change, "vhost");
     vhost = vhost && *vhost ? vhost : ballast_api_call_query(call, "vhost");
     ballast_problem_t *problem = check_keys(call->pool, change);

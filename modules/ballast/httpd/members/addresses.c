@@ -83,9 +83,14 @@ static void look_up_in_turn(const ballast_name_t *name, ballast_addresses_t *add
     }
 }
 
-static bool is_due(const ballast_name_t *name, const ballast_addresses_t *addresses)
+bool ballast_has_addresses(const ballast_name_t *name)
 {
-    apr_time_t asked = addresses->asked;
+    return ballast_extension_at(name->member.slot)->addresses.version != 0;
+}
+
+bool ballast_lookup_is_due(const ballast_name_t *name)
+{
+    apr_time_t asked = ballast_extension_at(name->member.slot)->addresses.asked;
     apr_interval_time_t lifetime = ballast_address_lifetime(name->pattern);
     return asked < ballast.started || (lifetime >= 0 && ballast_now() - asked >= lifetime);
 }
@@ -95,7 +100,7 @@ apr_uint32_t ballast_addresses_version(const ballast_name_t *name, bool refresh)
     ballast_addresses_t *addresses = &ballast_extension_at(name->member.slot)->addresses;
     if (!addresses->version) {
         look_up(name, addresses);
-    } else if (refresh && is_due(name, addresses)) {
+    } else if (refresh && ballast_lookup_is_due(name)) {
         look_up_in_turn(name, addresses);
     }
     return addresses->version;

@@ -18,6 +18,9 @@ typedef struct {
 /* False for an IP address, a unix socket, and a transport that makes connections in its own way. */
 bool ballast_has_name(const proxy_worker_shared *pattern);
 
+bool ballast_has_addresses(const ballast_name_t *name);
+bool ballast_lookup_is_due(const ballast_name_t *name);
+
 /* The version of the member's addresses, or 0 if it has none. Looks the name up if it has none; and
  * with `refresh`, also if a lookup is due. Hold no lock, here and below. */
 apr_uint32_t ballast_addresses_version(const ballast_name_t *name, bool refresh);

@@ -275,7 +275,9 @@ static void exchange_status(ballast_member_t *member, ballast_extension_t *exten
                                      failed ? "its health check failed"
                                             : "its health check passed");
         }
-        if (flipped & extension->told & PROXY_WORKER_IN_ERROR) {
+        /* A member can pass its check and still hang. */
+        if (flipped & extension->told & PROXY_WORKER_IN_ERROR &&
+            member->health.cause != BALLAST_HUNG) {
             ballast_health_clear_fault(ballast.board, member, "mod_proxy_hcheck",
                                        "its health check passed");
         }

@@ -108,10 +108,12 @@ static const char *spell(apr_pool_t *pool, ballast_spellings_t *spellings, const
     }
 
     /* mod_proxy appends the request's path, so this one alone would be asked for "//path". */
-    ballast_address_t address = ballast_address_of(url);
-    if (spellings->slashless && address.host.length) {
-        url =
-            apr_pstrmemdup(pool, url, (apr_size_t)(address.path.text + address.path.length - url));
+    if (spellings->slashless && *ballast_address_of(pool, url).host) {
+        apr_size_t length = strlen(url);
+        while (url[length - 1] == '/') {
+            length--;
+        }
+        url = apr_pstrmemdup(pool, url, length);
     }
     learn(pool, spellings, url);
     return url;

@@ -14,7 +14,7 @@ static apr_status_t bar_second_send(void *data)
 }
 
 /* Pre-cleanups run from the newest to the oldest. On a reused connection ours therefore precedes
- * the session's, whose farewell would count as a part of the request. */
+ * the session's, whose GOAWAY frame would count as a part of the request. */
 void ballast_http2_watch(conn_rec *c)
 {
     if (sending_once) {

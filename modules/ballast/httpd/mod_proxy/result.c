@@ -16,8 +16,9 @@ int ballast_status_of_answer(const request_rec *r, int inherited, const char *in
     return noted_status(r) ? noted_status(r) : HTTP_OK;
 }
 
-/* mod_proxy_http reconnects only while it holds the body back for "100 Continue". mod_proxy_http2
- * counts its farewell to an old connection too, but leaves the note only with a request. */
+/* Whether the request had gone out before a connect failed. mod_proxy_http reconnects only while it
+ * holds the body back for "100 Continue", so for it the answer is no. mod_proxy_http2 also counts
+ * the GOAWAY that closes an old connection as bytes sent, but sets the note only for a request. */
 static bool sent_before_reconnecting(const request_rec *r, const proxy_worker *worker)
 {
     if (ballast_speaks(worker, "mod_proxy_http2.c") &&
@@ -51,14 +52,18 @@ bool ballast_reaches_timeout(const ballast_sending_t *sending, apr_interval_time
     return silence >= (member->timeout_set ? member->timeout : usual) * 19 / 20;
 }
 
-/* Under ProxyPreserveHost, mod_ssl sends the client's Host as the server name, and checks the
- * certificate against it. */
-static bool client_chose_the_name(const ballast_sending_t *sending)
+const char *ballast_name_from_client(const ballast_sending_t *sending)
 {
     const request_rec *r = sending->r;
     const proxy_dir_conf *conf = ap_get_module_config(r->per_dir_config, &proxy_module);
-    return conf->preserve_host && r->hostname &&
-           ap_cstr_casecmp(r->hostname, sending->worker->s->hostname_ex) != 0;
+    return conf->preserve_host ? r->hostname : NULL;
+}
+
+bool ballast_completed_handshake(const ballast_sending_t *sending)
+{
+    const char *verdict =
+        sending->connection ? apr_table_get(sending->connection->notes, "SSL_connect_rv") : NULL;
+    return verdict && strcmp(verdict, "ok") == 0;
 }
 
 /* We look up a member's name ourselves. This is for the name of a ProxyRemote. */
@@ -79,8 +84,8 @@ static ballast_result_t failure_to_send(const ballast_sending_t *sending, bool t
                                                    : BALLAST_RESULT_NO_CONNECTION;
     }
     if (sending->handshake_failed) {
-        return client_chose_the_name(sending) && !timed_out ? BALLAST_RESULT_NAME_REFUSED
-                                                            : BALLAST_RESULT_NO_HANDSHAKE;
+        return ballast_name_from_client(sending) && !timed_out ? BALLAST_RESULT_NAME_REFUSED
+                                                               : BALLAST_RESULT_NO_HANDSHAKE;
     }
     if (found_no_address(sending)) {
         return BALLAST_RESULT_NO_ADDRESS;
@@ -97,15 +102,26 @@ static ballast_result_t failure_to_send(const ballast_sending_t *sending, bool t
     return held_back ? BALLAST_RESULT_NO_CONTINUE : BALLAST_RESULT_LOCAL;
 }
 
-/* Some transports pass nothing on until a body has begun. */
-static bool began_event_stream(const ballast_sending_t *sending)
+bool ballast_is_event_stream(const char *content_type)
 {
     static const char stream[] = "text/event-stream";
+    return content_type && ap_cstr_casecmpn(content_type, stream, strlen(stream)) == 0;
+}
+
+/* Some handlers pass nothing on until a body has begun. */
+static bool began_event_stream(const ballast_sending_t *sending)
+{
     const request_rec *r = sending->r;
-    const char *type = r->content_type != sending->content_type
-                           ? r->content_type
-                           : apr_table_get(r->headers_out, "Content-Type");
-    return type && ap_cstr_casecmpn(type, stream, strlen(stream)) == 0;
+    return ballast_is_event_stream(r->content_type != sending->content_type
+                                       ? r->content_type
+                                       : apr_table_get(r->headers_out, "Content-Type"));
+}
+
+/* mod_proxy_uwsgi connects before it finds that the headers do not fit into its packet. */
+static bool refused_locally(const ballast_sending_t *sending)
+{
+    return sending->status == HTTP_INTERNAL_SERVER_ERROR && !sending->worker->s->transferred &&
+           ballast_speaks(sending->worker, "mod_proxy_uwsgi.c");
 }
 
 ballast_result_t ballast_failure_of(const ballast_sending_t *sending, bool broken,
@@ -119,6 +135,9 @@ ballast_result_t ballast_failure_of(const ballast_sending_t *sending, bool broke
     ballast_result_t unsent = failure_to_send(sending, timed_out);
     if (unsent != BALLAST_RESULT_LOCAL) {
         return unsent;
+    }
+    if (refused_locally(sending)) {
+        return BALLAST_RESULT_LOCAL;
     }
     if (!broken && status != HTTP_INTERNAL_SERVER_ERROR &&
         (status < HTTP_BAD_GATEWAY || status > HTTP_GATEWAY_TIME_OUT)) {

@@ -16,6 +16,15 @@ bool ballast_returned_status_of_answer(const ballast_sending_t *sending);
 /* Whether a silence this long ends in the member's timeout. */
 bool ballast_reaches_timeout(const ballast_sending_t *sending, apr_interval_time_t silence);
 
+bool ballast_is_event_stream(const char *content_type);
+
+/* Under ProxyPreserveHost, mod_ssl sends the client's Host as the server name, and checks the
+ * certificate against it. That name, or NULL. */
+const char *ballast_name_from_client(const ballast_sending_t *sending);
+
+/* While the handler runs: whether it has made a new TLS connection. */
+bool ballast_completed_handshake(const ballast_sending_t *sending);
+
 /* The result of a transport that gave no answer after `waited`. `broken` says that it reported a
  * failure through the output filters. */
 ballast_result_t ballast_failure_of(const ballast_sending_t *sending, bool broken,

@@ -1,86 +1,88 @@
 #include "httpd/probe/probe.h"
 
-#include "formats/probe.h"
-#include "formats/sink.h"
-#include "httpd/members/addresses.h"
 #include "httpd/mod_proxy/settings.h"
-#include "httpd/mod_proxy/tls.h"
+#include "httpd/probe/tls.h"
 
-#define LONGEST_REPLY 16384
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
-typedef struct {
-    ballast_probe_t *probe;
-    apr_socket_t *socket;
-    conn_rec *tls; /* NULL for a plain connection */
-    apr_bucket_brigade *brigade;
-} channel_t;
+static ballast_probe_question_t question_of(const ballast_probe_t *probe)
+{
+    const char *authority = strstr(probe->member.name_ex, "://");
+    authority = authority ? authority + strlen("://") : "localhost";
+    apr_size_t length = strcspn(authority, "/");
+    char *root = apr_pstrdup(probe->pool, authority + length);
+    if (*root && root[strlen(root) - 1] == '/') {
+        root[strlen(root) - 1] = '\0';
+    }
+    return (ballast_probe_question_t){
+        probe->member.scheme, apr_pstrmemdup(probe->pool, authority, length), root, probe->target};
+}
 
-static bool publish(ballast_probe_t *probe, apr_socket_t *socket)
+void ballast_probe_init(ballast_probe_t *probe)
+{
+    probe->socket = -1;
+    pthread_mutex_init(&probe->mutex, NULL);
+    if (*probe->target == '/') {
+        ballast_probe_question_t question = question_of(probe);
+        probe->dialog = ballast_dialog_create(probe->pool, &question);
+    }
+}
+
+/* Closes the old socket. False if the probe has been interrupted. */
+static bool replace_socket(ballast_probe_t *probe, int socket)
 {
     pthread_mutex_lock(&probe->mutex);
+    if (probe->socket >= 0) {
+        close(probe->socket);
+    }
     probe->socket = socket;
     bool wanted = !probe->interrupted;
     pthread_mutex_unlock(&probe->mutex);
     return wanted;
 }
 
+void ballast_probe_destroy(ballast_probe_t *probe)
+{
+    replace_socket(probe, -1);
+    pthread_mutex_destroy(&probe->mutex);
+}
+
 void ballast_probe_interrupt(ballast_probe_t *probe)
 {
     pthread_mutex_lock(&probe->mutex);
     probe->interrupted = true;
-    if (probe->socket) {
-        apr_socket_shutdown(probe->socket, APR_SHUTDOWN_READWRITE);
+    if (probe->socket >= 0) {
+        shutdown(probe->socket, SHUT_RDWR);
     }
     pthread_mutex_unlock(&probe->mutex);
 }
 
-/* APR rounds a timeout down to milliseconds, and must not give up before the deadline. */
-static apr_status_t allow_remaining_time(const channel_t *channel)
-{
-    apr_interval_time_t left = channel->probe->deadline - ballast_now();
-    return left > 0 ? apr_socket_timeout_set(channel->socket, left + apr_time_from_msec(1))
-                    : APR_TIMEUP;
-}
-
-static apr_status_t connect_to(channel_t *channel, apr_sockaddr_t *address)
-{
-    ballast_probe_t *probe = channel->probe;
-    const apr_sockaddr_t *source = ballast_proxy_conf(probe->local->server)->source_address;
-    apr_status_t status =
-        apr_socket_create(&channel->socket, address->family, SOCK_STREAM, 0, probe->pool);
-    probe->inconclusive = APR_STATUS_IS_EMFILE(status) || APR_STATUS_IS_ENFILE(status);
-    if (status != APR_SUCCESS) {
-        return status;
-    }
-    if (source && source->family == address->family) {
-        apr_sockaddr_t *copy = apr_pmemdup(probe->pool, source, sizeof *source);
-        copy->pool = probe->pool;
-        apr_socket_bind(channel->socket, copy);
-    }
-    status = publish(probe, channel->socket) ? allow_remaining_time(channel) : APR_TIMEUP;
-    return status == APR_SUCCESS ? apr_socket_connect(channel->socket, address) : status;
-}
-
-static ballast_name_t name_of(const ballast_probe_t *probe)
+ballast_name_t ballast_probe_name(const ballast_probe_t *probe)
 {
     return (ballast_name_t){probe->local, probe->ref, &probe->member};
 }
 
-void ballast_probe_refresh_addresses(const ballast_probe_t *probe, bool failed)
+static bool uses_tls(const ballast_probe_t *probe)
 {
-    ballast_name_t name = name_of(probe);
-    if (ballast_has_name(&probe->member) && failed) {
-        ballast_addresses_doubt(&name);
-    } else if (ballast_has_name(&probe->member)) {
-        ballast_addresses_version(&name, true);
-    }
+    const char *scheme = probe->member.scheme;
+    return probe->dialog && (strcmp(scheme, "https") == 0 || strcmp(scheme, "wss") == 0 ||
+                             strcmp(scheme, "h2") == 0);
+}
+
+bool ballast_probe_blocks(const ballast_probe_t *probe)
+{
+    ballast_name_t name = ballast_probe_name(probe);
+    return uses_tls(probe) || (ballast_has_name(&probe->member) && !ballast_has_addresses(&name));
 }
 
 /* The member's socket or host; or for a name, the addresses that requests use. */
 static const apr_array_header_t *places_of(const ballast_probe_t *probe)
 {
     const proxy_worker_shared *member = &probe->member;
-    ballast_name_t name = name_of(probe);
+    ballast_name_t name = ballast_probe_name(probe);
     if (ballast_has_name(member)) {
         ballast_addresses_version(&name, false);
         return ballast_addresses(probe->pool, &name);
@@ -91,147 +93,128 @@ static const apr_array_header_t *places_of(const ballast_probe_t *probe)
     return places;
 }
 
-static const char *open_channel(channel_t *channel)
+/* Returns 0 or an errno, which is EINPROGRESS while the connection is being made. */
+static int connect_to(ballast_probe_t *probe, const apr_sockaddr_t *address)
 {
-    const ballast_probe_t *probe = channel->probe;
+    const apr_sockaddr_t *source = ballast_proxy_conf(probe->local->server)->source_address;
+    int made = socket(address->family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (made < 0) {
+        probe->inconclusive = errno == EMFILE || errno == ENFILE;
+        return errno;
+    }
+    if (!replace_socket(probe, made)) {
+        return ETIMEDOUT;
+    }
+    if (source && source->family == address->family &&
+        bind(made, (const struct sockaddr *)&source->sa, source->salen) < 0) {
+        return errno;
+    }
+    return connect(made, (const struct sockaddr *)&address->sa, address->salen) < 0 ? errno : 0;
+}
+
+static void note_connect(ballast_probe_t *probe, apr_status_t error)
+{
+    probe->connected = !error;
+    probe->failure = error ? apr_psprintf(probe->pool, "no connection: %pm", &error) : NULL;
+}
+
+/* Tries the places in turn. Returns true while it waits for one. */
+static bool advance_connect(ballast_probe_t *probe)
+{
     const proxy_worker_shared *member = &probe->member;
-    const apr_array_header_t *places = places_of(probe);
-    const char *failure = "its name does not resolve";
-    for (int i = 0; failure && i < places->nelts; i++) {
+    if (probe->places) {
+        int error = 0;
+        getsockopt(probe->socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+        note_connect(probe, error);
+    } else {
+        probe->places = places_of(probe);
+        probe->failure = "its name does not resolve";
+    }
+    while (!probe->connected && probe->next_place < probe->places->nelts) {
         apr_sockaddr_t *address;
-        if (apr_sockaddr_info_get(&address, APR_ARRAY_IDX(places, i, const char *),
+        if (apr_sockaddr_info_get(&address,
+                                  APR_ARRAY_IDX(probe->places, probe->next_place++, const char *),
                                   *member->uds_path ? APR_UNIX : APR_UNSPEC, member->port, 0,
-                                  probe->pool) == APR_SUCCESS) {
-            apr_status_t status = connect_to(channel, address);
-            failure = status == APR_SUCCESS
-                          ? NULL
-                          : apr_psprintf(probe->pool, "no connection: %pm", &status);
+                                  probe->pool) != APR_SUCCESS) {
+            continue;
+        }
+        int error = connect_to(probe, address);
+        if (error == EINPROGRESS) {
+            return true;
+        }
+        note_connect(probe, error);
+    }
+    return false;
+}
+
+static void take_verdict(ballast_probe_t *probe, int verdict)
+{
+    if (verdict == BALLAST_PROBE_NEEDS_MORE) {
+        probe->failure = "it closed the connection";
+    } else if (verdict == BALLAST_PROBE_NONSENSE) {
+        probe->failure = apr_psprintf(probe->pool, "its answer is not %s", probe->member.scheme);
+    } else if (verdict >= HTTP_BAD_REQUEST) {
+        probe->failure = apr_psprintf(probe->pool, "it answered %d", verdict);
+    }
+}
+
+/* Returns true while there is more than the socket takes. A failure shows in the next read. */
+static bool advance_send(const ballast_probe_t *probe)
+{
+    ballast_buffer_t *output = ballast_dialog_output(probe->dialog);
+    ssize_t sent = send(probe->socket, output->text, output->length, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN) {
+        output->length = 0;
+    } else if (sent > 0) {
+        output->length -= (apr_size_t)sent;
+        memmove(output->text, output->text + sent, output->length);
+    }
+    return output->length != 0;
+}
+
+static int advance_dialog(ballast_probe_t *probe)
+{
+    if (ballast_dialog_output(probe->dialog)->length) {
+        return advance_send(probe) ? POLLOUT : POLLIN;
+    }
+    char bytes[HUGE_STRING_LEN];
+    ssize_t length = recv(probe->socket, bytes, sizeof bytes, 0);
+    if (length < 0 && errno == EAGAIN) {
+        return POLLIN;
+    }
+    int verdict = length > 0 ? ballast_dialog_read(probe->dialog, bytes, (apr_size_t)length)
+                             : BALLAST_PROBE_NEEDS_MORE;
+    if (length > 0 && verdict == BALLAST_PROBE_NEEDS_MORE) {
+        return ballast_dialog_output(probe->dialog)->length ? POLLOUT : POLLIN;
+    }
+    take_verdict(probe, verdict);
+    return 0;
+}
+
+int ballast_probe_advance(ballast_probe_t *probe)
+{
+    if (!probe->connected && advance_connect(probe)) {
+        return POLLOUT;
+    }
+    return probe->connected && probe->dialog && !uses_tls(probe) ? advance_dialog(probe) : 0;
+}
+
+void ballast_probe_run(ballast_probe_t *probe)
+{
+    for (int wanted; (wanted = ballast_probe_advance(probe));) {
+        apr_interval_time_t left = probe->deadline - ballast_now();
+        struct pollfd ready = {probe->socket, (short)wanted, 0};
+        if (left <= 0 || poll(&ready, 1, (int)apr_time_as_msec(left) + 1) != 1) {
+            probe->failure = "it did not answer in time";
+            return;
         }
     }
-    return failure;
-}
-
-static bool bind_tls(channel_t *channel, server_rec *server)
-{
-    const ballast_probe_t *probe = channel->probe;
-    apr_bucket_alloc_t *buckets = apr_bucket_alloc_create(probe->pool);
-    conn_rec *c = ap_run_create_connection(probe->pool, server, channel->socket, 0, NULL, buckets);
-    if (!c) {
-        return false;
-    }
-    c->outgoing = 1;
-    if (ap_run_ssl_bind_outgoing(
-            c, ballast_section_config(probe->pool, server, probe->local->plan.name), 1) != OK) {
-        return false;
-    }
-    ballast_set_tls_name(c, &probe->member);
-    ap_run_pre_connection(c, channel->socket);
-    channel->tls = c;
-    channel->brigade = apr_brigade_create(probe->pool, buckets);
-    return true;
-}
-
-/* A balancer of the main server is often used only by a virtual host, which alone has
- * SSLProxyEngine. */
-static const char *start_tls(channel_t *channel)
-{
-    const apr_array_header_t *servers = channel->probe->local->servers;
-    for (int i = 0; i < servers->nelts; i++) {
-        if (bind_tls(channel, APR_ARRAY_IDX(servers, i, server_rec *))) {
-            return NULL;
+    if (probe->connected && uses_tls(probe)) {
+        ballast_tls_probe_t tls = {probe->pool, probe->local, &probe->member, probe->socket,
+                                   probe->deadline};
+        int verdict = ballast_tls_converse(&tls, probe->dialog, &probe->failure);
+        if (!probe->failure) {
+            take_verdict(probe, verdict);
         }
     }
-    return "it needs mod_ssl and SSLProxyEngine On";
-}
-
-static apr_status_t send_all(const channel_t *channel, const char *bytes, apr_size_t length)
-{
-    apr_status_t status = allow_remaining_time(channel);
-    if (status == APR_SUCCESS && channel->tls) {
-        apr_brigade_write(channel->brigade, NULL, NULL, bytes, length);
-        return ap_fflush(channel->tls->output_filters, channel->brigade);
-    }
-    for (apr_size_t sent; status == APR_SUCCESS && length; bytes += sent, length -= sent) {
-        sent = length;
-        status = apr_socket_send(channel->socket, bytes, &sent);
-    }
-    return status;
-}
-
-static apr_status_t receive(const channel_t *channel, char *bytes, apr_size_t *length)
-{
-    apr_status_t status = allow_remaining_time(channel);
-    if (status != APR_SUCCESS || !channel->tls) {
-        return status == APR_SUCCESS ? apr_socket_recv(channel->socket, bytes, length) : status;
-    }
-    apr_brigade_cleanup(channel->brigade);
-    status = ap_get_brigade(channel->tls->input_filters, channel->brigade, AP_MODE_READBYTES,
-                            APR_BLOCK_READ, (apr_off_t)*length);
-    status = status == APR_SUCCESS ? apr_brigade_flatten(channel->brigade, bytes, length) : status;
-    return status == APR_SUCCESS && !*length ? APR_EOF : status;
-}
-
-static ballast_buffer_t compose(const ballast_probe_t *probe,
-                                const ballast_probe_protocol_t *protocol)
-{
-    const char *authority = strstr(probe->member.name_ex, "://");
-    authority = authority ? authority + strlen("://") : "localhost";
-    apr_size_t length = strcspn(authority, "/");
-    char *root = apr_pstrdup(probe->pool, authority + length);
-    if (*root && root[strlen(root) - 1] == '/') {
-        root[strlen(root) - 1] = '\0';
-    }
-    ballast_probe_question_t question = {
-        probe->member.scheme, apr_pstrmemdup(probe->pool, authority, length), root, probe->target};
-    ballast_buffer_t bytes;
-    ballast_sink_t sink = ballast_sink_to_buffer(probe->pool, &bytes);
-    protocol->ask(&sink, &question);
-    return bytes;
-}
-
-static const char *converse(const channel_t *channel, const ballast_probe_protocol_t *protocol)
-{
-    apr_pool_t *pool = channel->probe->pool;
-    ballast_buffer_t question = compose(channel->probe, protocol);
-    apr_status_t status = send_all(channel, question.text, question.length);
-    if (status != APR_SUCCESS && channel->tls && ballast_now() < channel->probe->deadline) {
-        return "the TLS handshake failed";
-    }
-    char *reply = apr_palloc(pool, LONGEST_REPLY);
-    apr_size_t filled = 0;
-    int verdict = BALLAST_PROBE_NEEDS_MORE;
-    while (status == APR_SUCCESS && verdict == BALLAST_PROBE_NEEDS_MORE && filled < LONGEST_REPLY) {
-        apr_size_t length = LONGEST_REPLY - filled;
-        if ((status = receive(channel, reply + filled, &length)) == APR_SUCCESS) {
-            filled += length;
-            verdict = protocol->read((const unsigned char *)reply, filled);
-        }
-    }
-    if (verdict > 0) {
-        return verdict < HTTP_BAD_REQUEST ? NULL : apr_psprintf(pool, "it answered %d", verdict);
-    }
-    return status == APR_SUCCESS
-               ? apr_psprintf(pool, "its answer is not %s", channel->probe->member.scheme)
-               : "it closed the connection";
-}
-
-const char *ballast_probe_run(ballast_probe_t *probe)
-{
-    const char *scheme = probe->member.scheme;
-    const ballast_probe_protocol_t *protocol =
-        *probe->target == '/' ? ballast_probe_protocol(scheme) : NULL;
-    channel_t channel = {.probe = probe};
-    const char *failure = open_channel(&channel);
-    if (!failure && protocol &&
-        (strcmp(scheme, "https") == 0 || strcmp(scheme, "wss") == 0 || strcmp(scheme, "h2") == 0)) {
-        failure = start_tls(&channel);
-    }
-    if (!failure && protocol) {
-        failure = converse(&channel, protocol);
-    }
-    publish(probe, NULL);
-    if (channel.brigade) {
-        apr_brigade_destroy(channel.brigade);
-    }
-    return failure;
 }

@@ -2,33 +2,50 @@
 #ifndef BALLAST_PROBE_H
 #define BALLAST_PROBE_H
 
-#include "httpd/runtime.h"
+#include "formats/probe.h"
+#include "httpd/members/addresses.h"
 
 #include <pthread.h>
 
 typedef struct {
+    /* The caller sets these and zeroes the rest. */
     apr_pool_t *pool;
     ballast_local_balancer_t *local;
     ballast_ref_t ref;          /* of the member */
     proxy_worker_shared member; /* where it is */
     const char *target;         /* its `probe` setting */
     apr_time_t deadline;
-    bool inconclusive; /* it failed through this server's lack of something */
 
-    pthread_mutex_t mutex; /* guards the two below */
-    apr_socket_t *socket;
+    const char *failure; /* once it has ended: why the member failed, or NULL if it passed */
+    bool inconclusive;   /* it failed because this server is short of something */
+
+    pthread_mutex_t mutex; /* guards the two below against ballast_probe_interrupt() */
+    int socket;            /* or -1 */
     bool interrupted;
+
+    const apr_array_header_t *places; /* to connect to */
+    int next_place;
+    bool connected;
+    ballast_dialog_t *dialog; /* NULL if it only connects */
 } ballast_probe_t;
 
-/* Blocks, and so needs a thread to itself: resolving a name and mod_ssl's handshake cannot be done
- * otherwise. Returns why the member failed, or NULL if it passed. */
-const char *ballast_probe_run(ballast_probe_t *probe);
+void ballast_probe_init(ballast_probe_t *probe);
+void ballast_probe_destroy(ballast_probe_t *probe);
 
-/* Looks the member's name up if that is due, or if the probe failed. It may take long, so it comes
- * after the verdict. */
-void ballast_probe_refresh_addresses(const ballast_probe_t *probe, bool failed);
+/* Whether it needs ballast_probe_run(): looking up a name and mod_ssl's handshake both block. */
+bool ballast_probe_blocks(const ballast_probe_t *probe);
 
-/* From another thread: makes the probe end soon. */
+/* Does what can be done without waiting. Returns POLLIN or POLLOUT, for which `socket` must then be
+ * ready before the next call; or 0 once the probe has ended. */
+int ballast_probe_advance(ballast_probe_t *probe);
+
+/* Runs the probe to its end or its deadline. */
+void ballast_probe_run(ballast_probe_t *probe);
+
+/* From another thread: makes ballast_probe_run() end soon. */
 void ballast_probe_interrupt(ballast_probe_t *probe);
+
+/* The member's name, for addresses.h. */
+ballast_name_t ballast_probe_name(const ballast_probe_t *probe);
 
 #endif

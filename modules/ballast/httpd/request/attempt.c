@@ -3,6 +3,7 @@
 #include "core/values.h"
 #include "httpd/members/members.h"
 #include "httpd/members/methods.h"
+#include "httpd/mod_proxy/result.h"
 #include "httpd/request/affinity.h"
 #include "httpd/request/blame.h"
 #include "httpd/request/cookie.h"
@@ -81,11 +82,19 @@ static void take_answer(ballast_attempt_t *attempt, int status)
     }
 }
 
+/* An answer that promises a length and is no event stream has no reason to go quiet. */
+static bool is_stream(const request_rec *r)
+{
+    return !apr_table_get(r->headers_out, "Content-Length") ||
+           ballast_is_event_stream(r->content_type);
+}
+
 static bool on_answer(void *context)
 {
     ballast_attempt_t *attempt = context;
     ballast_head_t head = attempt->transport->read_head(&attempt->delivery);
     attempt->is_overridden = head.is_overridden;
+    attempt->is_stream = is_stream(attempt->request->r);
     take_answer(attempt, head.status);
     if (attempt->is_replaced || attempt->is_overridden) {
         return true;
@@ -115,7 +124,8 @@ static void end_passed_answer(ballast_attempt_t *attempt)
         attempt->status = DONE;
     }
     if (gate->cut_short && attempt->ruling.verdict < BALLAST_FAILED) {
-        bool quiet = attempt->transport->reaches_timeout(&attempt->delivery,
+        bool quiet = attempt->is_stream &&
+                     attempt->transport->reaches_timeout(&attempt->delivery,
                                                          ballast_now() - gate->last_passed);
         ballast_attempt_rule(attempt, quiet ? BALLAST_RESULT_WENT_QUIET : BALLAST_RESULT_CUT_SHORT);
     }
@@ -150,7 +160,6 @@ static void end_dropped_answer(ballast_attempt_t *attempt)
 
 static void end_unanswered(ballast_attempt_t *attempt)
 {
-    const ballast_replay_t *replay = &attempt->request->replay;
     bool broken = attempt->gate.state == BALLAST_GATE_BROKEN;
     attempt->outcome.latency = elapsed(attempt);
     ballast_result_t result =
@@ -160,10 +169,7 @@ static void end_unanswered(ballast_attempt_t *attempt)
         result = BALLAST_RESULT_LOCAL;
     }
 
-    /* A member may close the connection on an upload that it does not want. */
-    bool mid_upload = replay->delivered && !replay->ended;
-    if (result == BALLAST_RESULT_RESET && !mid_upload &&
-        ballast_is_still_dropping(&attempt->reservation)) {
+    if (result == BALLAST_RESULT_RESET && ballast_is_still_dropping(&attempt->reservation)) {
         result = BALLAST_RESULT_RESET_AGAIN;
     }
     ballast_attempt_rule(attempt, result);

@@ -8,6 +8,9 @@
 /* An upload that kept an attempt waiting this long may be why the member gave up on it. */
 #define STALLED_UPLOAD apr_time_from_msec(500)
 
+/* A client that has shut its side sooner than this is taken to be waiting for the answer. */
+#define CLIENT_PATIENCE apr_time_from_msec(250)
+
 /* Any client can send a name that no certificate has, and must not cost a handshake with every
  * member of a large pool. */
 #define MOST_NAME_REFUSALS 7
@@ -97,7 +100,10 @@ void ballast_attempt_rule(ballast_attempt_t *attempt, ballast_result_t result)
         .upload_stalled = request->replay.client_wait > STALLED_UPLOAD &&
                           request->replay.client_wait > outcome->latency,
     };
-    facts.client_left = facts.listed && ballast_client_has_left(request->r->connection);
+    conn_rec *c = request->r->connection;
+    facts.client_left =
+        facts.listed &&
+        (outcome->latency > CLIENT_PATIENCE ? ballast_client_has_left(c) : c->aborted);
     attempt->ruling = ballast_rule(result, &facts, session_of(attempt));
     if (attempt->ruling.answer) {
         attempt->status = attempt->ruling.answer;

@@ -30,6 +30,7 @@ struct ballast_attempt {
     const ballast_transport_t *transport;
     ballast_delivery_t delivery;
     ballast_gate_t gate;
+    bool is_stream;     /* its answer may be idle for any time */
     bool is_overridden; /* its answer was dropped for httpd's page */
     int status;         /* for httpd, if this attempt is the last */
 };

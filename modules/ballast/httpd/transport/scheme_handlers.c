@@ -1,5 +1,6 @@
 #include "httpd/transport/scheme_handlers.h"
 
+#include "core/text.h"
 #include "httpd/members/addresses.h"
 #include "httpd/mod_proxy/handler.h"
 #include "httpd/mod_proxy/lane_worker.h"
@@ -81,6 +82,12 @@ static void send_request(ballast_delivery_t *delivery)
     }
 }
 
+/* Where the name would be noted if it is one that the balancer serves. */
+static _Atomic apr_uint64_t *place_of(const ballast_delivery_t *delivery, apr_uint64_t hash)
+{
+    return &delivery->local->roster->balancer->served_names[hash % BALLAST_SERVED_NAMES];
+}
+
 static ballast_head_t read_head(ballast_delivery_t *delivery)
 {
     const state_t *state = delivery->state;
@@ -88,6 +95,11 @@ static ballast_head_t read_head(ballast_delivery_t *delivery)
     ballast_head_t head = {
         .status = ballast_status_of_answer(r, state->inherited_status, state->inherited_line)};
     head.is_overridden = state->real_config && ballast_overrides(state->real_config, head.status);
+
+    const char *name = ballast_name_from_client(&state->sending);
+    if (name && ballast_completed_handshake(&state->sending)) {
+        *place_of(delivery, ballast_hash(name)) = ballast_hash(name);
+    }
 
     /* An ErrorDocument keeps the status of its error. */
     if (state->real_config && ballast_overrides(state->real_config, state->inherited_status)) {
@@ -111,7 +123,14 @@ static bool returned_answer(const ballast_delivery_t *delivery)
 static ballast_result_t failure_of(const ballast_delivery_t *delivery, bool broken,
                                    apr_interval_time_t waited)
 {
-    return ballast_failure_of(sending_of(delivery), broken, waited);
+    ballast_result_t result = ballast_failure_of(sending_of(delivery), broken, waited);
+    if (result != BALLAST_RESULT_NAME_REFUSED) {
+        return result;
+    }
+
+    /* The name cannot be at fault if the balancer serves it. */
+    apr_uint64_t name = ballast_hash(ballast_name_from_client(sending_of(delivery)));
+    return *place_of(delivery, name) == name ? BALLAST_RESULT_NO_HANDSHAKE : result;
 }
 
 static bool reaches_timeout(const ballast_delivery_t *delivery, apr_interval_time_t silence)
