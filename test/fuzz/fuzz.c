@@ -1,6 +1,6 @@
 #include "fuzz.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "formats/json.h"
 #include "formats/statefile.h"
 

@@ -1,8 +1,9 @@
 /* The classic form, from its bytes to the page that answers it. */
 #include "fuzz.h"
 
-#include "formats/classic.h"
 #include "formats/form.h"
+#include "formats/html.h"
+#include "formats/xml.h"
 
 #define MARKUP "<ID"
 

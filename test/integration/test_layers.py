@@ -15,7 +15,7 @@ from rig.httpd import ROOT
         ("core/lease.c", "#include <formats/sink.h>", "core/lease.c may not include formats/sink.h"),
         ("methods/wheel.c", '#include "../core/text.h"', "methods/wheel.c may not include core/text.h"),
         ("httpd/members/lanes.c", '#include "httpd/request/gate.h"', "may not include httpd/request/gate.h"),
-        ("core/scoreboard.c", '#include "core/draft.h"', "in a cycle"),
+        ("core/scoreboard.c", '#include "core/edit/draft.h"', "in a cycle"),
         ("core/text.c", "int ballast_elsewhere(void)\n{\n}", "which core/text.h must declare"),
         ("httpd/stray.c", "", "is in no layer"),
     ],

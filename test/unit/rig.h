@@ -3,8 +3,8 @@
 #define BALLAST_TEST_RIG_H
 
 #include "core/board.h"
-#include "core/configure.h"
-#include "core/edit.h"
+#include "core/edit/configure.h"
+#include "core/edit/edit.h"
 #include "core/events.h"
 #include "core/lease.h"
 #include "core/state.h"

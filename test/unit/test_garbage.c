@@ -3,7 +3,7 @@
 #include "check.h"
 #include "rig.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "core/text.h"
 #include "formats/statefile.h"
 

@@ -2,7 +2,7 @@
 #include "check.h"
 #include "rig.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "core/text.h"
 #include "core/upkeep.h"
 #include "formats/statefile.h"

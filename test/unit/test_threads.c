@@ -3,7 +3,7 @@
 #include "check.h"
 #include "rig.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "core/snapshot.h"
 #include "core/text.h"
 #include "core/upkeep.h"

@@ -1,6 +1,6 @@
 #include "core/board.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "core/roster.h"
 #include "core/text.h"
 

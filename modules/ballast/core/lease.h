@@ -5,10 +5,7 @@
  *   - a balancer's `waiting` is the number of its WAITING leases;
  *   - after any change under the lock, no waiter could be served. So a newcomer cannot overtake.
  *
- * The queue is no list: it is the WAITING leases in the order of their tickets. Whoever frees a
- * place turns the first waiter that will take it into its holder, and wakes it.
- *
- * The functions here take the balancer's lock themselves, except where they say otherwise.
+ * The functions here take the balancer's lock themselves.
  */
 #ifndef BALLAST_LEASE_H
 #define BALLAST_LEASE_H
@@ -75,9 +72,6 @@ void ballast_blame(const ballast_reservation_t *reservation, ballast_verdict_t v
  * refused; and otherwise a lease for ballast_dismiss(). */
 ballast_lease_t *ballast_admit(ballast_reservation_t *reservation, const char *client);
 void ballast_dismiss(const ballast_reservation_t *reservation, ballast_lease_t *admission);
-
-/* Hands places to waiters after a change. Needs the roster's lock. */
-void ballast_queue_serve(ballast_roster_t *roster, apr_time_t now);
 
 /* Returns the leases of processes that have died. */
 void ballast_reclaim_orphans(ballast_board_t *board);

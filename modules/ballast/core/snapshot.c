@@ -1,6 +1,6 @@
 #include "core/snapshot.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "core/text.h"
 
 #include <apr_tables.h>

@@ -1,9 +1,10 @@
 #include "core/upkeep.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
+#include "core/edit/records.h"
 #include "core/health.h"
 #include "core/lease.h"
-#include "core/records.h"
+#include "core/queue.h"
 
 #define HALF_LIFE apr_time_from_sec(10)
 

@@ -2,7 +2,7 @@
 #ifndef BALLAST_FORM_H
 #define BALLAST_FORM_H
 
-#include "core/edit.h"
+#include "core/edit/edit.h"
 #include "core/snapshot.h"
 
 #include <apr_tables.h>

@@ -2,7 +2,7 @@
 #ifndef BALLAST_PATCH_H
 #define BALLAST_PATCH_H
 
-#include "core/edit.h"
+#include "core/edit/edit.h"
 #include "core/snapshot.h"
 
 #include <jansson.h>

@@ -4,7 +4,7 @@
 #ifndef BALLAST_STATEFILE_H
 #define BALLAST_STATEFILE_H
 
-#include "core/restore.h"
+#include "core/edit/restore.h"
 #include "core/snapshot.h"
 #include "formats/sink.h"
 

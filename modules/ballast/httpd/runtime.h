@@ -3,7 +3,7 @@
 #ifndef BALLAST_RUNTIME_H
 #define BALLAST_RUNTIME_H
 
-#include "core/configure.h"
+#include "core/edit/configure.h"
 #include "core/roster.h"
 #include "httpd/mod_proxy/base.h"
 

@@ -1,7 +1,7 @@
 #include "httpd/startup.h"
 
 #include "core/board.h"
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "formats/sink.h"
 #include "formats/statefile.h"
 #include "httpd/layout.h"

@@ -1,6 +1,6 @@
 #include "httpd/store.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "formats/sink.h"
 #include "formats/statefile.h"
 #include "httpd/config/lines.h"

@@ -3,8 +3,8 @@
 #ifndef BALLAST_STORE_H
 #define BALLAST_STORE_H
 
-#include "core/configure.h"
-#include "core/edit.h"
+#include "core/edit/configure.h"
+#include "core/edit/edit.h"
 #include "httpd/mod_proxy/base.h"
 
 /* In the parent, after ballast_configure(): makes the directory, restores the edits of persistent

@@ -1,6 +1,6 @@
 #include "spawn/crew.h"
 
-#include "core/edit.h"
+#include "core/edit/edit.h"
 #include "core/state.h"
 #include "core/text.h"
 #include "spawn/keeper.h"

@@ -2,7 +2,7 @@
 #ifndef BALLAST_MANAGER_CONTEXT_H
 #define BALLAST_MANAGER_CONTEXT_H
 
-#include "core/edit.h"
+#include "core/edit/edit.h"
 #include "core/snapshot.h"
 #include "formats/sink.h"
 #include "httpd/config/manager_conf.h"

@@ -1,6 +1,7 @@
 #include "httpd/members/members.h"
 
-#include "core/lease.h"
+#include "core/queue.h"
+#include "core/ruling.h"
 #include "httpd/members/extension.h"
 #include "httpd/mod_proxy/mirror.h"
 #include "httpd/mod_proxy/settings.h"

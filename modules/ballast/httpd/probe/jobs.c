@@ -1,7 +1,7 @@
 #include "httpd/probe/jobs.h"
 
 #include "core/health.h"
-#include "core/lease.h"
+#include "core/queue.h"
 #include "httpd/members/addresses.h"
 #include "httpd/probe/probe.h"
 #include "httpd/probe/threads.h"

@@ -2,7 +2,7 @@
 #ifndef BALLAST_SPAWN_H
 #define BALLAST_SPAWN_H
 
-#include "core/edit.h"
+#include "core/edit/edit.h"
 #include "httpd/runtime.h"
 
 void ballast_spawn_register(void);

@@ -3,7 +3,7 @@
 #ifndef BALLAST_RECONCILE_H
 #define BALLAST_RECONCILE_H
 
-#include "core/rebase.h"
+#include "core/edit/rebase.h"
 
 /* A member as its source wants it. */
 typedef struct {

@@ -4,7 +4,7 @@
 #ifndef BALLAST_CONFIGURE_H
 #define BALLAST_CONFIGURE_H
 
-#include "core/reconcile.h"
+#include "core/edit/reconcile.h"
 
 typedef enum {
     BALLAST_KEEP_NOTHING,   /* an explicit BalancerPersist Off */

@@ -1,6 +1,6 @@
-#include "core/draft.h"
+#include "core/edit/draft.h"
 
-#include "core/lease.h"
+#include "core/queue.h"
 #include "core/state.h"
 #include "core/values.h"
 

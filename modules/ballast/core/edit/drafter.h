@@ -2,9 +2,9 @@
 #ifndef BALLAST_DRAFTER_H
 #define BALLAST_DRAFTER_H
 
+#include "core/edit/records.h"
 #include "core/events.h"
 #include "core/problem.h"
-#include "core/records.h"
 
 /* Judges what only the host can, such as whether a method exists. */
 typedef ballast_problem_t *ballast_validate_fn(apr_pool_t *pool, void *context,

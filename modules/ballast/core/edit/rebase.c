@@ -1,4 +1,4 @@
-#include "core/rebase.h"
+#include "core/edit/rebase.h"
 
 #include "core/values.h"
 

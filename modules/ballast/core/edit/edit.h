@@ -3,7 +3,7 @@
 #ifndef BALLAST_EDIT_H
 #define BALLAST_EDIT_H
 
-#include "core/drafter.h"
+#include "core/edit/drafter.h"
 
 typedef enum {
     BALLAST_SET,       /* `field` of the member, or of the balancer if `member` is NULL */

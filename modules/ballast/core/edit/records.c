@@ -1,4 +1,4 @@
-#include "core/records.h"
+#include "core/edit/records.h"
 
 #include "core/text.h"
 

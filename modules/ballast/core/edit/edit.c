@@ -1,7 +1,7 @@
-#include "core/edit.h"
+#include "core/edit/edit.h"
 
-#include "core/draft.h"
-#include "core/reconcile.h"
+#include "core/edit/draft.h"
+#include "core/edit/reconcile.h"
 #include "core/state.h"
 #include "core/text.h"
 #include "core/values.h"

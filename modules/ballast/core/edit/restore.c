@@ -1,6 +1,6 @@
-#include "core/restore.h"
+#include "core/edit/restore.h"
 
-#include "core/edit.h"
+#include "core/edit/edit.h"
 #include "core/text.h"
 #include "core/values.h"
 

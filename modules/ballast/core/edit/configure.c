@@ -1,6 +1,6 @@
-#include "core/configure.h"
+#include "core/edit/configure.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "core/text.h"
 
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef BALLAST_RESTORE_H
 #define BALLAST_RESTORE_H
 
-#include "core/configure.h"
+#include "core/edit/configure.h"
 
 typedef struct {
     const ballast_field_t *field;

@@ -1,6 +1,6 @@
-#include "core/reconcile.h"
+#include "core/edit/reconcile.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 #include "core/text.h"
 
 #include <apr_hash.h>
@@ -121,7 +121,7 @@ static ballast_problem_t *want(const work_t *work, ballast_member_plan_t *plan)
         return NULL;
     }
     ballast_problem_t *problem = member ? NULL : prepare(work, plan->url, &member);
-    if (problem) {
+    if (!member) {
         return problem;
     }
     ballast_draft_open_member(member);

@@ -2,7 +2,7 @@
 #ifndef BALLAST_REBASE_H
 #define BALLAST_REBASE_H
 
-#include "core/drafter.h"
+#include "core/edit/drafter.h"
 
 /* The why of events in which an edit is undone. */
 #define BALLAST_CONFIGURATION_WINS "the configured value changed, so the override is dropped"

@@ -1,6 +1,6 @@
-#include "core/drafter.h"
+#include "core/edit/drafter.h"
 
-#include "core/draft.h"
+#include "core/edit/draft.h"
 
 void ballast_drafter_begin(ballast_drafter_t *drafter)
 {

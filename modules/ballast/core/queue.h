@@ -1,0 +1,18 @@
+/* Giving members to leases. Both functions need the roster's lock.
+ *
+ * The queue is no list: it is the WAITING leases in the order of their tickets. Whoever frees a
+ * place turns the first waiter that will take it into its holder, and wakes it.
+ */
+#ifndef BALLAST_QUEUE_H
+#define BALLAST_QUEUE_H
+
+#include "core/roster.h"
+
+/* Makes an idle or waiting lease hold the member. */
+void ballast_grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_member_t *member,
+                   apr_time_t now);
+
+/* Hands places to waiters after a change. */
+void ballast_queue_serve(ballast_roster_t *roster, apr_time_t now);
+
+#endif
