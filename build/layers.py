@@ -10,7 +10,7 @@ import re
 import sys
 
 # Each part, with the parts just below it. A part may use all that those may.
-LAYERS = {
+LAYERS: dict[str, list[str]] = {
     "common": [],
     "ctl": ["common"],
     "methods": [],
@@ -44,7 +44,7 @@ def part_of(unit: str) -> str:
 
 
 def reach(part: str) -> set[str]:
-    return {part}.union(*map(reach, LAYERS[part]))
+    return {part}.union(*(reach(below) for below in LAYERS[part]))
 
 
 def includes_of(root: pathlib.Path, path: pathlib.Path) -> list[str]:
@@ -86,5 +86,5 @@ def check(root: pathlib.Path) -> list[str]:
 
 
 if __name__ == "__main__":
-    source = sys.argv[1] if len(sys.argv) > 1 else pathlib.Path(__file__).parents[1] / "modules/ballast"
-    sys.exit("\n".join(check(pathlib.Path(source).resolve())) or None)
+    source = pathlib.Path(sys.argv[1]) if len(sys.argv) > 1 else pathlib.Path(__file__).parents[1] / "modules/ballast"
+    sys.exit("\n".join(check(source.resolve())) or None)
