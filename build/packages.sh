@@ -66,7 +66,8 @@ unpack_server() {
 
 # What the unit, integration and torture tests need.
 prepare_tests() {
-    install_packages apache2-utils curl default-jdk-headless gunicorn libapache2-mod-xsendfile \
+    install_packages apache2-utils curl default-jdk-headless dnsmasq-base gunicorn \
+        libapache2-mod-xsendfile python3-dnslib python3-grpcio \
         libcmocka-dev libtomcat10-embed-java libtomcat10-java openssl php-cgi strace python3-bs4 \
         python3-h2 python3-jsonschema python3-lxml python3-pytest python3-pytest-xdist \
         python3-websockets
@@ -86,7 +87,7 @@ prepare_package_tests() {
 
 configure_tree() {
     install_packages apache2-bin apache2-dev autoconf automake gcc make pkg-config python3 \
-        libxml2-dev libjansson-dev libnghttp2-dev libcurl4-openssl-dev
+        libxml2-dev libjansson-dev libnghttp2-dev libc-ares-dev libssl-dev libcurl4-openssl-dev
     if [ -z "$(find configure -newer build/configure.ac 2>/dev/null)" ]; then
         build/buildconf
     fi

@@ -1,6 +1,7 @@
 // One balancer: what is wrong, its charts, its members and its events.
 import { restart } from "./actions.js";
 import { charts } from "./charts.js";
+import { discoveryPanel } from "./discovery.js";
 import { h, setText } from "./dom.js";
 import { editor } from "./editor.js";
 import { eventList } from "./events.js";
@@ -31,6 +32,7 @@ export function balancerView(balancer, search) {
   const worst = h("p", { class: "worst" });
   const history = charts();
   const members = memberTable(balancer, search);
+  const discovery = discoveryPanel();
   const events = eventList({ most: 10, key: balancer.key });
   const restarter = h("button", { click: () => restart(balancer) }, icon("revert"), "Restart");
 
@@ -48,7 +50,7 @@ export function balancerView(balancer, search) {
 
   return {
     title: balancer.name,
-    element: h("div", { class: "view" }, head, history.element, members.element, events.element),
+    element: h("div", { class: "view" }, head, history.element, members.element, discovery.element, events.element),
     update() {
       balancer = store.balancers.get(balancer.key) ?? balancer;
       const found = findings(balancer);
@@ -64,6 +66,7 @@ export function balancerView(balancer, search) {
       worst.title = worst.textContent;
       history.update(balancer.history);
       members.update(balancer);
+      discovery.update(balancer);
       events.update();
     },
     destroy: history.destroy,

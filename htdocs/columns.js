@@ -22,6 +22,9 @@ import { badge, lasting } from "./widgets.js";
 /** These overrides are plain to see in the row itself. */
 const SHOWN = ["route", "loadfactor"];
 
+/** @type {Record<string, string>} */
+const ORIGINS = { config: "", api: "added live", spawn: "spawned" };
+
 /** @param {Row} row @returns {Part<Row>} */
 function nameCell(row) {
   const open = () => openSettings(row.balancer, row.member);
@@ -32,7 +35,7 @@ function nameCell(row) {
     update(fresh) {
       row = fresh;
       const others = Object.keys(row.member.overrides).filter((field) => !SHOWN.includes(field));
-      const origin = row.member.spawned ? "spawned" : row.member.added && "added live";
+      const origin = ORIGINS[row.member.source] ?? `from ${row.member.name ?? "a file"}`;
       const words = [origin, others.length && `overrides ${others.join(", ")}`];
       setText(notes, words.filter(Boolean).join(" · "));
     },

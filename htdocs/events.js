@@ -16,7 +16,7 @@ const STATES = {
 };
 
 /** @param {BalancerEvent} event */
-const isAutomatic = (event) => event.who === "mod_ballast";
+const isAutomatic = (event) => event.who === "mod_ballast" || event.who === "discovery";
 
 /** @type {Record<string, (event: BalancerEvent) => boolean>} */
 const FILTERS = { All: () => true, Edits: (event) => !isAutomatic(event), Automatic: isAutomatic };
@@ -27,6 +27,7 @@ function describe(event) {
   if (event.what === "added") return { label: "was added", tone: "idle", icon: "plus" };
   if (event.what === "removed") return { label: "was removed", tone: "idle", icon: "close" };
   if (event.what === "restart") return { label: "restart of its processes", tone: "idle", icon: "revert" };
+  if (event.new === "failing") return { label: `${event.what} is failing`, tone: "warn", icon: "warning" };
   const change = event.old || event.new ? ` ${event.old || "none"} → ${event.new || "none"}` : "";
   return { label: event.what + change, tone: "idle", icon: "settings" };
 }

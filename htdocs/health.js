@@ -23,7 +23,7 @@ export const isOff = (member) => Boolean(member.settings.disabled || member.sett
 export const isFailing = (member) => FAILING.includes(member.state);
 
 /** @param {Member} member */
-export const isUsable = (member) => !isOff(member) && !member.settings.draining && !isFailing(member);
+export const isUsable = (member) => !isOff(member) && !member.settings.draining && !member.drainedby && !isFailing(member);
 
 /**
  * A member that the operator has taken out is no trouble, whatever its health, once it has no work left.
@@ -35,8 +35,9 @@ export function memberStatus(member) {
   if (settings.draining && !counters.busy && member.stickyRate === 0) {
     return { label: "Drained", tone: "idle", icon: "draining" };
   }
+  if (member.untested) return { label: "Starting", tone: "info", icon: "warming" };
   if (member.state === "down") return { label: "Down", tone: "bad", icon: "down" };
-  if (settings.draining) return { label: "Draining", tone: "info", icon: "draining" };
+  if (settings.draining || member.drainedby) return { label: "Draining", tone: "info", icon: "draining" };
   if (member.state === "ejected") return { label: "Ejected", tone: "warn", icon: "warning" };
   if (member.state === "warming") return { label: "Warming", tone: "info", icon: "warming" };
   if (!member.share && (settings.standby || settings.spare || settings.lbset)) {
@@ -50,6 +51,7 @@ export function memberReason(member) {
   const { settings, counters } = member;
   const leaving = settings.draining || isOff(member);
   if (isFailing(member)) return leaving ? `${format.capital(member.state)}: ${member.reason}` : member.reason;
+  if (member.drainedby && !leaving) return format.capital(member.reason);
   if (leaving && counters.busy) return `${format.plural(counters.busy, "request")} left`;
   if (settings.draining && !isOff(member)) {
     if (member.stickyRate === null) return "";
@@ -59,7 +61,7 @@ export function memberReason(member) {
 }
 
 /** @param {Balancer} balancer @returns {Finding[]} */
-function ownFindings({ members, history, counters, spawn }) {
+function ownFindings({ members, history, counters, spawn, discovery }) {
   /** @type {Finding[]} */
   const found = [];
   const onDemand = spawn && !spawn.failure && !members.length;
@@ -70,6 +72,10 @@ function ownFindings({ members, history, counters, spawn }) {
   if (!members.some(isUsable) && !onDemand) {
     const why = members.length ? "No member is fit to take new requests" : "The balancer has no members";
     found.push({ key: "none", label: "Unavailable", tone: "bad", icon: "down", why });
+  }
+  for (const { source, target, error } of discovery ?? []) {
+    const why = `${source} ${target}: ${error}`;
+    if (error) found.push({ key: `${source} ${target}`, label: "Discovery", tone: "warn", icon: "warning", why });
   }
   if (counters.waiting) {
     const why = `${format.plural(counters.waiting, "request")} waiting for a member`;

@@ -21,7 +21,7 @@ const FILTERS = {
   Usable: isUsable,
   Failing: (member) => isTrouble(memberStatus(member)),
   "Taken out": (member) => isOff(member) || Boolean(member.settings.draining),
-  Edited: (member) => (member.added && !member.spawned) || Object.keys(member.overrides).length > 0,
+  Edited: (member) => member.source === "api" || Object.keys(member.overrides).length > 0,
 };
 
 /** A whole URL means that member alone, though others may begin with it. @param {Member[]} members @param {string[]} words */
@@ -30,7 +30,7 @@ function search(members, words) {
   const exact = members.filter((member) => member.url.toLowerCase() === words.join(" "));
   if (exact.length) return exact;
   return members.filter((member) =>
-    hasWords(`${member.url} ${member.settings.route} ${memberStatus(member).label} ${member.reason}`, words),
+    hasWords(`${member.url} ${member.name ?? ""} ${member.settings.route} ${memberStatus(member).label} ${member.reason}`, words),
   );
 }
 

@@ -34,6 +34,10 @@ interface ApiMember extends Configurable {
   since: string;
   added: boolean;
   spawned: boolean;
+  source: "config" | "api" | "spawn" | "dns" | "srv" | "file";
+  name?: string;
+  drainedby?: "probe" | "discovery";
+  untested?: boolean;
   share: number;
   latency: number;
 }
@@ -61,11 +65,20 @@ interface Member extends ApiMember {
 type Figure = "requests" | "errors" | "retries" | "waiting" | "p50" | "p95" | "p99";
 type Series = { start: number } & Record<Figure, (number | null)[]>;
 
+interface Discovery {
+  source: string;
+  target: string;
+  members: number;
+  lastsuccess: string | null;
+  error: string;
+}
+
 interface ApiBalancer extends Configurable {
   name: string;
   vhost: string;
   members: ApiMember[];
   spawn?: { starting: number; restarting: boolean; failure: string };
+  discovery?: Discovery[];
   history: Series;
 }
 

@@ -131,9 +131,10 @@ def test_a_stale_copy_stands_in_when_every_member_fails(site, backends, protocol
     members[0].answers(200, TEXT, headers=STALE)
     server = site(CACHE + balancer(members))
     server.get()
+    once_stored(server)
     for member in members:
         FAILURES[failure](member)
-    response = once_stored(server).get(headers={"Cache-Control": "max-age=0"})
+    response = server.get(headers={"Cache-Control": "max-age=0"})
     assert (response.status, response.body) == (200, TEXT)
 
 

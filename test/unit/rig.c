@@ -31,7 +31,7 @@ static void ignore_kept(const ballast_balancer_plan_t *balancer, const char *mem
 ballast_plan_t rig_whole_plan(void)
 {
     static ballast_balancer_plan_t *balancers[] = {&rig.plan, &rig.second};
-    return (ballast_plan_t){rig.pool, balancers, rig.second.name ? 2 : 1, NULL, ignore_kept};
+    return (ballast_plan_t){rig.pool, balancers, rig.second.name ? 2 : 1, NULL, ignore_kept, false};
 }
 
 bool rig_reload(void)

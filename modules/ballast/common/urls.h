@@ -32,4 +32,9 @@ static inline bool ballast_lacks_brackets(const char *text)
     return *host != '[' && memchr(host, ':', length) != memrchr(host, ':', length);
 }
 
+static inline bool ballast_scheme_has_tls(const char *scheme)
+{
+    return strcmp(scheme, "https") == 0 || strcmp(scheme, "wss") == 0 || strcmp(scheme, "h2") == 0;
+}
+
 #endif

@@ -15,9 +15,9 @@ typedef struct {
     apr_uint32_t balancer, balancer_generation;
     char who[128];
     char member[BALLAST_URL_SIZE]; /* its URL; empty for an event of the balancer itself */
-    char what[24];                 /* a setting's name, "state", "added", "removed" or "restart" */
+    char what[24];                 /* a setting's name, or a word such as "state" or "added" */
     char old[128], new[128];
-    char why[160];
+    char why[256];
 } ballast_event_t;
 
 #define BALLAST_EVENT_WORDS (sizeof(ballast_event_t) / sizeof(apr_uint64_t))

@@ -1,135 +1,14 @@
 #include "core/fields.h"
 
+#include "core/syntax.h"
 #include "core/text.h"
 
 #include <apr_cstr.h>
-#include <apr_lib.h>
 #include <stddef.h>
-#include <string.h>
 
 #define SECONDS(n) (APR_USEC_PER_SEC * (n))
 #define MILLISECONDS(n) (APR_INT64_C(1000) * (n))
 #define DAY SECONDS(86400)
-
-static bool tidy_upper(char *text)
-{
-    for (; *text; text++) {
-        *text = (char)apr_toupper(*text);
-    }
-    return true;
-}
-
-/* A space would end the target in the request line of a check. */
-static bool tidy_uri(char *text)
-{
-    return !strchr(text, ' ');
-}
-
-static bool tidy_probe(char *text)
-{
-    if (apr_cstr_casecmp(text, "none") == 0 || apr_cstr_casecmp(text, "off") == 0) {
-        *text = '\0';
-    } else if (apr_cstr_casecmp(text, "tcp") == 0) {
-        memcpy(text, "tcp", sizeof "tcp");
-    } else if (*text && *text != '/') {
-        return false;
-    }
-    return tidy_uri(text);
-}
-
-static bool tidy_cookie_name(char *text)
-{
-    if (apr_cstr_casecmp(text, "none") == 0 || apr_cstr_casecmp(text, "off") == 0) {
-        *text = '\0';
-    }
-    while (apr_isascii(*text) && (apr_isalnum(*text) || (*text && strchr("-_.", *text)))) {
-        text++;
-    }
-    return !*text;
-}
-
-static bool tidy_same_site(char *text)
-{
-    static const char *const names[] = {"Lax", "Strict", "None"};
-    for (int i = 0; i < BALLAST_COUNT_OF(names); i++) {
-        if (apr_cstr_casecmp(text, names[i]) == 0) {
-            memcpy(text, names[i], strlen(names[i]) + 1);
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool tidy_separator(char *text)
-{
-    if (apr_cstr_casecmp(text, "Off") == 0) {
-        memcpy(text, "Off", sizeof "Off");
-        return true;
-    }
-    return strlen(text) == 1;
-}
-
-static bool tidy_session_names(char *text)
-{
-    apr_size_t cookie = strcspn(text, "|");
-    char *parameter = text[cookie] ? text + cookie + 1 : text;
-    if (cookie >= 64 || strlen(parameter) >= 64 || (*text && (!cookie || !*parameter))) {
-        return false;
-    }
-    if (strlen(parameter) == cookie && strncmp(text, parameter, cookie) == 0) {
-        text[cookie] = '\0';
-    }
-    return true;
-}
-
-static bool is_status(const char *word, apr_size_t length)
-{
-    return length == 3 && word[0] >= '1' && word[0] <= '5' && strspn(word, "0123456789") == 3;
-}
-
-/* Rewrites words that commas or spaces separate as "a,b,c", if each is allowed. */
-static bool tidy_list(char *text, bool (*allowed)(const char *word, apr_size_t length))
-{
-    char *out = text;
-    const char *word = text + strspn(text, ", ");
-    while (*word) {
-        apr_size_t length = strcspn(word, ", ");
-        const char *next = word + length + strspn(word + length, ", ");
-        if (!allowed(word, length)) {
-            return false;
-        }
-        for (apr_size_t i = 0; i < length; i++) {
-            *out++ = (char)apr_tolower(word[i]);
-        }
-        if (*next) {
-            *out++ = ',';
-        }
-        word = next;
-    }
-    *out = '\0';
-    return true;
-}
-
-static bool tidy_statuses(char *text)
-{
-    return tidy_list(text, is_status);
-}
-
-static bool is_failure(const char *word, apr_size_t length)
-{
-    static const char *const names[] = {"connect", "reset", "timeout", "none"};
-    for (int i = 0; i < BALLAST_COUNT_OF(names); i++) {
-        if (length == strlen(names[i]) && apr_cstr_casecmpn(word, names[i], length) == 0) {
-            return true;
-        }
-    }
-    return is_status(word, length) && word[0] >= '4';
-}
-
-static bool tidy_failures(char *text)
-{
-    return tidy_list(text, is_failure) && *text && !(strstr(text, "none") && strchr(text, ','));
-}
 
 #define FIELD(structure, id, kind, default_text)                                                   \
     .name = #id, .type = BALLAST_##kind, .offset = offsetof(structure, id),                        \
@@ -138,28 +17,29 @@ static bool tidy_failures(char *text)
 #define BALANCER(...) FIELD(ballast_balancer_settings_t, __VA_ARGS__)
 
 static const ballast_field_t member_fields[] = {
-    {MEMBER(route, TEXT, ""), .form = {.name = "w_wr", .empty = ""},
+    {MEMBER(route, TEXT, ""), .personal = true, .form = {.name = "w_wr", .empty = ""},
      .help = "The name by which sessions stick to this member."},
-    {MEMBER(redirect, TEXT, ""), .form = {.name = "w_rr", .empty = ""},
+    {MEMBER(redirect, TEXT, ""), .personal = true, .form = {.name = "w_rr", .empty = ""},
      .help = "The route that takes this member's sessions while it is unusable."},
-    {MEMBER(loadfactor, FACTOR, "1"), .metric = "ballast_member_loadfactor", .min = 1, .max = 10000,
-     .form = {.name = "w_lf", .min = 100}, .help = "The member's share, relative to the others."},
-    {MEMBER(lbset, COUNT, "0"), .max = 99, .form = {.name = "w_ls", .empty = "0"},
+    {MEMBER(loadfactor, FACTOR, "1"), .personal = true, .metric = "ballast_member_loadfactor",
+     .min = 1, .max = 10000, .form = {.name = "w_lf", .min = 100},
+     .help = "The member's share, relative to the others."},
+    {MEMBER(lbset, COUNT, "0"), .personal = true, .max = 99, .form = {.name = "w_ls", .empty = "0"},
      .help = "A set is used only while no lower set has a usable member."},
-    {MEMBER(draining, FLAG, "Off"), .metric = "ballast_member_draining",
+    {MEMBER(draining, FLAG, "Off"), .personal = true, .metric = "ballast_member_draining",
      .form = {.name = "w_status_N", .empty = "0"},
      .help = "Takes only requests with its sticky route."},
-    {MEMBER(disabled, FLAG, "Off"), .metric = "ballast_member_disabled",
+    {MEMBER(disabled, FLAG, "Off"), .personal = true, .metric = "ballast_member_disabled",
      .form = {.name = "w_status_D", .empty = "0"},
      .help = "Takes no requests. Turning this off also clears an error state."},
-    {MEMBER(stopped, FLAG, "Off"), .metric = "ballast_member_stopped",
+    {MEMBER(stopped, FLAG, "Off"), .personal = true, .metric = "ballast_member_stopped",
      .form = {.name = "w_status_S", .empty = "0"}, .help = "Takes no requests and is not checked."},
-    {MEMBER(standby, FLAG, "Off"), .form = {.name = "w_status_H", .empty = "0"},
+    {MEMBER(standby, FLAG, "Off"), .personal = true, .form = {.name = "w_status_H", .empty = "0"},
      .help = "Used only while nothing else in its set is usable."},
-    {MEMBER(spare, FLAG, "Off"), .form = {.name = "w_status_R", .empty = "0"},
+    {MEMBER(spare, FLAG, "Off"), .personal = true, .form = {.name = "w_status_R", .empty = "0"},
      .help = "Stands in for one unusable or draining member of its set."},
-    {MEMBER(ignoreerrors, FLAG, "Off"), .form = {.name = "w_status_I", .empty = "0"},
-     .help = "Failed requests never take it out."},
+    {MEMBER(ignoreerrors, FLAG, "Off"), .personal = true,
+     .form = {.name = "w_status_I", .empty = "0"}, .help = "Failed requests never take it out."},
     {MEMBER(retry, DURATION, "auto"), .max = DAY,
      .help = "Time out after a failure. With auto: `ejecttime`, or 60s after `failonstatus` and "
              "`failontimeout`."},
@@ -167,8 +47,9 @@ static const ballast_field_t member_fields[] = {
      .help = "Most requests in flight on the member, over all processes; 0 for no limit."},
     {MEMBER(slowstart, DURATION, "0"), .max = DAY, .ours = true,
      .help = "Time over which a new or returning member's share ramps up."},
-    {MEMBER(probe, TEXT, ""), .ours = true, .tidy = tidy_probe,
-     .syntax = "none, tcp, or a path that starts with / and has at most 127 bytes and no spaces",
+    {MEMBER(probe, TEXT, ""), .ours = true, .tidy = ballast_tidy_probe,
+     .syntax = "none, tcp, grpc, grpc:SERVICE, or a path that starts with / and has at most 127 "
+               "bytes and no spaces",
      .help = "What to ask the member, in its own protocol, to see whether it is well."},
     {MEMBER(probeinterval, DURATION, "2s"), .min = MILLISECONDS(50), .max = DAY, .ours = true,
      .help = "Time from the start of one probe to the next."},
@@ -178,7 +59,26 @@ static const ballast_field_t member_fields[] = {
      .help = "Passed probes in a row that bring the member back."},
     {MEMBER(probefails, COUNT, "2"), .min = 1, .max = 1000, .ours = true,
      .help = "Failed probes in a row that take the member down."},
-    {MEMBER(hcmethod, TEXT, "NONE"), .tidy = tidy_upper, .form = {.name = "w_hm"},
+    {MEMBER(probefirst, FLAG, "Off"), .ours = true,
+     .help = "A new member gets no requests until a probe has passed. On for discovered members."},
+    {MEMBER(probehost, TEXT, ""), .ours = true, .tidy = ballast_tidy_host,
+     .syntax = "a host name of at most 255 bytes, with or without a port",
+     .help = "A probe's Host, and over TLS the name that it asks for and checks; if empty, the "
+             "member's."},
+    {MEMBER(probeport, COUNT, "0"), .max = 65535, .ours = true,
+     .help = "The port that is probed; 0 for the member's."},
+    {MEMBER(probescheme, TEXT, ""), .ours = true, .tidy = ballast_tidy_scheme,
+     .syntax = "http, https, h2c, h2, ajp, fcgi, scgi or uwsgi",
+     .help = "The protocol of a probe; if empty, the member's."},
+    {MEMBER(probestatus, TEXT, "200-399"), .ours = true, .tidy = ballast_tidy_ranges,
+     .syntax = "statuses and ranges from 200 to 599, such as 200-299,401, in at most 63 bytes",
+     .help = "The statuses that pass a probe."},
+    {MEMBER(probebody, TEXT, ""), .ours = true,
+     .help = "Text that the first 16 KB of a probe's answer must contain."},
+    {MEMBER(probedrain, TEXT, ""), .ours = true, .tidy = ballast_tidy_ranges_or_none,
+     .syntax = "none, or statuses and ranges from 200 to 599, in at most 31 bytes",
+     .help = "The statuses by which a probed member asks for its own sessions only."},
+    {MEMBER(hcmethod, TEXT, "NONE"), .tidy = ballast_tidy_upper, .form = {.name = "w_hm"},
      .help = "How mod_proxy_hcheck checks the member."},
     {MEMBER(hcinterval, DURATION, "30s"), .min = MILLISECONDS(100), .max = DAY,
      .form = {.name = "w_hi", .unit = "ms"}, .help = "Time between mod_proxy_hcheck's checks."},
@@ -186,7 +86,7 @@ static const ballast_field_t member_fields[] = {
      .help = "Passed checks that bring the member back."},
     {MEMBER(hcfails, COUNT, "1"), .min = 1, .max = 1000000, .form = {.name = "w_hf"},
      .help = "Failed checks that take the member out."},
-    {MEMBER(hcuri, TEXT, ""), .tidy = tidy_uri,
+    {MEMBER(hcuri, TEXT, ""), .tidy = ballast_tidy_uri,
      .syntax = "a path of at most 63 bytes, without spaces", .form = {.name = "w_hu", .empty = ""},
      .help = "The path that mod_proxy_hcheck asks for."},
     {MEMBER(hcexpr, TEXT, ""), .form = {.name = "w_he", .empty = ""},
@@ -196,10 +96,10 @@ static const ballast_field_t member_fields[] = {
 static const ballast_field_t balancer_fields[] = {
     {BALANCER(lbmethod, TEXT, "byrequests"), .form = {.name = "b_lbm"},
      .help = "The method that ranks the members."},
-    {BALANCER(stickysession, TEXT, ""), .tidy = tidy_session_names,
+    {BALANCER(stickysession, TEXT, ""), .tidy = ballast_tidy_session_names,
      .syntax = "NAME or COOKIE|PARAMETER, each of at most 63 bytes", .form = {.name = "b_ss"},
      .help = "The cookie and URL parameter that carry a session's route."},
-    {BALANCER(stickysessionsep, TEXT, "."), .tidy = tidy_separator,
+    {BALANCER(stickysessionsep, TEXT, "."), .tidy = ballast_tidy_separator,
      .syntax = "one character, or Off",
      .help = "What stands between a session's id and its route."},
     {BALANCER(scolonpathdelim, FLAG, "Off"),
@@ -213,12 +113,12 @@ static const ballast_field_t balancer_fields[] = {
      .help = "Further members tried after failed connects. With auto: all of them."},
     {BALANCER(forcerecovery, FLAG, "On"),
      .help = "While every member is in error, try them without waiting for `retry`."},
-    {BALANCER(failonstatus, TEXT, ""), .tidy = tidy_statuses,
+    {BALANCER(failonstatus, TEXT, ""), .tidy = ballast_tidy_statuses,
      .syntax = "HTTP statuses separated by commas",
      .help = "Statuses that take the member down at once."},
     {BALANCER(failontimeout, FLAG, "Off"), .help = "A timeout takes the member down at once."},
     {BALANCER(retryon, TEXT, "connect,reset,timeout,502,503,504"), .ours = true,
-     .tidy = tidy_failures,
+     .tidy = ballast_tidy_failures,
      .syntax = "none, or any of connect, reset, timeout and statuses from 400 to 599, separated by "
                "commas",
      .help = "What sends a request to another member; `failonstatus` adds to it."},
@@ -248,11 +148,11 @@ static const ballast_field_t balancer_fields[] = {
     {BALANCER(hashbound, FACTOR, "1.25"), .or_zero = true, .min = 100, .max = 10000, .ours = true,
      .help = "Under `byhash`, a member's most requests in flight, relative to the mean; 0 for no "
              "bound."},
-    {BALANCER(affinitycookie, TEXT, ""), .ours = true, .tidy = tidy_cookie_name,
+    {BALANCER(affinitycookie, TEXT, ""), .ours = true, .tidy = ballast_tidy_cookie_name,
      .syntax = "none, or a name of at most 63 letters, digits, dots, hyphens and underscores",
      .help = "The name of a cookie that the balancer sets and signs, to keep a client with its "
              "member."},
-    {BALANCER(affinitysamesite, TEXT, "Lax"), .ours = true, .tidy = tidy_same_site,
+    {BALANCER(affinitysamesite, TEXT, "Lax"), .ours = true, .tidy = ballast_tidy_same_site,
      .syntax = "Lax, Strict or None",
      .help = "That cookie's SameSite attribute. None also makes it Secure."},
     {BALANCER(affinitykeyfile, TEXT, ""), .ours = true, .fixed = true,
@@ -281,6 +181,15 @@ const ballast_field_t *ballast_field_named(const ballast_fields_t *table, const 
 ballast_field_set_t ballast_field_bit(const ballast_fields_t *table, const ballast_field_t *field)
 {
     return (ballast_field_set_t)1 << (field - table->fields);
+}
+
+ballast_field_set_t ballast_personal_fields(void)
+{
+    ballast_field_set_t set = 0;
+    for (int i = 0; i < BALLAST_COUNT_OF(member_fields); i++) {
+        set |= (ballast_field_set_t)member_fields[i].personal << i;
+    }
+    return set;
 }
 
 const apr_interval_time_t ballast_bucket_bounds[BALLAST_BUCKETS] = {

@@ -23,14 +23,16 @@ typedef apr_uint64_t ballast_field_set_t;
 #define BALLAST_ROUTE_SIZE 64
 #define BALLAST_METHOD_SIZE 16
 #define BALLAST_URL_SIZE 488
+#define BALLAST_HOST_SIZE 256
 
 typedef struct {
     apr_int64_t loadfactor, lbset, retry, maxbusy, slowstart;
     apr_int64_t draining, disabled, stopped, standby, spare, ignoreerrors;
-    apr_int64_t probeinterval, probetimeout, probepasses, probefails;
+    apr_int64_t probeinterval, probetimeout, probepasses, probefails, probeport, probefirst;
     apr_int64_t hcinterval, hcpasses, hcfails;
     char route[BALLAST_ROUTE_SIZE], redirect[BALLAST_ROUTE_SIZE];
-    char probe[128];
+    char probe[128], probescheme[8], probehost[BALLAST_HOST_SIZE];
+    char probestatus[64], probedrain[32], probebody[128];
     char hcmethod[16], hcuri[64], hcexpr[16];
 } ballast_member_settings_t;
 
@@ -61,6 +63,7 @@ typedef struct ballast_field {
     apr_int64_t min, max; /* BALLAST_AUTO is allowed too where it is the default */
     const char *initial;  /* the default, as text */
     bool fixed;           /* by the configuration: no edit can change it */
+    bool personal;        /* a member without a line never takes it from its siblings */
     bool ours;            /* set with BallastSet; the rest are parsed by mod_proxy */
 
     /* For text with a syntax: checks it and may rewrite it in place to its usual spelling. */
@@ -92,6 +95,9 @@ const ballast_field_t *ballast_field_named(const ballast_fields_t *table, const 
 
 /* The field's bit in a set of fields, such as those that are overridden. */
 ballast_field_set_t ballast_field_bit(const ballast_fields_t *table, const ballast_field_t *field);
+
+/* The member settings that are `personal`. */
+ballast_field_set_t ballast_personal_fields(void);
 
 /* Upper bounds of the response-time histogram; one more bucket holds the rest. */
 #define BALLAST_BUCKETS 14

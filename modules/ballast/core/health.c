@@ -1,8 +1,11 @@
 #include "core/health.h"
 
 #include "core/ejection.h"
+#include "core/events.h"
 #include "core/state.h"
 #include "core/text.h"
+
+#include <string.h>
 
 #define LONGEST_BACKOFF apr_time_from_sec(60)
 #define CONDEMNED_FOR apr_time_from_sec(60) /* mod_proxy's default for retry= */
@@ -73,6 +76,7 @@ static void take_out(ballast_board_t *board, ballast_member_t *member,
     next.fresh_passes = 0;
     next.spared = next.reprieved = false;
     next.until = now + ballast_health_time_out(member, settings, verdict, now);
+    BALLAST_COPY(member->reasons.fault, reason);
     ballast_health_replace(board, member, next, NULL, reason);
 }
 
@@ -313,7 +317,7 @@ void ballast_health_judge(ballast_roster_t *roster, ballast_member_t *member,
 static void note_fresh_pass(ballast_roster_t *roster, ballast_member_t *member)
 {
     ballast_health_t *health = &member->health;
-    bool only_connects = *member->live.probe != '/';
+    bool only_connects = strcmp(member->live.probe, "tcp") == 0;
     if (++health->fresh_passes < member->live.probepasses || health->cause == BALLAST_HUNG ||
         (only_connects && health->cause == BALLAST_CONDEMNED)) {
         return;
@@ -327,35 +331,68 @@ static void note_fresh_pass(ballast_roster_t *roster, ballast_member_t *member)
     }
 }
 
+/* For what a probe shows that is no change of state. */
+static void tell_of_probe(const ballast_roster_t *roster, const ballast_member_t *member,
+                          const char *old, const char *new, const char *why)
+{
+    char url[BALLAST_URL_SIZE];
+    BALLAST_COPY(url, member->url);
+    ballast_event_record(roster->board, (ballast_event_text_t){member->balancer, url, NULL,
+                                                               "probing", old, new, why});
+}
+
+static void follow_drain(ballast_roster_t *roster, ballast_member_t *member, bool drains)
+{
+    if (member->health.probe_drains == drains) {
+        return;
+    }
+    member->health.probe_drains = drains;
+    member->health.joined = drains ? member->health.joined : roster->board->host.now();
+    roster->balancer->states_epoch++;
+    tell_of_probe(roster, member, drains ? "passing" : "draining", drains ? "draining" : "passing",
+                  drains ? member->reasons.probe : "its probe passed");
+}
+
+/* The outage that the probes saw explains the member's fault too, so both end together. */
+static void turn_verdict(ballast_roster_t *roster, ballast_member_t *member, bool failed)
+{
+    const ballast_health_t *health = &member->health;
+    ballast_health_t next = failed ? *health : ballast_health_without_fault(roster->board, *health);
+    next.probe_failed = failed;
+    next.probe_dissent = 0;
+    next.untested = next.untested && failed;
+    if (next.untested) {
+        tell_of_probe(roster, member, "untested", "failing", member->reasons.probe);
+    }
+    ballast_health_replace(roster->board, member, next, NULL,
+                           failed ? member->reasons.probe : "its probe passed");
+    if (!failed) {
+        follow_return(roster, member);
+    }
+}
+
 void ballast_health_note_probe(ballast_roster_t *roster, ballast_member_t *member, apr_time_t began,
-                               const char *failure)
+                               ballast_probe_result_t result, const char *why)
 {
     ballast_health_t *health = &member->health;
-    bool failed = failure != NULL;
+    bool failed = result == BALLAST_PROBE_FAILED;
     member->counters.probesfailed += failed;
-    member->counters.probespassed += !failed;
+    member->counters.probespassed += result == BALLAST_PROBE_PASSED;
+    if (result != BALLAST_PROBE_PASSED) {
+        apr_snprintf(member->reasons.probe, sizeof member->reasons.probe, "%s: %s",
+                     failed ? "its probe failed" : "it asks for its own sessions only", why);
+    }
     if (failed) {
         health->fresh_passes = 0;
-    } else if (health->fault && !health->probe_failed && began > health->faulted) {
+    } else {
+        follow_drain(roster, member, result == BALLAST_PROBE_DRAINS);
+    }
+    if (!failed && health->fault && !health->probe_failed && began > health->faulted) {
         note_fresh_pass(roster, member);
     }
     health->probe_dissent = failed == (health->probe_failed != 0) ? 0 : health->probe_dissent + 1;
-    if (health->probe_dissent < (failed ? member->live.probefails : member->live.probepasses)) {
-        return;
-    }
-
-    /* The outage that the probes saw explains the member's fault too, so both end together. */
-    ballast_health_t next = failed ? *health : ballast_health_without_fault(roster->board, *health);
-    char reason[BALLAST_REASON_SIZE];
-    apr_snprintf(reason, sizeof reason, "its probe %s%s", failed ? "failed: " : "passed",
-                 failed ? failure : "");
-    next.probe_failed = failed;
-    next.probe_dissent = 0;
-    if (failed) {
-        BALLAST_COPY(next.reason, reason);
-    }
-    ballast_health_replace(roster->board, member, next, NULL, reason);
-    if (!failed) {
-        follow_return(roster, member);
+    if (health->probe_dissent >= (failed ? member->live.probefails : member->live.probepasses) ||
+        (!failed && health->untested && !health->probe_failed)) {
+        turn_verdict(roster, member, failed);
     }
 }

@@ -48,8 +48,15 @@ void ballast_health_judge(ballast_roster_t *roster, ballast_member_t *member,
                           const ballast_balancer_settings_t *settings, ballast_verdict_t verdict,
                           bool trial, const char *reason);
 
-/* Counts a probe that started at `began`. `failure` says why it failed, or is NULL if it passed. */
+typedef enum {
+    BALLAST_PROBE_PENDING,
+    BALLAST_PROBE_PASSED,
+    BALLAST_PROBE_DRAINS, /* the member is well, but wants no new sessions */
+    BALLAST_PROBE_FAILED,
+} ballast_probe_result_t;
+
+/* Counts a probe that started at `began`, and has ended. `why` explains any result but a pass. */
 void ballast_health_note_probe(ballast_roster_t *roster, ballast_member_t *member, apr_time_t began,
-                               const char *failure);
+                               ballast_probe_result_t result, const char *why);
 
 #endif

@@ -248,6 +248,8 @@ static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
     reservation->started = now;
     reservation->member = (ballast_ref_t){reservation->lease->member, member->generation};
     BALLAST_COPY(reservation->route, member->live.route);
+    BALLAST_COPY(reservation->name,
+                 ballast_is_discovered(member->source) ? member->origin.name : "");
     reservation->lbset = member->live.lbset;
     reservation->ignores_errors = member->live.ignoreerrors;
     reservation->was_dropping = member->health.dropping != 0;

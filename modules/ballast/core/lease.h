@@ -31,7 +31,7 @@ typedef struct {
 
     /* As they were when the lease was granted. */
     ballast_ref_t member;
-    char route[BALLAST_ROUTE_SIZE];
+    char route[BALLAST_ROUTE_SIZE], name[BALLAST_HOST_SIZE];
     apr_int64_t lbset;
     apr_interval_time_t down_for; /* if the connect should fail */
     bool ignores_errors;

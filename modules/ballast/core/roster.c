@@ -194,7 +194,7 @@ static role_t role_of(const ballast_member_t *member)
 
 static bool passes(const sieve_t *sieve, const ballast_member_t *member)
 {
-    if (member->live.draining || ballast_was_tried(sieve->exceptions, member)) {
+    if (ballast_member_drains(member) || ballast_was_tried(sieve->exceptions, member)) {
         return false;
     }
     switch (sieve->leniency) {

@@ -28,6 +28,12 @@ apr_uint32_t ballast_lease_slots(const ballast_board_t *board)
     return at_most(board->header->leases_used, board->capacity.leases);
 }
 
+int ballast_discovery_count(const ballast_balancer_t *balancer)
+{
+    apr_uint32_t count = *(const volatile apr_uint32_t *)&balancer->discovery_count;
+    return count < BALLAST_MAX_DISCOVERIES ? (int)count : BALLAST_MAX_DISCOVERIES;
+}
+
 void ballast_slot_used(ballast_word_t *used, apr_uint32_t slot)
 {
     apr_uint32_t seen = *used;
@@ -172,8 +178,10 @@ void ballast_balancer_unlock(ballast_board_t *board, ballast_balancer_t *balance
 
 void ballast_board_forget(ballast_board_t *board, pid_t dead)
 {
-    apr_uint32_t prober = (apr_uint32_t)dead;
-    atomic_compare_exchange_strong(&board->header->prober, &prober, 0);
+    for (int role = 0; role < BALLAST_ROLES; role++) {
+        apr_uint32_t holder = (apr_uint32_t)dead;
+        atomic_compare_exchange_strong(&board->header->roles[role].holder, &holder, 0);
+    }
     ballast_lock_forget(&board->header->edit_lock, dead);
     for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
         ballast_lock_forget(&board->balancers[slot].lock, dead);

@@ -2,12 +2,13 @@
  * It outlives reloads and holds no pointers. A record is named by its slot plus a generation.
  *
  * Who owns what
- *   The edit lock      which slots are in use, names, `configured` settings, and all drafts.
+ *   The edit lock      which slots are in use, names, `configured` settings, discoveries, and
+ *                      all drafts.
  *   A balancer's lock  health, counters and candidates of its members, the contents of its leases,
  *                      and each process's roster of it.
- *   Both together      `live` settings, `presence` and `source`: either is enough to read them.
- *   Atomic             every ballast_word_t, and the event ring. A scan under one balancer's lock
- *                      reads `balancer` first, and nothing else of another's member or lease.
+ *   Both together      `live` settings, `presence`, `source` and `origin`: either is enough to read
+ * them. Atomic             every ballast_word_t, and the event ring. A scan under one balancer's
+ * lock reads `balancer` first, and nothing else of another's member or lease.
  *
  * Lock order
  *   The edit lock, then one balancer's lock. Never two balancers' at once. Requests take only a
@@ -37,12 +38,12 @@
 #include "core/source.h"
 
 #define BALLAST_NO_SLOT APR_UINT32_MAX
-#define BALLAST_MAX_ADDED 4096 /* members added at run time, over all balancers */
+#define BALLAST_MAX_ADDED 4096 /* members that have no line, over all balancers */
 #define BALLAST_ADDED_POSITION (APR_UINT64_C(1) << 32) /* they come after the configured ones */
 #define BALLAST_NAME_SIZE 96
 #define BALLAST_VHOST_SIZE 320
 #define BALLAST_NONCE_SIZE 37
-#define BALLAST_REASON_SIZE 96
+#define BALLAST_REASON_SIZE 256
 
 typedef struct {
     apr_uint32_t slot, generation;
@@ -82,6 +83,8 @@ typedef struct {
     apr_uint32_t check_failed;  /* mod_proxy_hcheck's verdict */
     apr_uint32_t probe_failed;  /* our probes' verdict */
     apr_uint32_t probe_dissent; /* probes in a row that went against it */
+    apr_uint32_t probe_drains;  /* its last answer to one was in `probedrain` */
+    apr_uint32_t untested;      /* under `probefirst`, none has passed yet */
     apr_uint32_t backoffs;      /* times out without a lasting recovery in between */
     apr_uint32_t trials;        /* leases in flight that would end the fault */
     apr_uint32_t failures;      /* in a row, that it was blamed for */
@@ -101,8 +104,18 @@ typedef struct {
     apr_time_t next_probe; /* 0 until the first is planned */
     apr_time_t joined;     /* when it last began to take requests */
     apr_time_t since;      /* calendar time of the last change of state */
-    char reason[BALLAST_REASON_SIZE];
 } ballast_health_t;
+
+/* What a member's source says of it, beside its URL and settings. */
+typedef struct {
+    apr_uint64_t discovery;       /* the id of its BallastDiscover line, or 0 */
+    ballast_field_set_t declared; /* the configured settings that its source gave it */
+    apr_time_t lingering;         /* since when it drains because its source has dropped it */
+    apr_time_t departed;          /* when it left; its edits are kept in case it comes back */
+    apr_uint32_t was_removed;     /* by an operator, before it departed */
+    apr_uint32_t untrusted;       /* only growth= let its client add it, so it gets no secret */
+    char name[BALLAST_HOST_SIZE]; /* the one that its address was found under, or empty */
+} ballast_origin_t;
 
 typedef struct {
     /* First, so that a candidate leads back to its member. */
@@ -120,11 +133,20 @@ typedef struct {
     ballast_member_counters_t counters;
     ballast_member_settings_t live, configured;
     char url[BALLAST_URL_SIZE];
+    ballast_origin_t origin;
+    apr_time_t missing; /* since when its source has not listed it, or 0. The edit lock guards it */
+
+    /* What last gave it a fault, failed its check, and kept its probe from passing. */
+    struct {
+        char fault[BALLAST_REASON_SIZE], check[BALLAST_REASON_SIZE], probe[BALLAST_REASON_SIZE];
+    } reasons;
 
     struct {
         apr_uint32_t open, presence, source;
         ballast_field_set_t overridden;
         apr_uint32_t clear_fault;
+        apr_uint32_t is_proven; /* it is new only to this scoreboard, so `probefirst` is met */
+        ballast_origin_t origin;
         enum { BALLAST_CHECK_KEEP, BALLAST_CHECK_PASS, BALLAST_CHECK_FAIL } check;
         ballast_member_settings_t live, configured;
     } draft;
@@ -141,6 +163,19 @@ typedef struct {
     char failure[BALLAST_FAILURE_SIZE]; /* why a process cannot start, or empty */
 } ballast_spawning_t;
 
+#define BALLAST_MAX_DISCOVERIES 16 /* for each balancer */
+
+/* One BallastDiscover line, and how it fares. */
+typedef struct {
+    apr_uint64_t id;       /* a hash of its kind and target */
+    apr_uint32_t source;   /* a ballast_source_t */
+    apr_uint64_t failures; /* of its refreshes */
+    apr_time_t succeeded;  /* calendar time of its last good answer, or 0 */
+    apr_time_t empty;      /* since when its answers have been empty, or 0 */
+    char target[BALLAST_URL_SIZE];
+    char error[512]; /* what was wrong at its last refresh, or empty */
+} ballast_discovery_t;
+
 #define BALLAST_CLIENT_BUCKETS 256
 #define BALLAST_SERVED_NAMES 32
 
@@ -149,6 +184,7 @@ typedef struct {
     apr_uint32_t generation;
     apr_uint32_t presence;        /* LEAVING while older children may still send it requests */
     apr_uint32_t persistent;      /* its edits go to the state file */
+    apr_uint32_t has_growth;      /* anyone who gets into the manager may add members */
     ballast_word_t members_epoch; /* moves when a roster must list its members again */
     apr_uint32_t states_epoch;    /* moves when a roster must work out its candidates again */
     apr_uint32_t method_reset;    /* an edit calls for a foreign method's reset() */
@@ -173,7 +209,7 @@ typedef struct {
     _Atomic apr_uint64_t served_names[BALLAST_SERVED_NAMES];
 
     ballast_balancer_settings_t live, configured;
-    ballast_member_settings_t member_defaults; /* what an added member is configured with */
+    ballast_member_settings_t member_defaults; /* for an added member that brings no settings */
 
     /* Per field, a digest of the other values that virtual hosts give it, or 0 if they agree. */
     apr_uint32_t variants[BALLAST_MAX_FIELDS];
@@ -188,6 +224,9 @@ typedef struct {
     } draft;
 
     ballast_history_t history;
+
+    apr_uint32_t discovery_count;
+    ballast_discovery_t discoveries[BALLAST_MAX_DISCOVERIES];
 } ballast_balancer_t;
 
 typedef enum {
@@ -216,6 +255,9 @@ typedef struct {
     apr_uint64_t avoided[BALLAST_MOST_AVOIDED]; /* but none with these ids; 0 ends the list */
 } ballast_lease_t;
 
+/* Work that one process does for the whole server. */
+typedef enum { BALLAST_PROBER, BALLAST_DISCOVERER, BALLAST_ROLES } ballast_role_t;
+
 typedef struct {
     apr_uint64_t magic;
     ballast_lock_t edit_lock;
@@ -223,9 +265,12 @@ typedef struct {
     ballast_word_t superseded; /* newer children use a larger scoreboard */
     ballast_word_t balancers_used, members_used, leases_used; /* slots from here on are untouched */
     ballast_word_t configuration;                             /* counts start-ups and reloads */
-    ballast_word_t prober;       /* the process that runs the probes, or 0 */
-    ballast_word_t tick_process; /* the id of ballast-tick, or 0 */
-    _Atomic apr_time_t prober_seen, next_upkeep;
+    ballast_word_t tick_process;                              /* the id of ballast-tick, or 0 */
+    struct {
+        ballast_word_t holder; /* a process id, or 0 */
+        _Atomic apr_time_t seen;
+    } roles[BALLAST_ROLES];
+    _Atomic apr_time_t next_upkeep;
     apr_uint64_t next_position, revision;
     ballast_event_ring_t events;
 } ballast_header_t;
@@ -275,6 +320,9 @@ typedef struct ballast_board {
 apr_uint32_t ballast_balancer_slots(const ballast_board_t *board);
 apr_uint32_t ballast_member_slots(const ballast_board_t *board);
 apr_uint32_t ballast_lease_slots(const ballast_board_t *board);
+
+/* The same for a balancer's `discoveries`. */
+int ballast_discovery_count(const ballast_balancer_t *balancer);
 
 /* Moves one of the header's `used` words past `slot`. */
 void ballast_slot_used(ballast_word_t *used, apr_uint32_t slot);

@@ -23,8 +23,11 @@ static bool is_edited(const ballast_member_t *member)
     if (presence != BALLAST_PRESENT) {
         return presence != BALLAST_FREE && rules->keeps_removal;
     }
-    return rules->is_edit || (rules->saves_overrides &&
-                              (member->draft.open ? member->draft.overridden : member->overridden));
+    bool is_listed = ballast_is_discovered(ballast_draft_source(member)) &&
+                     !ballast_draft_origin(member)->lingering;
+    return rules->is_edit || is_listed ||
+           (rules->saves_overrides &&
+            (member->draft.open ? member->draft.overridden : member->overridden));
 }
 
 static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *board,
@@ -34,6 +37,10 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
     copy->ref = (ballast_ref_t){ballast_member_slot(board, member), member->generation};
     copy->source = ballast_draft_source(member);
     copy->removed = ballast_draft_presence(member) != BALLAST_PRESENT;
+    copy->origin = *ballast_draft_origin(member);
+    copy->origin.name[sizeof copy->origin.name - 1] = '\0';
+    copy->drains = ballast_member_drains(member);
+    BALLAST_COPY(copy->reason, ballast_member_reason(member));
     copy->state = ballast_member_state(member, now);
     copy->share = member->in_rotation && !member->health.fault ? member->candidate.weight : 0;
     copy->answer_time = member->answer_time;
@@ -86,6 +93,28 @@ static void copy_spawning(apr_pool_t *pool, const ballast_spawning_t *spawning,
     copy->spawning.failure = asked ? "" : BALLAST_DUP(pool, spawning->failure);
 }
 
+static void copy_discoveries(apr_pool_t *pool, const ballast_balancer_t *balancer,
+                             ballast_balancer_snapshot_t *copy)
+{
+    copy->discovery_count = ballast_discovery_count(balancer);
+    copy->discoveries = apr_pmemdup(pool, balancer->discoveries,
+                                    (apr_size_t)copy->discovery_count * sizeof *copy->discoveries);
+    for (int i = 0; i < copy->discovery_count; i++) {
+        ballast_discovery_t *each = &copy->discoveries[i];
+        each->target[sizeof each->target - 1] = each->error[sizeof each->error - 1] = '\0';
+    }
+}
+
+int ballast_discovered_count(const ballast_balancer_snapshot_t *balancer,
+                             const ballast_discovery_t *discovery)
+{
+    int count = 0;
+    for (int i = 0; i < balancer->count; i++) {
+        count += balancer->members[i].origin.discovery == discovery->id;
+    }
+    return count;
+}
+
 static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t slot,
                           ballast_balancer_snapshot_t *copy)
 {
@@ -100,7 +129,9 @@ static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t
     copy->configured = balancer->configured;
     copy->overridden = drafted ? balancer->draft.overridden : balancer->overridden;
     copy->revision = balancer->revision;
+    copy->has_growth = balancer->has_growth;
     copy_spawning(pool, &balancer->spawning, copy);
+    copy_discoveries(pool, balancer, copy);
     memcpy(copy->variants, balancer->variants, sizeof copy->variants);
 
     ballast_balancer_lock(board, balancer);

@@ -2,6 +2,7 @@
 #ifndef BALLAST_SNAPSHOT_H
 #define BALLAST_SNAPSHOT_H
 
+#include "core/connection.h"
 #include "core/state.h"
 
 /* What mod_proxy knows of a member and core does not. Only the classic formats show it; the httpd
@@ -18,7 +19,10 @@ typedef struct {
     ballast_ref_t ref;
     const char *id, *url;
     ballast_source_t source;
-    bool removed;
+    ballast_origin_t origin;
+    bool removed; /* or departed */
+    bool drains;  /* for any reason */
+    char reason[BALLAST_REASON_SIZE];
     ballast_state_t state;
     double share; /* of the new sessions that its load factor entitles it to; 0 out of rotation */
     apr_interval_time_t answer_time;
@@ -29,6 +33,8 @@ typedef struct {
     ballast_field_set_t overridden;
     apr_uint64_t position, revision;
     ballast_connection_params_t connection;
+    const ballast_connection_t
+        *parameters; /* as configured; the httpd layer fills it in, or NULL */
 } ballast_member_snapshot_t;
 
 typedef struct {
@@ -45,6 +51,9 @@ typedef struct {
         apr_uint32_t starting;
         const char *failure;
     } spawning;
+    bool has_growth;
+    ballast_discovery_t *discoveries;
+    int discovery_count;
     ballast_member_snapshot_t *members; /* by position */
     int count;
 
@@ -63,8 +72,12 @@ typedef struct {
 ballast_snapshot_t ballast_snapshot(apr_pool_t *pool, ballast_board_t *board,
                                     const ballast_ref_t *balancers, int count);
 
+/* How many of the balancer's members come from this line. */
+int ballast_discovered_count(const ballast_balancer_snapshot_t *balancer,
+                             const ballast_discovery_t *discovery);
+
 /* Copies what must be remembered: balancers as their drafts will leave them, with the members that
- * are edited, added or removed. Needs the edit lock. Safe in the parent. */
+ * are edited, added, discovered or removed. Needs the edit lock. Safe in the parent. */
 ballast_snapshot_t ballast_snapshot_edits(apr_pool_t *pool, ballast_board_t *board,
                                           bool persistent_only);
 

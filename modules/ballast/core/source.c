@@ -1,5 +1,11 @@
 #include "core/source.h"
 
+#define DISCOVERED(kind)                                                                           \
+    {                                                                                              \
+        .name = (kind), .keeps_removal = true, .saves_overrides = true, .tells_of_joins = true,    \
+        .tells_of_leaves = true                                                                    \
+    }
+
 static const ballast_source_rules_t rules[BALLAST_SOURCES] = {
     [BALLAST_SOURCE_NONE] = {.name = "none"},
     [BALLAST_SOURCE_CONFIG] = {.name = "config",
@@ -13,6 +19,9 @@ static const ballast_source_rules_t rules[BALLAST_SOURCES] = {
                             .tells_of_joins = true,
                             .tells_of_leaves = true},
     [BALLAST_SOURCE_SPAWN] = {.name = "spawn"},
+    [BALLAST_SOURCE_DNS] = DISCOVERED("dns"),
+    [BALLAST_SOURCE_SRV] = DISCOVERED("srv"),
+    [BALLAST_SOURCE_FILE] = DISCOVERED("file"),
 };
 
 const ballast_source_rules_t *ballast_rules_of(apr_uint32_t source)

@@ -10,6 +10,9 @@ typedef enum {
     BALLAST_SOURCE_CONFIG,
     BALLAST_SOURCE_API, /* the manager, in any of its forms */
     BALLAST_SOURCE_SPAWN,
+    BALLAST_SOURCE_DNS, /* these three are BallastDiscover lines */
+    BALLAST_SOURCE_SRV,
+    BALLAST_SOURCE_FILE,
     BALLAST_SOURCES,
 } ballast_source_t;
 
@@ -24,5 +27,10 @@ typedef struct {
 
 /* Takes any number, since it may come from shared memory. */
 const ballast_source_rules_t *ballast_rules_of(apr_uint32_t source);
+
+static inline bool ballast_is_discovered(apr_uint32_t source)
+{
+    return source >= BALLAST_SOURCE_DNS && source < BALLAST_SOURCES;
+}
 
 #endif

@@ -20,6 +20,24 @@ ballast_state_t ballast_member_state(const ballast_member_t *member, apr_time_t 
     return ramping ? BALLAST_WARMING : BALLAST_UP;
 }
 
+const char *ballast_member_reason(const ballast_member_t *member)
+{
+    const ballast_health_t *health = &member->health;
+    if (health->untested && !*member->reasons.probe) {
+        return "it has not passed its first probe yet";
+    }
+    if (health->untested || health->probe_failed) {
+        return member->reasons.probe;
+    }
+    if (health->check_failed || health->fault) {
+        return health->check_failed ? member->reasons.check : member->reasons.fault;
+    }
+    if (member->origin.lingering) {
+        return "its source no longer lists it, so it takes only its own sessions";
+    }
+    return health->probe_drains ? member->reasons.probe : "";
+}
+
 bool ballast_member_in_service(const ballast_member_t *member)
 {
     return member->presence == BALLAST_PRESENT && !member->live.disabled && !member->live.stopped &&
@@ -49,7 +67,7 @@ bool ballast_member_keeps_sessions(const ballast_member_t *member, apr_time_t no
 bool ballast_member_is_usable(const ballast_member_t *member, apr_time_t now)
 {
     const ballast_health_t *health = &member->health;
-    return ballast_member_in_service(member) && !member->live.draining &&
+    return ballast_member_in_service(member) && !ballast_member_drains(member) &&
            (!health->fault || is_open_to_trial(health, now));
 }
 
@@ -63,6 +81,15 @@ bool ballast_same_check(const ballast_member_settings_t *one,
            SAME_TEXT(one, other, hcexpr);
 }
 
+bool ballast_same_probe(const ballast_member_settings_t *one,
+                        const ballast_member_settings_t *other)
+{
+    return SAME_TEXT(one, other, probe) && SAME_TEXT(one, other, probescheme) &&
+           one->probeport == other->probeport && SAME_TEXT(one, other, probehost) &&
+           SAME_TEXT(one, other, probestatus) && SAME_TEXT(one, other, probedrain) &&
+           SAME_TEXT(one, other, probebody);
+}
+
 static void announce(ballast_board_t *board, ballast_member_t *member, ballast_state_t state,
                      const char *who, const char *reason)
 {
@@ -72,7 +99,6 @@ static void announce(ballast_board_t *board, ballast_member_t *member, ballast_s
     BALLAST_COPY(url, member->url);
     health->announced = state;
     health->since = board->host.calendar();
-    BALLAST_COPY(health->reason, state > BALLAST_WARMING ? reason : "");
     ballast_event_record(board, (ballast_event_text_t){member->balancer, url, who, "state", before,
                                                        ballast_state_names[state], reason});
 }
@@ -132,6 +158,7 @@ void ballast_health_set_check(ballast_board_t *board, ballast_member_t *member, 
     ballast_health_t next = member->health;
     if (next.check_failed != failed) {
         next.check_failed = failed;
+        BALLAST_COPY(member->reasons.check, reason);
         ballast_health_replace(board, member, next, who, reason);
     }
 }
@@ -139,7 +166,9 @@ void ballast_health_set_check(ballast_board_t *board, ballast_member_t *member, 
 void ballast_health_forget_probes(ballast_board_t *board, ballast_member_t *member, const char *who)
 {
     ballast_health_t next = member->health;
-    next.probe_failed = false;
+    next.probe_failed = next.probe_drains = false;
+    next.untested = next.untested && *member->live.probe && member->live.probefirst;
+    *member->reasons.probe = '\0';
     next.probe_dissent = 0;
     next.next_probe = 0;
     ballast_health_replace(board, member, next, who, "its probe changed");

@@ -17,6 +17,10 @@ extern const char *const ballast_state_names[BALLAST_STATES];
 
 ballast_state_t ballast_member_state(const ballast_member_t *member, apr_time_t now);
 
+/* Why it is out, or drains without the operator's doing; otherwise empty. It may lack a terminator
+ * after BALLAST_REASON_SIZE - 1 bytes. */
+const char *ballast_member_reason(const ballast_member_t *member);
+
 /* Neither the operator nor a check has taken it out. It may still be draining or have a fault. */
 bool ballast_member_in_service(const ballast_member_t *member);
 
@@ -31,6 +35,10 @@ bool ballast_member_is_usable(const ballast_member_t *member, apr_time_t now);
 
 /* Whether mod_proxy_hcheck would ask the same question under both settings. Needs no lock. */
 bool ballast_same_check(const ballast_member_settings_t *one,
+                        const ballast_member_settings_t *other);
+
+/* Whether a probe would be made and judged alike under both. Needs no lock. */
+bool ballast_same_probe(const ballast_member_settings_t *one,
                         const ballast_member_settings_t *other);
 
 /* Makes `next` the member's health, and records an event if its state differs. */
@@ -62,7 +70,13 @@ static inline bool ballast_member_may_be_stalled(const ballast_member_t *member)
 
 static inline bool ballast_failed_its_check(const ballast_health_t *health)
 {
-    return health->check_failed || health->probe_failed;
+    return health->check_failed || health->probe_failed || health->untested;
+}
+
+/* Whether it takes only its own sessions, for the operator, its probe or its source. */
+static inline bool ballast_member_drains(const ballast_member_t *member)
+{
+    return member->live.draining || member->health.probe_drains || member->origin.lingering;
 }
 
 #endif

@@ -222,6 +222,16 @@ bool ballast_values_equal(const ballast_fields_t *table, const void *one, const 
     return true;
 }
 
+ballast_field_set_t ballast_values_differing(const ballast_fields_t *table, const void *one,
+                                             const void *other)
+{
+    ballast_field_set_t set = 0;
+    for (int i = 0; i < table->count; i++) {
+        set |= (ballast_field_set_t)!ballast_value_equal(&table->fields[i], one, other) << i;
+    }
+    return set;
+}
+
 void ballast_values_copy(const ballast_fields_t *table, ballast_field_set_t set, void *to,
                          const void *from)
 {

@@ -26,6 +26,10 @@ void ballast_value_copy(const ballast_field_t *field, void *to, const void *from
 
 bool ballast_values_equal(const ballast_fields_t *table, const void *one, const void *other);
 
+/* The fields in which the two differ. */
+ballast_field_set_t ballast_values_differing(const ballast_fields_t *table, const void *one,
+                                             const void *other);
+
 /* Copies the fields whose bits are in `set`. */
 void ballast_values_copy(const ballast_fields_t *table, ballast_field_set_t set, void *to,
                          const void *from);

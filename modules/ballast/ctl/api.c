@@ -121,7 +121,7 @@ static bool should_retry(const api_t *api, double started, outcome_t *outcome)
 static outcome_t persist(api_t *api, request_t request, const char *expected, json_t **reply)
 {
     bool repeatable = strcmp(request.method, "GET") == 0 || strcmp(request.method, "PATCH") == 0 ||
-                      strstr(request.path, "/recheck?") ||
+                      strcmp(request.method, "PUT") == 0 || strstr(request.path, "/recheck?") ||
                       strcmp(strrchr(request.path, '/'), "/recheck") == 0;
     double started = pace_now();
     outcome_t outcome;
@@ -147,6 +147,15 @@ outcome_t api_call(api_t *api, const char *method, const char *route, const json
     request_t request = {method, path, body ? "application/json" : NULL, text};
     outcome_t outcome = persist(api, request, expected, reply);
     free(text);
+    free(path);
+    return outcome;
+}
+
+outcome_t api_put_text(api_t *api, const char *route, const char *text, const char *expected,
+                       json_t **reply)
+{
+    char *path = path_of(api->options, "PUT", route);
+    outcome_t outcome = persist(api, (request_t){"PUT", path, "text/plain", text}, expected, reply);
     free(path);
     return outcome;
 }

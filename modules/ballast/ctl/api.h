@@ -21,4 +21,8 @@ typedef struct {
 outcome_t api_call(api_t *api, const char *method, const char *route, const json_t *body,
                    const char *expected, json_t **reply);
 
+/* The same for a PUT of plain text. */
+outcome_t api_put_text(api_t *api, const char *route, const char *text, const char *expected,
+                       json_t **reply);
+
 #endif

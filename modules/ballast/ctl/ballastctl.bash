@@ -44,7 +44,7 @@ _ballastctl_candidates() {
     done
     case $current,${#words[@]},${words[0]-} in
     -*) _ballastctl_options "${words[0]-}" ;;
-    *,0,) printf '%s\n' status drain disable enable add remove set reset roll restart events ;;
+    *,0,) printf '%s\n' status drain disable enable add remove sync set reset roll restart events ;;
     *,1,*) _ballastctl_names ;;
     *,2,drain | *,2,disable | *,2,enable | *,2,remove | *,2,set | *,2,reset)
         _ballastctl_names "${words[1]}"

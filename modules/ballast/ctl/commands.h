@@ -21,6 +21,9 @@ outcome_t command_reset(target_t *target, char **words);
 /* restart.c */
 outcome_t command_restart(target_t *target, char **words);
 
+/* sync.c */
+outcome_t command_sync(target_t *target, char **words);
+
 /* roll.c */
 outcome_t command_roll(target_t *target, char **words);
 

@@ -33,6 +33,7 @@ static const command_t commands[] = {
     {"enable", "BALANCER MEMBER", 2, 2, EDITS, command_enable, "put it back in service"},
     {"add", "BALANCER URL [KEY=VALUE...]", 2, INT_MAX, EDITS, command_add, "add a member"},
     {"remove", "BALANCER MEMBER", 2, 2, EDITS, command_remove, "remove a member"},
+    {"sync", "BALANCER FILE", 2, 2, EDITS, command_sync, "make the file's members the added ones"},
     {"set", "BALANCER [MEMBER] KEY=VALUE...", 2, INT_MAX, EDITS, command_set, "override settings"},
     {"reset", "BALANCER [MEMBER] [KEY...]", 1, INT_MAX, EDITS, command_reset, "drop overrides"},
     {"roll", "BALANCER -- COMMAND...", 1, 1, EDITS | OPTION_TIMEOUT | OPTION_IDLE | OPTION_READY,

@@ -5,6 +5,8 @@
 #include "table.h"
 #include "text.h"
 
+#include <string.h>
+
 static const char *star(const json_t *subject, const char *key)
 {
     return json_object_get(json_object_get(subject, "overrides"), key) ? "*" : "";
@@ -27,13 +29,24 @@ static char *flags_of(const json_t *member)
             text_append(&text, ",", "%s%s", flags[i], star(member, flags[i]));
         }
     }
+    if (*text_at(member, "drainedby") && !member_flag(member, "draining")) {
+        text_append(&text, ",", "draining");
+    }
     return text;
+}
+
+/* A discovered member is where the configuration says that it should be, so it is no edit. */
+static bool is_added(const json_t *subject)
+{
+    const char *source = text_at(subject, "source");
+    return json_is_true(json_object_get(subject, "added")) &&
+           (!*source || strcmp(source, "api") == 0 || strcmp(source, "spawn") == 0);
 }
 
 /* NULL if there are none. */
 static char *overrides_of(const json_t *subject)
 {
-    char *text = json_is_true(json_object_get(subject, "added")) ? text_format("added") : NULL;
+    char *text = is_added(subject) ? text_format("added") : NULL;
     const char *key;
     json_t *override;
     json_object_foreach (json_object_get(subject, "overrides"), key, override) {
@@ -58,8 +71,7 @@ static void say_overrides(const char *prefix, const char *name, const json_t *su
 static void add_row(table_t *table, const json_t *member)
 {
     static const char *const counters[] = {"busy", "elected", "5xx", "failed"};
-    bool added = json_is_true(json_object_get(member, "added"));
-    table_add(table, text_format("%s%s", text_at(member, "url"), added ? "*" : ""));
+    table_add(table, text_format("%s%s", text_at(member, "url"), is_added(member) ? "*" : ""));
     table_add(table, text_format("%s%s", text_at(member_settings(member), "route"),
                                  star(member, "route")));
     table_add(table, text_format("%s", text_at(member, "state")));
@@ -82,6 +94,16 @@ static void say_heading(const json_t *balancer)
     free(method);
 }
 
+static void say_discovery(const json_t *line)
+{
+    const char *success = text_at(line, "lastsuccess");
+    const char *error = text_at(line, "error");
+    double members = number_at(line, "members");
+    say("discovery %s %s: %.0f member%s, last success %s%s%s", text_at(line, "source"),
+        text_at(line, "target"), members, members == 1 ? "" : "s", *success ? success : "never",
+        *error ? "; failing: " : "", error);
+}
+
 void view_balancer(const json_t *balancer)
 {
     static const char *const headings[] = {"MEMBER",      "ROUTE",   "STATE",  "FLAGS",
@@ -96,6 +118,9 @@ void view_balancer(const json_t *balancer)
         add_row(&table, member);
     }
     table_say(&table);
+    for (i = 0; i < json_array_size(json_object_get(balancer, "discovery")); i++) {
+        say_discovery(json_array_get(json_object_get(balancer, "discovery"), i));
+    }
     say_overrides("balancer://", text_at(balancer, "name"), balancer);
     json_array_foreach (members, i, member) {
         say_overrides("", member_label(member), member);

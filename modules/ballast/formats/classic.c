@@ -9,7 +9,7 @@ const char *ballast_status_words(apr_pool_t *pool, const ballast_member_snapshot
     bool error = member->health.fault != BALLAST_NO_FAULT;
     bool ok = !live->disabled && !live->stopped && !error && !check_failed;
     return apr_pstrcat(pool, "Init ", live->ignoreerrors ? "Ign " : "",
-                       live->draining ? "Drn " : "", live->disabled ? "Dis " : "",
+                       member->drains ? "Drn " : "", live->disabled ? "Dis " : "",
                        live->stopped ? "Stop " : "", error ? "Err " : "",
                        live->standby ? "Stby " : "", live->spare ? "Spar " : "",
                        check_failed ? "HcFl " : "", ok ? "Ok " : "", NULL);

@@ -80,6 +80,39 @@ static json_t *revision_of(apr_pool_t *pool, apr_uint64_t revision)
     return json_string_nocheck(apr_psprintf(pool, "%" APR_UINT64_T_FMT, revision));
 }
 
+static json_t *connection_of(apr_pool_t *pool, const ballast_connection_t *connection)
+{
+    json_t *object = json_object();
+    ballast_field_set_t given = ballast_connection_given(connection);
+    for (int i = 0; i < ballast_connection_fields.count; i++) {
+        const ballast_field_t *field = &ballast_connection_fields.fields[i];
+        bool is_secret = field->offset == offsetof(ballast_connection_t, secret);
+        if (given >> i & 1) {
+            put(object, is_secret ? "hassecret" : field->name,
+                is_secret ? json_true() : value_of(pool, field, connection));
+        }
+    }
+    return object;
+}
+
+/* What only some members have. */
+static void put_particulars(apr_pool_t *pool, json_t *object,
+                            const ballast_member_snapshot_t *member)
+{
+    if (*member->origin.name) {
+        put(object, "name", ballast_json_text(pool, member->origin.name));
+    }
+    if (member->origin.lingering || member->health.probe_drains) {
+        put(object, "drainedby", json_string(member->origin.lingering ? "discovery" : "probe"));
+    }
+    if (member->health.untested && !member->health.probe_failed) {
+        put(object, "untested", json_true());
+    }
+    if (member->parameters) {
+        put(object, "connection", connection_of(pool, member->parameters));
+    }
+}
+
 static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *member,
                          const ballast_member_settings_t *known)
 {
@@ -88,11 +121,12 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *memb
     put(object, "id", json_string_nocheck(member->id));
     put(object, "url", ballast_json_text(pool, member->url));
     put(object, "state", json_string_nocheck(ballast_state_names[member->state]));
-    put(object, "reason", ballast_json_text(pool, member->health.reason));
+    put(object, "reason", ballast_json_text(pool, member->reason));
     put(object, "since", json_string_nocheck(ballast_timestamp(pool, member->health.since)));
     put(object, "added", json_boolean(member->source != BALLAST_SOURCE_CONFIG));
     put(object, "spawned", json_boolean(member->source == BALLAST_SOURCE_SPAWN));
     put(object, "source", json_string(ballast_rules_of(member->source)->name));
+    put_particulars(pool, object, member);
     put(object, "revision", revision_of(pool, member->revision));
     put(object, "share", json_real(member->share));
     put(object, "latency", fraction(member->answer_time, APR_USEC_PER_SEC));
@@ -128,6 +162,22 @@ json_t *ballast_json_members(apr_pool_t *pool, const ballast_balancer_snapshot_t
     return members_of(pool, balancer, false);
 }
 
+static json_t *discoveries_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
+{
+    json_t *lines = json_array();
+    for (int i = 0; i < balancer->discovery_count; i++) {
+        const ballast_discovery_t *line = &balancer->discoveries[i];
+        json_array_append_new(
+            lines,
+            json_pack("{ss so si ss? sI so}", "source", ballast_rules_of(line->source)->name,
+                      "target", ballast_json_text(pool, line->target), "members",
+                      ballast_discovered_count(balancer, line), "lastsuccess",
+                      line->succeeded ? ballast_timestamp(pool, line->succeeded) : NULL, "failures",
+                      (json_int_t)line->failures, "error", ballast_json_text(pool, line->error)));
+    }
+    return lines;
+}
+
 static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer,
                            bool brief)
 {
@@ -144,6 +194,9 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
             json_pack("{si sb so}", "starting", (int)balancer->spawning.starting, "restarting",
                       balancer->spawning.restarting, "failure",
                       ballast_json_text(pool, balancer->spawning.failure)));
+    }
+    if (balancer->discovery_count) {
+        put(object, "discovery", discoveries_of(pool, balancer));
     }
     put(object, "members", members_of(pool, balancer, brief));
     return object;

@@ -4,15 +4,18 @@
 #include "core/values.h"
 
 #include <apr_tables.h>
+#include <stddef.h>
 #include <string.h>
 
 #define UINT64 "%" APR_UINT64_T_FMT
 
-/* A balancer or a member, with its labels written once for all its series. */
+/* A balancer, a member or a BallastDiscover line, with its labels written once for all its series.
+ */
 typedef struct {
     const char *labels;
     const ballast_balancer_snapshot_t *balancer;
     const ballast_member_snapshot_t *member;
+    const ballast_discovery_t *discovery;
 } subject_t;
 
 typedef struct {
@@ -73,7 +76,9 @@ static void write_setting(const family_t *family, const subject_t *subject)
 {
     const ballast_field_t *field = family->detail;
     apr_int64_t value = ballast_value_number(field, &subject->member->live);
-    if (field->type == BALLAST_FACTOR) {
+    if (field->offset == offsetof(ballast_member_settings_t, draining)) {
+        write_value(family, subject, subject->member->drains);
+    } else if (field->type == BALLAST_FACTOR) {
         ballast_putf(family->sink, "%s{%s} %d.%02d\n", family->name, subject->labels,
                      (int)(value / 100), (int)(value % 100));
     } else {
@@ -158,26 +163,87 @@ static void write_members(const ballast_sink_t *sink, const apr_array_header_t *
                  "Time to the first byte of the member's answer.", members, write_histogram);
 }
 
+static void write_discovered(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject,
+                (apr_uint64_t)ballast_discovered_count(subject->balancer, subject->discovery));
+}
+
+static void write_failing(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, *subject->discovery->error != '\0');
+}
+
+static void write_failures(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, subject->discovery->failures);
+}
+
+static void write_success(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, (apr_uint64_t)apr_time_sec(subject->discovery->succeeded));
+}
+
+static void write_error(const family_t *family, const subject_t *subject)
+{
+    if (*subject->discovery->error) {
+        ballast_putf(family->sink, "%s{%s,error=\"%s\"} 1\n", family->name, subject->labels,
+                     escape(family->sink->pool, subject->discovery->error));
+    }
+}
+
+static void write_discoveries(const ballast_sink_t *sink, const apr_array_header_t *lines)
+{
+    write_family((family_t){sink, "ballast_discovery_members", NULL}, "gauge",
+                 "Members that come from the source.", lines, write_discovered);
+    write_family((family_t){sink, "ballast_discovery_failing", NULL}, "gauge",
+                 "1 if the source's last refresh had an error.", lines, write_failing);
+    write_family((family_t){sink, "ballast_discovery_failures_total", NULL}, "counter",
+                 "Refreshes of the source that had an error.", lines, write_failures);
+    write_family((family_t){sink, "ballast_discovery_last_success_timestamp_seconds", NULL},
+                 "gauge", "When the source last gave a good answer; 0 if it never has.", lines,
+                 write_success);
+    write_family((family_t){sink, "ballast_discovery_error_info", NULL}, "gauge",
+                 "The error of a failing source, as a label.", lines, write_error);
+}
+
+static void list_discoveries(apr_pool_t *pool, const char *labels,
+                             const ballast_balancer_snapshot_t *balancer, apr_array_header_t *lines)
+{
+    for (int i = 0; i < balancer->discovery_count; i++) {
+        const ballast_discovery_t *line = &balancer->discoveries[i];
+        APR_ARRAY_PUSH(lines, subject_t) = (subject_t){
+            apr_psprintf(pool, "%s,source=\"%s\",target=\"%s\"", labels,
+                         ballast_rules_of(line->source)->name, escape(pool, line->target)),
+            balancer, NULL, line};
+    }
+}
+
 void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t *snapshot)
 {
     apr_pool_t *pool = sink->pool;
     apr_array_header_t *balancers = apr_array_make(pool, snapshot->count, sizeof(subject_t));
     apr_array_header_t *members = apr_array_make(pool, 16, sizeof(subject_t));
+    apr_array_header_t *discoveries = apr_array_make(pool, 0, sizeof(subject_t));
     for (int i = 0; i < snapshot->count; i++) {
         const ballast_balancer_snapshot_t *balancer = &snapshot->balancers[i];
         const char *labels =
             apr_psprintf(pool, "vhost=\"%s\",balancer=\"%s\"", escape(pool, balancer->vhost),
                          escape(pool, balancer->name));
-        APR_ARRAY_PUSH(balancers, subject_t) = (subject_t){labels, balancer, NULL};
+        APR_ARRAY_PUSH(balancers, subject_t) = (subject_t){labels, balancer, NULL, NULL};
+        list_discoveries(pool, labels, balancer, discoveries);
         for (int j = 0; j < balancer->count; j++) {
             const ballast_member_snapshot_t *member = &balancer->members[j];
             APR_ARRAY_PUSH(members, subject_t) = (subject_t){
                 apr_psprintf(pool, "%s,member=\"%s\"", labels, escape(pool, member->url)), balancer,
-                member};
+                member, NULL};
         }
     }
     write_counters(sink, ballast_balancer_counters, balancers);
     write_family((family_t){sink, "ballast_requests_waiting", NULL}, "gauge",
                  "Requests that are waiting for a member.", balancers, write_waiting);
+    if (discoveries->nelts) {
+        write_discoveries(sink, discoveries);
+    }
     write_members(sink, members);
 }

@@ -1,6 +1,7 @@
 #include "formats/patch.h"
 
 #include "common/trim.h"
+#include "core/connection.h"
 #include "core/text.h"
 #include "core/values.h"
 #include "formats/address.h"
@@ -69,8 +70,8 @@ ballast_problem_t *ballast_patch_parse(apr_pool_t *pool, const char *bytes, apr_
     *document = json_loadb(bytes + mark, length - mark, JSON_REJECT_DUPLICATES, &error);
     if (!*document) {
         return ballast_problem(pool, BALLAST_MALFORMED, NULL,
-                               "The body is not valid JSON in UTF-8: line %d, column %d: %s.",
-                               error.line, error.column, error.text);
+                               "It is not valid JSON in UTF-8: line %d, column %d: %s.", error.line,
+                               error.column, error.text);
     }
     apr_pool_cleanup_register(pool, *document, release, apr_pool_cleanup_null);
     return fold_all_keys(pool, *document);
@@ -110,6 +111,34 @@ static const char *text_of(apr_pool_t *pool, const ballast_field_t *field, const
     return text;
 }
 
+ballast_problem_t *ballast_no_such_setting(apr_pool_t *pool, const char *key, bool of_member)
+{
+    if (of_member && ballast_field_named(&ballast_connection_fields, key)) {
+        return ballast_problem(
+            pool, BALLAST_INVALID, key,
+            "\"%s\" is no setting of a member, but a connection parameter. Give it in the "
+            "configuration, as with BallastMemberDefaults.",
+            key);
+    }
+    return ballast_problem(
+        pool, BALLAST_INVALID, key, "\"%.100s\" is no setting of a %s. These are: %s.", key,
+        of_member ? "member" : "balancer",
+        names_in(pool, of_member ? &ballast_member_fields : &ballast_balancer_fields));
+}
+
+ballast_problem_t *ballast_patch_value(apr_pool_t *pool, const ballast_field_t *field,
+                                       const json_t *value, const char **text)
+{
+    *text = text_of(pool, field, value);
+    if (*text || json_is_null(value)) {
+        return NULL;
+    }
+    return ballast_problem(
+        pool, BALLAST_INVALID, field->name, "%s must be %s%s, or null to drop the override.",
+        field->name, field->type == BALLAST_TEXT ? "a string: " : "",
+        field->type == BALLAST_FLAG ? "true or false" : ballast_value_allowed(pool, field));
+}
+
 ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
                                          ballast_change_t target, ballast_edit_t *edit)
 {
@@ -134,20 +163,13 @@ ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
                                    "with a batch.",
                                    key);
         }
-        if (!target.field) {
-            return ballast_problem(pool, BALLAST_INVALID, key,
-                                   "\"%.100s\" is no setting of a %s. These are: %s.", key,
-                                   target.member ? "member" : "balancer", names_in(pool, table));
+        ballast_problem_t *problem =
+            target.field ? ballast_patch_value(pool, target.field, value, &target.value)
+                         : ballast_no_such_setting(pool, key, target.member);
+        if (problem) {
+            return problem;
         }
-        target.value = text_of(pool, target.field, value);
         target.verbatim = json_string_value(value);
-        if (!target.value && !json_is_null(value)) {
-            bool flag = target.field->type == BALLAST_FLAG;
-            return ballast_problem(
-                pool, BALLAST_INVALID, key, "%s must be %s%s, or null to drop the override.", key,
-                target.field->type == BALLAST_TEXT ? "a string: " : "",
-                flag ? "true or false" : ballast_value_allowed(pool, target.field));
-        }
         ballast_edit_push(edit, target);
     }
     return NULL;

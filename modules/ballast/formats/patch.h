@@ -17,6 +17,12 @@ ballast_problem_t *ballast_patch_parse(apr_pool_t *pool, const char *bytes, apr_
 ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
                                          ballast_change_t target, ballast_edit_t *edit);
 
+/* Sets `*text` to a setting's value as text, or to NULL for null. */
+ballast_problem_t *ballast_patch_value(apr_pool_t *pool, const ballast_field_t *field,
+                                       const json_t *value, const char **text);
+
+ballast_problem_t *ballast_no_such_setting(apr_pool_t *pool, const char *key, bool of_member);
+
 /* Finds a member by its id, or by a URL, route or host:port that names just one. */
 ballast_problem_t *ballast_patch_member(apr_pool_t *pool,
                                         const ballast_balancer_snapshot_t *balancer,

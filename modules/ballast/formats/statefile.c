@@ -1,5 +1,6 @@
 #include "formats/statefile.h"
 
+#include "core/syntax.h"
 #include "core/text.h"
 #include "core/values.h"
 #include "formats/xmlout.h"
@@ -30,14 +31,49 @@ static void write_overrides(ballast_xml_t *xml, const ballast_fields_t *table,
     }
 }
 
-static void write_member(ballast_xml_t *xml, const ballast_member_snapshot_t *member)
+static void write_origin(ballast_xml_t *xml, const ballast_balancer_snapshot_t *balancer,
+                         const ballast_member_snapshot_t *member)
 {
+    const ballast_origin_t *origin = &member->origin;
+    if (ballast_rules_of(member->source)->is_edit && (origin->untrusted || balancer->has_growth)) {
+        ballast_xml_attribute(xml, "trusted", origin->untrusted ? "no" : "yes");
+    }
+    for (int i = 0; i < balancer->discovery_count; i++) {
+        const ballast_discovery_t *line = &balancer->discoveries[i];
+        if (line->id == origin->discovery) {
+            const char *kind = ballast_rules_of(line->source)->name;
+            ballast_xml_attribute(
+                xml, "discovery",
+                ballast_text_printable(xml->pool,
+                                       apr_pstrcat(xml->pool, kind, " ", line->target, NULL)));
+        }
+    }
+    if (*origin->name) {
+        ballast_xml_attribute(xml, "name", ballast_text_printable(xml->pool, origin->name));
+    }
+    if (origin->departed || origin->lingering) {
+        ballast_xml_attribute(xml, "absent", "yes");
+    }
+    for (int i = 0; i < ballast_member_fields.count; i++) {
+        const ballast_field_t *field = &ballast_member_fields.fields[i];
+        if (origin->declared >> i & 1) {
+            ballast_xml_attribute(xml, field->name,
+                                  ballast_value_text(xml->pool, field, &member->configured));
+        }
+    }
+}
+
+static void write_member(ballast_xml_t *xml, const ballast_balancer_snapshot_t *balancer,
+                         const ballast_member_snapshot_t *member)
+{
+    bool removed = member->origin.departed ? member->origin.was_removed : member->removed;
     ballast_xml_open(xml, "member");
     ballast_xml_attribute(xml, "url", member->url);
-    if (member->removed || ballast_rules_of(member->source)->is_edit) {
-        ballast_xml_attribute(xml, "edit", member->removed ? "removed" : "added");
+    if (removed || ballast_rules_of(member->source)->is_edit) {
+        ballast_xml_attribute(xml, "edit", removed ? "removed" : "added");
     }
-    if (!member->removed) {
+    write_origin(xml, balancer, member);
+    if (!removed) {
         write_overrides(xml, &ballast_member_fields, member->overridden, &member->live,
                         &member->configured, NULL);
     }
@@ -58,7 +94,7 @@ bool ballast_state_write(const ballast_sink_t *sink, const ballast_snapshot_t *s
         write_overrides(&xml, &ballast_balancer_fields, balancer->overridden, &balancer->live,
                         &balancer->configured, balancer->variants);
         for (int j = 0; j < balancer->count; j++) {
-            write_member(&xml, &balancer->members[j]);
+            write_member(&xml, balancer, &balancer->members[j]);
         }
         ballast_xml_close(&xml);
     }
@@ -130,6 +166,37 @@ static void read_override(reader_t *reader, const xmlNode *node, const ballast_f
     APR_ARRAY_PUSH(overrides, ballast_saved_override_t) = saved;
 }
 
+static void read_origin(reader_t *reader, const xmlNode *node, ballast_saved_member_t *member)
+{
+    const char *trusted = optional(reader, node, "trusted");
+    if (trusted) {
+        member->trust = strcmp(trusted, "yes") == 0 ? BALLAST_TRUSTED : BALLAST_UNTRUSTED;
+    }
+    member->discovery = optional(reader, node, "discovery");
+    member->absent = optional(reader, node, "absent") != NULL;
+    char *name = (char *)optional(reader, node, "name");
+    if (name && (strlen(name) >= BALLAST_HOST_SIZE || !ballast_tidy_host(name))) {
+        complain(reader, node, "name is invalid");
+    }
+    member->name = name;
+    for (const xmlAttr *attribute = node->properties; attribute; attribute = attribute->next) {
+        const ballast_field_t *field =
+            ballast_field_named(&ballast_member_fields, (const char *)attribute->name);
+        if (!field) {
+            continue;
+        }
+        if (!member->declared) {
+            ballast_values_default(reader->pool, &ballast_member_fields, &member->settings);
+        }
+        member->declared |= ballast_field_bit(&ballast_member_fields, field);
+        const ballast_problem_t *problem = ballast_value_parse(
+            reader->pool, field, required(reader, node, field->name, 1024), &member->settings);
+        if (problem) {
+            complain(reader, node, problem->detail);
+        }
+    }
+}
+
 static ballast_saved_member_t read_member(reader_t *reader, xmlNode *node)
 {
     const char *edit = optional(reader, node, "edit");
@@ -142,6 +209,7 @@ static ballast_saved_member_t read_member(reader_t *reader, xmlNode *node)
     if ((edit && !member.added && !member.removed) || !strstr(member.url, "://")) {
         complain(reader, node, "url or edit is invalid");
     }
+    read_origin(reader, node, &member);
     for (xmlNode *child = xmlFirstElementChild(node); child; child = xmlNextElementSibling(child)) {
         read_override(reader, child, &ballast_member_fields, member.overrides);
     }

@@ -97,7 +97,7 @@ static void write_member(ballast_xml_t *xml, const ballast_member_snapshot_t *me
     write_options(xml, member);
     ballast_xml_element(xml, "ballast:id", member->id);
     ballast_xml_element(xml, "ballast:state", ballast_state_names[member->state]);
-    ballast_xml_element(xml, "ballast:reason", member->health.reason);
+    ballast_xml_element(xml, "ballast:reason", member->reason);
     ballast_xml_element(xml, "ballast:since", ballast_timestamp(xml->pool, member->health.since));
     ballast_xml_close(xml);
 }

@@ -92,8 +92,16 @@ void ballast_log_flush(void)
     }
 }
 
-static const char *next_step(const char *state)
+/* Empty unless the event is a warning. */
+static const char *next_step(const ballast_event_t *event)
 {
+    const char *state = strcmp(event->what, "state") == 0 ? event->new : "";
+    if (strcmp(event->what, "discovery") == 0 && strcmp(event->new, "failing") == 0) {
+        return "; the manager shows its members and its last success";
+    }
+    if (strcmp(event->what, "probing") == 0 && strcmp(event->new, "failing") == 0) {
+        state = "down";
+    }
     if (strcmp(state, "ejected") == 0) {
         return "; it keeps its sticky sessions, and gets a trial request after a time out";
     }
@@ -133,7 +141,7 @@ void ballast_log_event(const ballast_event_t *event)
         apr_snprintf(change, sizeof change, " changed from \"%s\" to \"%s\"", event->old,
                      event->new);
     }
-    const char *next = strcmp(event->what, "state") == 0 ? next_step(event->new) : "";
+    const char *next = next_step(event);
     ballast_log(server, *next ? APLOG_WARNING : APLOG_NOTICE, "%s: %s%s%s%s by %s (%s)%s", label,
                 event->member, *event->member ? " " : "", event->what, change, event->who,
                 event->why, next);

@@ -3,7 +3,9 @@
 #include "core/text.h"
 #include "httpd/config/directives.h"
 #include "httpd/config/lint.h"
+#include "httpd/config/lint_members.h"
 #include "httpd/config/manager_conf.h"
+#include "httpd/config/member_lines.h"
 #include "httpd/config/plan.h"
 #include "httpd/config/spawn_line.h"
 #include "httpd/manager/handler.h"
@@ -13,6 +15,7 @@
 #include "httpd/mod_proxy/loading.h"
 #include "httpd/mod_proxy/mirror.h"
 #include "httpd/mod_proxy/settings.h"
+#include "httpd/probe/handshake.h"
 #include "httpd/request/request.h"
 #include "httpd/spawn/spawn.h"
 #include "httpd/startup.h"
@@ -91,6 +94,8 @@ static int pre_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch)
         .locals = apr_array_make(config, 4, sizeof(void *)),
         .views = apr_hash_make(config),
         .spawn_lines = apr_array_make(config, 0, sizeof(void *)),
+        .discover_lines = apr_array_make(config, 0, sizeof(void *)),
+        .resolvers = apr_array_make(config, 0, sizeof(char *)),
         .warnings = apr_array_make(config, 0, sizeof(char *)),
     };
     ballast_directives_begin(scratch);
@@ -107,9 +112,11 @@ static int check_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratc
     ballast.main_server = server;
     ballast_methods_complete(config);
     const char *error = ballast_plan_build(scratch);
+    error = error ? error : ballast_member_lines_resolve(scratch);
     error = error ? error : ballast_spawn_lines_resolve(scratch);
     if (!error) {
         ballast_lint_plan(scratch);
+        ballast_lint_members(scratch);
         ballast_store_lint();
     }
     return refuse_to_start(error);
@@ -228,6 +235,7 @@ static void register_hooks(apr_pool_t *pool)
     ap_hook_monitor(watch_scoreboard, NULL, NULL, APR_HOOK_MIDDLE);
     APR_OPTIONAL_HOOK(ap, status_hook, refresh_status, NULL, NULL, APR_HOOK_FIRST);
     ballast_handler_register();
+    ballast_handshake_register();
     ballast_request_register();
     ballast_manager_register();
     ballast_spawn_register();

@@ -3,6 +3,7 @@
 #ifndef BALLAST_RUNTIME_H
 #define BALLAST_RUNTIME_H
 
+#include "core/connection.h"
 #include "core/edit/configure.h"
 #include "core/roster.h"
 #include "httpd/mod_proxy/base.h"
@@ -15,7 +16,7 @@ typedef struct ballast_view ballast_view_t;
 /* A member as mod_proxy parsed it. */
 typedef struct {
     proxy_worker *worker;
-    int connection_limit; /* max=, if it was given and means something in this MPM */
+    ballast_connection_t connection;
 } ballast_parsed_t;
 
 /* One balancer, as this process holds it. */
@@ -28,6 +29,11 @@ typedef struct {
     ballast_view_t *own_view;    /* that server's */
     ballast_roster_t *roster;
     struct ballast_spawn_line *spawn; /* NULL unless it has a BallastSpawn line */
+
+    /* For members that have no line; see members/defaults.h. */
+    struct ballast_defaults *defaults; /* BallastMemberDefaults, or NULL */
+    apr_hash_t *inherited;             /* without that: scheme to what its members agree on */
+    bool sets_probefirst;              /* by a BallastSet line */
 
     /* mod_proxy's list of workers, which every virtual host's copy of the balancer shares, and the
      * local member behind each entry. The roster's lock guards changes; other modules read without
@@ -57,11 +63,14 @@ typedef struct {
     apr_pool_t *pool;
     server_rec *main_server;
     ballast_board_t *board;
-    apr_array_header_t *locals;      /* of ballast_local_balancer_t * */
-    apr_hash_t *views;               /* by proxy_balancer address */
-    apr_array_header_t *warnings;    /* about the configuration, for `httpd -t` and the log */
-    apr_array_header_t *spawn_lines; /* of ballast_spawn_line_t * */
+    apr_array_header_t *locals;         /* of ballast_local_balancer_t * */
+    apr_hash_t *views;                  /* by proxy_balancer address */
+    apr_array_header_t *warnings;       /* about the configuration, for `httpd -t` and the log */
+    apr_array_header_t *spawn_lines;    /* of ballast_spawn_line_t * */
+    apr_array_header_t *discover_lines; /* of ballast_discover_line_t * */
+    apr_array_header_t *resolvers;      /* BallastResolver's, as "address:port" */
     bool has_hcheck;
+    const char *tls_lacks; /* what keeps members from being reached over TLS, or NULL */
     pid_t parent;
     apr_time_t started; /* when this child did */
 } ballast_runtime_t;

@@ -211,14 +211,19 @@ static void attach_locals(void)
 
 const char *ballast_startup(apr_pool_t *scratch)
 {
-    ballast_plan_t plan = {scratch, (ballast_balancer_plan_t **)ballast.locals->elts,
-                           ballast.locals->nelts, ballast_validate, log_kept};
+    ballast_plan_t plan = {scratch,
+                           (ballast_balancer_plan_t **)ballast.locals->elts,
+                           ballast.locals->nelts,
+                           ballast_validate,
+                           log_kept,
+                           false};
     retained_t *retained = find_retained();
     bool is_reload = retained->segment != NULL;
     const char *foreign_edits =
         is_our_layout(retained) ? NULL : apr_pstrdup(scratch, retained->edits);
     free(retained->edits);
     retained->edits = NULL;
+    plan.is_upgrade = foreign_edits != NULL;
 
     ballast.board = reopen_board(retained);
     if (!ballast.board || !ballast_plan_fits(&plan, ballast.board)) {

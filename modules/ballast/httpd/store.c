@@ -255,7 +255,7 @@ static const char *unsaved_text(apr_pool_t *pool, int directory)
     return same ? NULL : wanted;
 }
 
-static void update_file(void)
+void ballast_store_update(void)
 {
     apr_pool_t *pool = ballast_pool_create();
     int directory;
@@ -292,7 +292,7 @@ void ballast_store_open(const ballast_plan_t *plan, bool is_reload)
 
     /* Overrides that the configuration has just beaten must not come back from the old file. */
     if (!up_to_date &&
-        (!is_reload || !ballast_detach("ballast-save", update_file, RELOAD_PATIENCE))) {
-        update_file();
+        (!is_reload || !ballast_detach("ballast-save", ballast_store_update, RELOAD_PATIENCE))) {
+        ballast_store_update();
     }
 }

@@ -15,6 +15,9 @@ void ballast_store_open(const ballast_plan_t *plan, bool is_reload);
 /* An edit's `store`. It replaces the file atomically, and syncs it. */
 extern const ballast_store_t ballast_state_file;
 
+/* Brings the file up to date after a change that did not wait for it. Trouble is logged. */
+void ballast_store_update(void);
+
 /* Warns of a directory that cannot take the file. Changes nothing, so `httpd -t` can run it. */
 void ballast_store_lint(void);
 

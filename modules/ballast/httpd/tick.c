@@ -3,6 +3,7 @@
 #include "core/board.h"
 #include "core/upkeep.h"
 #include "httpd/detach.h"
+#include "httpd/discovery/discoverer.h"
 #include "httpd/members/lanes.h"
 #include "httpd/members/members.h"
 #include "httpd/probe/prober.h"
@@ -38,9 +39,16 @@ static void keep_up(void)
 static void tick_once(bool is_tick_process)
 {
     keep_up();
+    apr_interval_time_t pause = ballast_discoverer_step(is_tick_process, BALLAST_UPKEEP_EVERY);
     if (!ballast_prober_step(is_tick_process)) {
-        ballast_word_wait(&stopping, false, BALLAST_UPKEEP_EVERY);
+        ballast_word_wait(&stopping, false, pause);
     }
+}
+
+static void resign(void)
+{
+    ballast_discoverer_resign();
+    ballast_prober_resign();
 }
 
 static void *tick(void *unused)
@@ -48,7 +56,7 @@ static void *tick(void *unused)
     while (!stopping) {
         tick_once(false);
     }
-    ballast_prober_resign();
+    resign();
     return unused;
 }
 
@@ -118,7 +126,7 @@ static void tick_for_all(void)
            !ballast_has_exited(ballast.parent)) {
         tick_once(true);
     }
-    ballast_prober_resign();
+    resign();
 }
 
 /* The caller's own id holds the place until the new process has put its own there. */
@@ -131,7 +139,8 @@ static void start_tick_process(void)
         !ballast_detach("ballast-tick", tick_for_all, 0)) {
         *place = holder;
         ap_log_error(APLOG_MARK, APLOG_ERR, errno, ballast.main_server,
-                     "The process that runs probes cannot be started, and is tried again. Raise "
+                     "The process that runs probes and discovery cannot be started, and is tried "
+                     "again. Raise "
                      "the limit on processes.");
     }
 }
@@ -167,7 +176,8 @@ void ballast_tick_start(apr_pool_t *child)
     }
     follow_members();
     is_threadless = mpm_figure(AP_MPMQ_IS_THREADED) == AP_MPMQ_NOT_SUPPORTED && may_change_user();
-    if (is_threadless || (ballast_has_probes() && mpm_figure(AP_MPMQ_MAX_REQUESTS_DAEMON) > 0)) {
+    bool has_work = ballast_has_probes() || ballast.discover_lines->nelts;
+    if (is_threadless || (has_work && mpm_figure(AP_MPMQ_MAX_REQUESTS_DAEMON) > 0)) {
         start_tick_process();
     }
     int error = is_threadless ? 0 : start_without_signals();

@@ -2,6 +2,7 @@
 
 #include "core/edit/draft.h"
 #include "core/text.h"
+#include "core/values.h"
 
 #include <string.h>
 
@@ -103,9 +104,20 @@ static ballast_problem_t *validate(apr_pool_t *pool, void *context, ballast_ref_
     return work->plan->validate ? work->plan->validate(pool, NULL, balancer, field, value) : NULL;
 }
 
+ballast_member_settings_t ballast_plan_settings(const ballast_balancer_plan_t *plan,
+                                                ballast_source_t source, apr_uint64_t discovery,
+                                                const char *url)
+{
+    ballast_member_settings_t settings = plan->member_defaults;
+    if (plan->settings_for) {
+        plan->settings_for(plan, source, discovery, url, &settings);
+    }
+    return settings;
+}
+
 /* The other sources want the members that they have, with the balancer's new defaults. */
 static void keep_members_of(work_t *work, const ballast_balancer_plan_t *plan,
-                            ballast_source_t source)
+                            ballast_source_t source, apr_uint64_t discovery)
 {
     const apr_array_header_t *members = ballast_members_of(work->drafter.index, plan->ref.slot);
     apr_pool_t *pool = work->drafter.pool;
@@ -113,15 +125,89 @@ static void keep_members_of(work_t *work, const ballast_balancer_plan_t *plan,
     bool dropped = plan->is_new || (work->drafter.drops_edits && ballast_rules_of(source)->is_edit);
     for (int i = 0; !dropped && i < members->nelts; i++) {
         const ballast_member_t *member = APR_ARRAY_IDX(members, i, ballast_member_t *);
-        if (ballast_draft_source(member) == source && member->presence == BALLAST_PRESENT) {
-            APR_ARRAY_PUSH(wanted, ballast_member_plan_t) = (ballast_member_plan_t){
-                BALLAST_DUP(pool, member->url), .settings = plan->member_defaults};
+        const ballast_origin_t *origin = ballast_draft_origin(member);
+        if (ballast_draft_source(member) == source && origin->discovery == discovery &&
+            ballast_is_wanted(member)) {
+            ballast_member_plan_t *kept = apr_array_push(wanted);
+            kept->url = BALLAST_DUP(pool, member->url);
+            kept->name = BALLAST_DUP(pool, origin->name);
+            kept->declared = origin->declared;
+            kept->settings = ballast_plan_settings(plan, source, discovery, kept->url);
+            ballast_values_copy(&ballast_member_fields, kept->declared, &kept->settings,
+                                &member->configured);
         }
     }
     ballast_reconcile(&work->drafter, &work->board->balancers[plan->ref.slot],
-                      &(ballast_membership_t){
-                          source, BALLAST_WANT_ONLY, (ballast_member_plan_t *)wanted->elts,
-                          wanted->nelts, .why = BALLAST_PERSIST_OFF, .starts_anew = plan->is_new});
+                      &(ballast_membership_t){source, BALLAST_WANT_ONLY,
+                                              (ballast_member_plan_t *)wanted->elts, wanted->nelts,
+                                              .why = BALLAST_PERSIST_OFF,
+                                              .starts_anew = plan->is_new, .discovery = discovery});
+}
+
+static bool has_discovery(const ballast_balancer_plan_t *plan, apr_uint64_t id)
+{
+    bool found = false;
+    for (int i = 0; i < plan->discovery_count; i++) {
+        found |= plan->discoveries[i]->id == id;
+    }
+    return found;
+}
+
+/* A line that stays keeps its record. Returns the first line that is new, or NULL. */
+static const ballast_discovery_plan_t *list_discoveries(apr_pool_t *pool,
+                                                        ballast_balancer_t *balancer,
+                                                        const ballast_balancer_plan_t *plan)
+{
+    int count = plan->is_new ? 0 : ballast_discovery_count(balancer);
+    const ballast_discovery_t *old =
+        apr_pmemdup(pool, balancer->discoveries, (apr_size_t)count * sizeof *old);
+    const ballast_discovery_plan_t *first_new = NULL;
+    for (int i = 0; i < plan->discovery_count; i++) {
+        const ballast_discovery_plan_t *line = plan->discoveries[i];
+        int known = 0;
+        while (known < count && old[known].id != line->id) {
+            known++;
+        }
+        balancer->discoveries[i] =
+            known < count ? old[known] : (ballast_discovery_t){.id = line->id};
+        balancer->discoveries[i].source = line->source;
+        BALLAST_COPY(balancer->discoveries[i].target, line->target);
+        first_new = first_new || known < count ? first_new : line;
+    }
+    balancer->discovery_count = (apr_uint32_t)plan->discovery_count;
+    return first_new;
+}
+
+/* A new BallastDiscover line has found nothing yet. So it inherits the members of lines that have
+ * gone, and lets go of them by its own rules. Without such an heir they leave at once. */
+static void pass_on_orphans(work_t *work, const ballast_balancer_plan_t *plan,
+                            const ballast_discovery_plan_t *heir)
+{
+    const apr_array_header_t *members = ballast_members_of(work->drafter.index, plan->ref.slot);
+    for (int i = 0; i < members->nelts; i++) {
+        ballast_member_t *member = APR_ARRAY_IDX(members, i, ballast_member_t *);
+        bool was_configured = member->source == BALLAST_SOURCE_CONFIG;
+        if (was_configured ? !heir || plan->member_count || member->presence != BALLAST_PRESENT
+                           : !ballast_is_discovered(member->source) ||
+                                 has_discovery(plan, member->origin.discovery)) {
+            continue;
+        }
+        ballast_draft_open_member(member);
+        member->draft.source = heir ? heir->source : BALLAST_SOURCE_NONE;
+        member->draft.origin.discovery = heir ? heir->id : 0;
+        member->draft.origin.declared |= was_configured ? ballast_personal_fields() : 0;
+        member->missing = 0;
+        if (!heir && member->presence == BALLAST_PRESENT) {
+            ballast_drafter_tell(
+                &work->drafter, (ballast_event_text_t){
+                                    plan->ref.slot, BALLAST_DUP(work->drafter.pool, member->url),
+                                    .what = "removed", .why = "its BallastDiscover line has gone"});
+        }
+        if (!heir) {
+            member->draft.presence = BALLAST_LEAVING;
+            member->draft.origin = (ballast_origin_t){0};
+        }
+    }
 }
 
 static bool draft_members(work_t *work, const ballast_balancer_plan_t *plan)
@@ -131,15 +217,21 @@ static bool draft_members(work_t *work, const ballast_balancer_plan_t *plan)
                                        plan->members,
                                        plan->member_count,
                                        .why = BALLAST_NOT_CONFIGURED,
-                                       .starts_anew = plan->is_new};
-    if (ballast_reconcile(&work->drafter, &work->board->balancers[plan->ref.slot], &configured)) {
+                                       .starts_anew = plan->is_new,
+                                       .are_proven = work->plan->is_upgrade};
+    ballast_balancer_t *balancer = &work->board->balancers[plan->ref.slot];
+    const ballast_discovery_plan_t *heir = list_discoveries(work->drafter.pool, balancer, plan);
+    pass_on_orphans(work, plan, plan->is_new ? NULL : heir);
+    if (ballast_reconcile(&work->drafter, balancer, &configured)) {
         return false;
     }
     for (int i = 0; i < plan->member_count; i++) {
         work->board->members[plan->members[i].ref.slot].position = (apr_uint64_t)i;
     }
-    for (ballast_source_t source = BALLAST_SOURCE_CONFIG + 1; source < BALLAST_SOURCES; source++) {
-        keep_members_of(work, plan, source);
+    keep_members_of(work, plan, BALLAST_SOURCE_API, 0);
+    keep_members_of(work, plan, BALLAST_SOURCE_SPAWN, 0);
+    for (int i = 0; i < plan->discovery_count; i++) {
+        keep_members_of(work, plan, plan->discoveries[i]->source, plan->discoveries[i]->id);
     }
     return true;
 }
@@ -201,8 +293,9 @@ static bool draft_balancer(work_t *work, const ballast_balancer_plan_t *plan)
     ballast_rebase(&work->drafter, balancer,
                    &(ballast_rebase_t){NULL, &ballast_balancer_fields, &balancer->draft.live,
                                        &balancer->configured, &plan->settings,
-                                       &balancer->draft.overridden, moved_variants});
+                                       &balancer->draft.overridden, moved_variants, false});
     balancer->member_defaults = plan->member_defaults;
+    balancer->has_growth = plan->has_growth;
     balancer->persistent = plan->keeping == BALLAST_KEEP_ON_DISK;
     balancer->presence = BALLAST_PRESENT;
     return draft_members(work, plan);
@@ -248,7 +341,9 @@ bool ballast_configure(ballast_board_t *board, const ballast_plan_t *plan)
     if (fits) {
         ballast_drafter_commit(&work.drafter);
         board->configuration = ++board->header->configuration;
-        board->header->prober = 0;
+        for (int role = 0; role < BALLAST_ROLES; role++) {
+            board->header->roles[role].holder = 0;
+        }
         board->header->tick_process = 0;
         for (int i = 0; i < plan->count; i++) {
             skip_slow_start(board, plan->balancers[i]);

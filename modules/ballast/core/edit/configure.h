@@ -16,7 +16,14 @@ typedef enum {
 #define BALLAST_BY_CONFIGURATION "configuration"
 #define BALLAST_NOT_CONFIGURED "it is no longer configured"
 
+/* A BallastDiscover line. */
 typedef struct {
+    apr_uint64_t id;
+    ballast_source_t source;
+    const char *target;
+} ballast_discovery_plan_t;
+
+typedef struct ballast_balancer_plan {
     const char *vhost, *name;
     const char *nonce, *secret; /* used if it has none yet */
     ballast_balancer_settings_t settings;
@@ -25,6 +32,14 @@ typedef struct {
     ballast_keeping_t keeping;
     ballast_member_plan_t *members;
     int member_count;
+    bool has_growth;
+    const ballast_discovery_plan_t *discoveries[BALLAST_MAX_DISCOVERIES];
+    int discovery_count;
+
+    /* Gives the settings of a member that has no line. NULL means `member_defaults` for all. */
+    void (*settings_for)(const struct ballast_balancer_plan *balancer, ballast_source_t source,
+                         apr_uint64_t discovery, const char *url,
+                         ballast_member_settings_t *settings);
 
     ballast_ref_t ref; /* set by ballast_configure() */
     bool is_new;
@@ -38,7 +53,13 @@ typedef struct {
 
     /* Is told of each edit that stays in force. Those that are dropped become events. */
     void (*on_kept)(const ballast_balancer_plan_t *balancer, const char *member, const char *what);
+    bool is_upgrade; /* the configured members were serving under another release */
 } ballast_plan_t;
+
+/* What the configuration gives a member that has no line. */
+ballast_member_settings_t ballast_plan_settings(const ballast_balancer_plan_t *plan,
+                                                ballast_source_t source, apr_uint64_t discovery,
+                                                const char *url);
 
 /* The slots that a new scoreboard should have for the plan, beside what `old` holds, if not NULL.
  */

@@ -57,7 +57,8 @@ void ballast_draft_open_member(ballast_member_t *member)
         member->draft.configured = member->configured;
         member->draft.source = member->source;
         member->draft.overridden = member->overridden;
-        member->draft.clear_fault = false;
+        member->draft.origin = member->origin;
+        member->draft.clear_fault = member->draft.is_proven = false;
         member->draft.check = BALLAST_CHECK_KEEP;
         member->draft.open = true;
     }
@@ -73,9 +74,22 @@ ballast_source_t ballast_draft_source(const ballast_member_t *member)
     return member->draft.open ? member->draft.source : member->source;
 }
 
+const ballast_origin_t *ballast_draft_origin(const ballast_member_t *member)
+{
+    return member->draft.open ? &member->draft.origin : &member->origin;
+}
+
+bool ballast_will_be_untested(const ballast_member_t *member)
+{
+    const ballast_member_settings_t *next =
+        member->draft.open ? &member->draft.live : &member->live;
+    bool is_new = member->presence != BALLAST_PRESENT && !member->draft.is_proven;
+    return *next->probe && next->probefirst && (is_new || member->health.untested);
+}
+
 static bool takes_new_sessions(const ballast_member_t *member)
 {
-    return ballast_member_in_service(member) && !member->live.draining;
+    return ballast_member_in_service(member) && !ballast_member_drains(member);
 }
 
 /* A verdict goes with the check that gave it. */
@@ -93,6 +107,28 @@ static void commit_health(ballast_board_t *board, ballast_member_t *member, bool
     }
 }
 
+/* A member that joins untested has never been up, so there is no change of state to tell of. */
+static void commit_probe(ballast_board_t *board, ballast_member_t *member, const char *who)
+{
+    ballast_member_settings_t *live = &member->live;
+    const ballast_member_settings_t *next = &member->draft.live;
+    bool joins = member->presence != BALLAST_PRESENT && member->draft.presence == BALLAST_PRESENT;
+    bool untested = ballast_will_be_untested(member);
+    if (joins && untested) {
+        member->health.untested = true;
+        member->health.announced = BALLAST_DOWN;
+    }
+    bool forgets = joins || strncmp(live->probe, next->probe, sizeof next->probe) != 0 ||
+                   (member->health.untested && !untested);
+    if (live->probeinterval != next->probeinterval || !ballast_same_probe(live, next)) {
+        member->health.next_probe = 0;
+    }
+    *live = *next;
+    if (forgets) {
+        ballast_health_forget_probes(board, member, who);
+    }
+}
+
 /* Returns whether the members' shares have changed. */
 static bool commit_member(ballast_board_t *board, ballast_member_t *member, const char *who)
 {
@@ -101,21 +137,16 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
         member->presence != member->draft.presence || member->live.loadfactor != next->loadfactor;
     bool took_sessions = takes_new_sessions(member);
     bool same_check = ballast_same_check(&member->live, next);
-    if (strncmp(member->live.probe, next->probe, sizeof next->probe) != 0 ||
-        member->presence != member->draft.presence) {
-        ballast_health_forget_probes(board, member, who);
-    } else if (member->live.probeinterval != next->probeinterval) {
-        member->health.next_probe = 0;
-    }
     if (reshared || member->overridden != member->draft.overridden ||
         !ballast_values_equal(&ballast_member_fields, &member->live, next)) {
         member->revision = board->header->revision;
     }
-    member->live = *next;
+    commit_probe(board, member, who);
     member->candidate.limit = (apr_uint32_t)next->maxbusy;
     member->overridden = member->draft.overridden;
     member->presence = member->draft.presence;
     member->source = member->draft.source;
+    member->origin = member->draft.origin;
     member->configured = member->draft.configured;
     commit_health(board, member, same_check, who);
     if (!took_sessions && takes_new_sessions(member)) {

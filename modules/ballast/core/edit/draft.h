@@ -20,6 +20,10 @@ void ballast_draft_open_member(ballast_member_t *member);
 /* What these will be once the drafts are committed. */
 ballast_presence_t ballast_draft_presence(const ballast_member_t *member);
 ballast_source_t ballast_draft_source(const ballast_member_t *member);
+const ballast_origin_t *ballast_draft_origin(const ballast_member_t *member);
+
+/* Whether `probefirst` will keep it out, if it is to be present. Needs its balancer's lock too. */
+bool ballast_will_be_untested(const ballast_member_t *member);
 
 void ballast_drafts_commit(ballast_board_t *board, const char *who);
 void ballast_drafts_discard(ballast_board_t *board);

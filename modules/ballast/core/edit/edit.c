@@ -1,7 +1,6 @@
 #include "core/edit/edit.h"
 
 #include "core/edit/draft.h"
-#include "core/edit/reconcile.h"
 #include "core/state.h"
 #include "core/text.h"
 #include "core/values.h"
@@ -122,12 +121,14 @@ static ballast_problem_t *change_membership(work_t *work, const ballast_change_t
                                             ballast_balancer_t *balancer)
 {
     ballast_member_plan_t plan = {.url = change->member, .settings = balancer->member_defaults};
+    plan = change->plan ? *change->plan : plan;
     ballast_membership_t membership = {
         .source = work->edit->source,
         .want = change->action == BALLAST_ADD ? BALLAST_WANT_ALSO : BALLAST_WANT_GONE,
         .members = &plan,
         .count = 1,
         .most = change->most,
+        .are_proven = work->edit->are_proven,
     };
     return ballast_reconcile(&work->drafter, balancer, &membership);
 }
@@ -142,10 +143,11 @@ static ballast_problem_t *check_room(const work_t *work)
     }
     return added <= BALLAST_MAX_ADDED
                ? NULL
-               : ballast_problem(work->pool, BALLAST_CONFLICT, "url",
-                                 "%d members have been added at run time, which is the limit. "
-                                 "Remove some, or move them into the configuration.",
-                                 BALLAST_MAX_ADDED);
+               : ballast_problem(
+                     work->pool, BALLAST_CONFLICT, "url",
+                     "At most %d members can be added or discovered at run time, over all "
+                     "balancers. Remove some, or move them into the configuration.",
+                     BALLAST_MAX_ADDED);
 }
 
 static ballast_problem_t *expect(const work_t *work, const ballast_change_t *change,
@@ -188,6 +190,9 @@ static ballast_problem_t *draft_change(work_t *work, const ballast_change_t *cha
                                "The balancer is no longer in the configuration.");
     }
     ballast_draft_open_balancer(balancer);
+    if (change->action == BALLAST_DECLARE) {
+        return ballast_reconcile(&work->drafter, balancer, change->membership);
+    }
     if (change->member) {
         return change_member(work, change, balancer);
     }
@@ -217,10 +222,12 @@ static ballast_problem_t *check_one_usable(const work_t *work, ballast_balancer_
     for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
         const ballast_member_t *member = &board->members[slot];
         if (member->balancer == ballast_balancer_slot(board, balancer)) {
-            bool healthy = ballast_member_state(member, 0) != BALLAST_DOWN;
+            bool healthy = ballast_member_state(member, 0) != BALLAST_DOWN &&
+                           !member->health.probe_drains && !member->origin.lingering;
             look_at(&before, member->presence, &member->live, healthy);
             look_at(&after, ballast_draft_presence(member),
-                    member->draft.open ? &member->draft.live : &member->live, healthy);
+                    member->draft.open ? &member->draft.live : &member->live,
+                    healthy && !ballast_will_be_untested(member));
         }
     }
     ballast_balancer_unlock(board, balancer);
@@ -238,7 +245,8 @@ static ballast_problem_t *draft_all(work_t *work)
 {
     ballast_board_t *board = work->board;
     const ballast_edit_t *edit = work->edit;
-    if (board->header->superseded) {
+    if (board->header->superseded ||
+        (edit->is_from_configuration && board->header->configuration != board->configuration)) {
         return ballast_problem(work->pool, BALLAST_TRY_AGAIN, NULL,
                                "The server has just been reloaded. Send the edit again.");
     }
@@ -270,6 +278,22 @@ static bool needs_store(const work_t *work)
         persistent |= balancer->draft.open && balancer->persistent;
     }
     return persistent && work->edit->store && work->drafter.events->nelts;
+}
+
+/* A commit makes every process list the balancer's members again, which a source that repeats
+ * itself must not cause. */
+static bool only_repeats(const work_t *work)
+{
+    const apr_array_header_t *changes = work->edit->changes;
+    bool repeats = true;
+    for (int i = 0; i < changes->nelts; i++) {
+        ballast_action_t action = APR_ARRAY_IDX(changes, i, ballast_change_t).action;
+        repeats &= action == BALLAST_DECLARE || action == BALLAST_EXPECT;
+    }
+    for (apr_uint32_t slot = 0; repeats && slot < ballast_member_slots(work->board); slot++) {
+        repeats = !work->board->members[slot].draft.open;
+    }
+    return repeats;
 }
 
 static ballast_problem_t *commit(const work_t *work)
@@ -305,7 +329,7 @@ static ballast_problem_t *try_edit(work_t *work, const char **unsaved)
             *unsaved = text;
         }
     }
-    if (problem || *unsaved) {
+    if (problem || *unsaved || only_repeats(work)) {
         ballast_drafts_discard(board);
     } else {
         problem = commit(work);

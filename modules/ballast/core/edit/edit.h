@@ -3,12 +3,13 @@
 #ifndef BALLAST_EDIT_H
 #define BALLAST_EDIT_H
 
-#include "core/edit/drafter.h"
+#include "core/edit/reconcile.h"
 
 typedef enum {
     BALLAST_SET,       /* `field` of the member, or of the balancer if `member` is NULL */
     BALLAST_ADD,       /* later changes in the list may already name the new member */
     BALLAST_REMOVE,    /* it takes no more requests, and goes when the last has ended */
+    BALLAST_DECLARE,   /* `membership` gives all the members that one source wants */
     BALLAST_SET_CHECK, /* overrules mod_proxy_hcheck until its next verdict: "On" means failed */
     BALLAST_EXPECT,    /* refuses the edit unless the revision is still `revision` */
 } ballast_action_t;
@@ -26,8 +27,13 @@ typedef struct {
     const char *verbatim;
 
     apr_uint64_t revision;
-    apr_uint32_t
-        most; /* for ADD: the members that the balancer may then have, or 0 for any number */
+
+    /* For ADD: the members that the balancer may then have, or 0 for any number; and what the
+     * member is to be, or NULL for the balancer's `member_defaults`. */
+    apr_uint32_t most;
+    const ballast_member_plan_t *plan;
+
+    const ballast_membership_t *membership;
 } ballast_change_t;
 
 /* Where the edits of persistent balancers are saved before they take effect. */
@@ -47,6 +53,8 @@ typedef struct {
     const char *who, *why;         /* for the events */
     ballast_source_t source;       /* of the members that it adds; at first the API */
     bool keep_one_usable;          /* refuse to take out a balancer's last usable member */
+    bool are_proven;               /* the members that it adds have served before */
+    bool is_from_configuration;    /* refuse it if this process's is no longer the newest */
     ballast_validate_fn *validate; /* may be NULL */
     void *context;
     const ballast_store_t *store; /* may be NULL */

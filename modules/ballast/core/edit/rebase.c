@@ -14,8 +14,9 @@ static const char *reason_to_drop(const ballast_drafter_t *drafter,
     if (drafter->drops_edits) {
         return BALLAST_PERSIST_OFF;
     }
-    if (!ballast_value_equal(field, settings->configured, settings->planned) ||
-        settings->moved_variants & ballast_field_bit(settings->table, field)) {
+    if (!settings->overrides_win &&
+        (!ballast_value_equal(field, settings->configured, settings->planned) ||
+         settings->moved_variants & ballast_field_bit(settings->table, field))) {
         return BALLAST_CONFIGURATION_WINS;
     }
     const char *value = ballast_value_text(drafter->pool, field, settings->live);

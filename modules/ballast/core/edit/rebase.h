@@ -15,6 +15,7 @@ typedef struct {
     const void *planned;
     ballast_field_set_t *overridden;
     ballast_field_set_t moved_variants; /* fields that a virtual host now configures otherwise */
+    bool overrides_win;                 /* even over a value that has changed */
 } ballast_rebase_t;
 
 /* An override is dropped, with an event, if the value that it overrode has changed, if it is no

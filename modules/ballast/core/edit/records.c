@@ -10,6 +10,10 @@
  * connection that they had accepted. */
 #define DROPPED_BALANCER_LINGERS apr_time_from_sec(300)
 
+/* How long, and for how many members, the edits of one that has left its source are kept. */
+#define DEPARTED_KEPT_FOR apr_time_from_sec(600)
+#define MOST_DEPARTED 1024
+
 struct ballast_index {
     apr_pool_t *pool;
     const ballast_board_t *board;
@@ -128,13 +132,16 @@ static bool has_lingered(const ballast_board_t *board, const ballast_balancer_t 
 }
 
 static void sweep_member(ballast_board_t *board, ballast_member_t *member,
-                         ballast_balancer_t *balancer)
+                         ballast_balancer_t *balancer, int *departed)
 {
-    bool homeless = has_lingered(board, balancer);
-    if (homeless || member->presence == BALLAST_LEAVING) {
+    apr_time_t left = member->origin.departed;
+    bool forgotten =
+        has_lingered(board, balancer) ||
+        (left && (++*departed > MOST_DEPARTED || board->host.now() - left > DEPARTED_KEPT_FOR));
+    if (forgotten || member->presence == BALLAST_LEAVING) {
         ballast_balancer_lock(board, balancer);
         if (!member->candidate.busy) {
-            bool remembered = ballast_rules_of(member->source)->keeps_removal && !homeless;
+            bool remembered = ballast_rules_of(member->source)->keeps_removal && !forgotten;
             member->presence = remembered ? BALLAST_REMOVED : BALLAST_FREE;
             member->generation++;
             balancer->members_epoch++;
@@ -156,11 +163,12 @@ static bool has_members(const ballast_board_t *board, apr_uint32_t balancer)
 
 void ballast_records_sweep(ballast_board_t *board)
 {
+    int departed = 0;
     for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
         ballast_member_t *member = &board->members[slot];
         ballast_balancer_t *balancer = ballast_balancer_at(board, member->balancer);
         if (member->presence != BALLAST_FREE && balancer) {
-            sweep_member(board, member, balancer);
+            sweep_member(board, member, balancer, &departed);
         }
     }
     for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {

@@ -25,7 +25,7 @@ ballast_member_t *ballast_member_find(const ballast_index_t *index, apr_uint32_t
 ballast_member_t *ballast_member_prepare(ballast_board_t *board, ballast_index_t *index,
                                          apr_uint32_t balancer, const char *url);
 
-/* Frees leaving members whose requests have ended, and balancers that were dropped long ago. */
+/* Frees leaving members whose requests have ended, and what left or was dropped long ago. */
 void ballast_records_sweep(ballast_board_t *board);
 
 #endif

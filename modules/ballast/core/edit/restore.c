@@ -21,22 +21,28 @@ static void drop(const work_t *work, ballast_event_text_t text)
     ballast_event_record(work->board, text);
 }
 
+/* An override stays if it was made against `planned` or `former`. If `planned` is NULL, any does.
+ */
 static void push_overrides(const work_t *work, const apr_array_header_t *overrides,
-                           const char *member, const void *planned)
+                           const char *member, const void *planned, const void *former)
 {
     apr_pool_t *pool = work->edit->pool;
     for (int i = 0; i < overrides->nelts; i++) {
         const ballast_saved_override_t *saved =
             &APR_ARRAY_IDX(overrides, i, ballast_saved_override_t);
         const ballast_field_t *field = saved->field;
-        const char *configured = ballast_value_text(pool, field, planned);
+        const char *configured =
+            planned ? ballast_value_text(pool, field, planned) : saved->configured;
+        bool same =
+            strcmp(configured, saved->configured) == 0 ||
+            (former && strcmp(ballast_value_text(pool, field, former), saved->configured) == 0);
         apr_uint32_t variants =
             member ? 0 : work->balancer->variants[field - ballast_balancer_fields.fields];
         const ballast_problem_t *refusal =
             work->plan->validate
                 ? work->plan->validate(pool, NULL, work->balancer->ref, field, saved->value)
                 : NULL;
-        if (refusal || strcmp(configured, saved->configured) != 0 || variants != saved->variants) {
+        if (refusal || !same || variants != saved->variants) {
             drop(work, (ballast_event_text_t){.member = member,
                                               .what = field->name,
                                               .old = saved->value,
@@ -54,23 +60,86 @@ static void push_overrides(const work_t *work, const apr_array_header_t *overrid
     }
 }
 
-static void push_member(const work_t *work, const ballast_saved_member_t *saved,
-                        const ballast_member_plan_t *planned)
+static ballast_member_plan_t plan_of(const work_t *work, const ballast_saved_member_t *saved,
+                                     ballast_source_t source, apr_uint64_t discovery)
 {
-    ballast_change_t change = {.balancer = BALLAST_NAME_OF(work->balancer), .member = saved->url};
-    if (!planned && !saved->added) {
-        drop(work, (ballast_event_text_t){
-                       .member = saved->url, .what = "removed", .why = BALLAST_NOT_CONFIGURED});
-        return;
+    ballast_member_plan_t plan = {
+        .url = saved->url,
+        .settings = ballast_plan_settings(work->balancer, source, discovery, saved->url),
+        .declared = saved->declared,
+        .name = discovery ? saved->name : NULL,
+        .untrusted = saved->trust == BALLAST_UNTRUSTED ||
+                     (saved->added && !saved->trust && work->balancer->has_growth)};
+    ballast_values_copy(&ballast_member_fields, plan.declared, &plan.settings, &saved->settings);
+    return plan;
+}
+
+static void push_edits(const work_t *work, const ballast_saved_member_t *saved, const void *planned,
+                       const void *former)
+{
+    if (saved->removed) {
+        ballast_edit_push(work->edit,
+                          (ballast_change_t){BALLAST_REMOVE, BALLAST_NAME_OF(work->balancer),
+                                             .member = saved->url});
+    } else {
+        push_overrides(work, saved->overrides, saved->url, planned, former);
     }
-    if (saved->removed || !planned) {
-        change.action = saved->removed ? BALLAST_REMOVE : BALLAST_ADD;
-        ballast_edit_push(work->edit, change);
+}
+
+/* The first release gave an added member nothing from its siblings, and saved its overrides against
+ * the balancer's plain defaults. */
+static void push_added(const work_t *work, const ballast_saved_member_t *saved)
+{
+    ballast_member_plan_t *plan = apr_palloc(work->edit->pool, sizeof *plan);
+    *plan = plan_of(work, saved, BALLAST_SOURCE_API, 0);
+    ballast_edit_push(work->edit, (ballast_change_t){BALLAST_ADD, BALLAST_NAME_OF(work->balancer),
+                                                     .member = saved->url, .plan = plan});
+    push_edits(work, saved, &plan->settings, &work->balancer->member_defaults);
+}
+
+static void push_declaration(const work_t *work, const ballast_discovery_plan_t *line,
+                             const apr_array_header_t *members, bool with_absent)
+{
+    apr_pool_t *pool = work->edit->pool;
+    ballast_membership_t *membership = apr_palloc(pool, sizeof *membership);
+    *membership = (ballast_membership_t){
+        line->source,
+        BALLAST_WANT_ONLY,
+        apr_palloc(pool, (apr_size_t)members->nelts * sizeof(ballast_member_plan_t)),
+        .why = "it was no longer listed",
+        .are_proven = true,
+        .discovery = line->id,
+        .is_live = true};
+    for (int i = 0; i < members->nelts; i++) {
+        const ballast_saved_member_t *saved = APR_ARRAY_IDX(members, i, ballast_saved_member_t *);
+        if (with_absent || !saved->absent) {
+            membership->members[membership->count++] = plan_of(work, saved, line->source, line->id);
+        }
     }
-    if (!saved->removed) {
-        push_overrides(work, saved->overrides, saved->url,
-                       planned ? &planned->settings : &work->balancer->member_defaults);
+    ballast_edit_push(work->edit,
+                      (ballast_change_t){BALLAST_DECLARE, BALLAST_NAME_OF(work->balancer),
+                                         .membership = membership});
+}
+
+/* An absent member is brought in for its edits and let go again, so they wait for its return. */
+static void push_discovered(const work_t *work, const ballast_discovery_plan_t *line,
+                            const apr_array_header_t *members)
+{
+    push_declaration(work, line, members, true);
+    for (int i = 0; i < members->nelts; i++) {
+        push_edits(work, APR_ARRAY_IDX(members, i, ballast_saved_member_t *), NULL, NULL);
     }
+    push_declaration(work, line, members, false);
+}
+
+/* The index of the member's BallastDiscover line, or -1. */
+static int line_of(const ballast_balancer_plan_t *balancer, const ballast_saved_member_t *saved)
+{
+    int index = saved->discovery ? balancer->discovery_count - 1 : -1;
+    while (index >= 0 && balancer->discoveries[index]->id != ballast_hash(saved->discovery)) {
+        index--;
+    }
+    return index;
 }
 
 static void push_balancer(const work_t *work, const ballast_saved_balancer_t *saved)
@@ -80,11 +149,31 @@ static void push_balancer(const work_t *work, const ballast_saved_balancer_t *sa
     for (int i = 0; i < balancer->member_count; i++) {
         apr_hash_set(planned, balancer->members[i].url, APR_HASH_KEY_STRING, &balancer->members[i]);
     }
-    push_overrides(work, saved->overrides, NULL, &balancer->settings);
+    push_overrides(work, saved->overrides, NULL, &balancer->settings, NULL);
+    apr_array_header_t *discovered[BALLAST_MAX_DISCOVERIES];
+    for (int i = 0; i < BALLAST_MAX_DISCOVERIES; i++) {
+        discovered[i] = apr_array_make(work->edit->pool, 0, sizeof(void *));
+    }
     for (int i = 0; i < saved->members->nelts; i++) {
         const ballast_saved_member_t *member =
             &APR_ARRAY_IDX(saved->members, i, ballast_saved_member_t);
-        push_member(work, member, apr_hash_get(planned, member->url, APR_HASH_KEY_STRING));
+        const ballast_member_plan_t *configured =
+            apr_hash_get(planned, member->url, APR_HASH_KEY_STRING);
+        int line = line_of(balancer, member);
+        if (configured) {
+            push_edits(work, member, &configured->settings, NULL);
+        } else if (member->added) {
+            push_added(work, member);
+        } else if (line >= 0) {
+            APR_ARRAY_PUSH(discovered[line], const ballast_saved_member_t *) = member;
+        } else {
+            drop(work, (ballast_event_text_t){.member = member->url,
+                                              .what = "removed",
+                                              .why = BALLAST_NOT_CONFIGURED});
+        }
+    }
+    for (int i = 0; i < balancer->discovery_count; i++) {
+        push_discovered(work, balancer->discoveries[i], discovered[i]);
     }
 }
 
@@ -108,6 +197,7 @@ ballast_problem_t *ballast_restore(ballast_board_t *board, const ballast_plan_t 
 {
     const ballast_saved_balancer_t *balancers = (const ballast_saved_balancer_t *)saved->elts;
     work_t work = {board, plan, NULL, ballast_edit_create(plan->pool, "restart", why)};
+    work.edit->are_proven = true;
     for (int i = 0; i < saved->nelts; i++) {
         if ((work.balancer = taker_of(&balancers[i], plan, least))) {
             push_balancer(&work, &balancers[i]);

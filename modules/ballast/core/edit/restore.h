@@ -14,6 +14,12 @@ typedef struct {
 typedef struct {
     const char *url;
     bool added, removed;
+    enum { BALLAST_TRUST_UNKNOWN, BALLAST_TRUSTED, BALLAST_UNTRUSTED } trust; /* of an added one */
+    const char *discovery; /* its BallastDiscover line, as "KIND TARGET"; or NULL */
+    const char *name;      /* may be NULL */
+    bool absent;           /* that line no longer lists it */
+    ballast_field_set_t declared;
+    ballast_member_settings_t settings; /* only the declared ones count */
     apr_array_header_t *overrides;
 } ballast_saved_member_t;
 

@@ -5,6 +5,7 @@
 #include "httpd/config/lines.h"
 #include "httpd/config/lint.h"
 #include "httpd/config/manager_conf.h"
+#include "httpd/config/member_lines.h"
 #include "httpd/config/pairs.h"
 #include "httpd/config/spawn_line.h"
 #include "httpd/mod_proxy/settings.h"
@@ -82,13 +83,22 @@ static const char *ballast_set(cmd_parms *cmd, void *config, const char *argumen
     return ballast_each_pair(cmd, arguments, take_setting, (void *)balancer);
 }
 
-static const char *ballast_spawn(cmd_parms *cmd, void *config, const char *arguments)
+typedef struct {
+    const char *(*read)(cmd_parms *cmd, const char *balancer, const char *arguments);
+} reader_t;
+
+/* For a directive whose reader_t is its data. */
+static const char *read_in_balancer(cmd_parms *cmd, void *config, const char *arguments)
 {
     (void)config;
     const char *balancer = balancer_in(cmd->temp_pool, cmd->path);
-    if (!balancer) {
-        return "BallastSpawn belongs inside <Proxy \"balancer://name\">.";
-    }
+    return balancer ? ((const reader_t *)cmd->info)->read(cmd, balancer, arguments)
+                    : apr_pstrcat(cmd->pool, cmd->cmd->name,
+                                  " belongs inside <Proxy \"balancer://name\">.", NULL);
+}
+
+static const char *read_spawn(cmd_parms *cmd, const char *balancer, const char *arguments)
+{
     ballast_spawn_line_t *line;
     const char *command = ap_getword_conf(cmd->temp_pool, &arguments);
     const char *error = ballast_spawn_line_begin(cmd, balancer, command, &line);
@@ -199,8 +209,15 @@ static const char *set_state_dir(cmd_parms *cmd, void *config, const char *path)
 const command_rec ballast_directives[] = {
     AP_INIT_RAW_ARGS("BallastSet", ballast_set, NULL, ANY_SECTION,
                      "key=value settings of a balancer, or the defaults for all"),
-    AP_INIT_RAW_ARGS("BallastSpawn", ballast_spawn, NULL, ANY_SECTION,
+    AP_INIT_RAW_ARGS("BallastSpawn", read_in_balancer, &(reader_t){read_spawn}, ANY_SECTION,
                      "a command whose processes are the members, then key=value settings"),
+    AP_INIT_RAW_ARGS("BallastDiscover", read_in_balancer, &(reader_t){ballast_discover_line_read},
+                     ANY_SECTION, "dns URL, srv URL or file PATH, then key=value settings"),
+    AP_INIT_RAW_ARGS("BallastMemberDefaults", read_in_balancer,
+                     &(reader_t){ballast_defaults_line_read}, ANY_SECTION,
+                     "BalancerMember's key=value parameters, for members that have no line"),
+    AP_INIT_ITERATE("BallastResolver", ballast_resolver_read, NULL, RSRC_CONF,
+                    "the addresses of the DNS servers that BallastDiscover asks"),
     AP_INIT_RAW_ARGS("BallastManager", ballast_manager_conf_set, NULL, ANY_SECTION,
                      "scope=vhost|all, readonly=On|Off and origin=URL"),
     AP_INIT_TAKE1("BallastStateDir", set_state_dir, NULL, RSRC_CONF,

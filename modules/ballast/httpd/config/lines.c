@@ -48,6 +48,22 @@ const char *ballast_where(const cmd_parms *cmd)
                         cmd->directive->filename);
 }
 
+bool ballast_config_has(const char *directive, const char *argument)
+{
+    for (const ap_directive_t *node = ap_conftree; node;) {
+        if (ap_cstr_casecmp(node->directive, directive) == 0 &&
+            ap_strcasestr(node->args, argument)) {
+            return true;
+        }
+        const ap_directive_t *next = node->first_child;
+        for (; !next && node; node = node->parent) {
+            next = node->next;
+        }
+        node = next;
+    }
+    return false;
+}
+
 void ballast_line_record(const cmd_parms *cmd, ballast_line_t line)
 {
     line.server = cmd->server;

@@ -11,7 +11,9 @@ typedef enum {
     BALLAST_LINE_MEMBER, /* BalancerMember; `value` is the URL as written */
     BALLAST_LINE_METHOD, /* any line with lbmethod= */
     BALLAST_LINE_PROXYSET,
-    BALLAST_LINE_PERSIST, /* `value` is "On" or "Off" */
+    BALLAST_LINE_PERSIST,  /* `value` is "On" or "Off" */
+    BALLAST_LINE_DEFAULTS, /* `data` is a ballast_defaults_t */
+    BALLAST_LINE_DISCOVER, /* `data` is a ballast_discover_line_t */
 } ballast_line_kind_t;
 
 typedef struct {
@@ -22,6 +24,7 @@ typedef struct {
     const ballast_fields_t *table;
     const ballast_field_t *field;
     const char *value;
+    void *data;
 } ballast_line_t;
 
 /* Starts a new configuration. The lines last as long as `scratch`, httpd's temporary pool, which is
@@ -44,6 +47,9 @@ const apr_table_t *ballast_member_keys(const proxy_worker *worker);
 
 /* BallastStateDir, or its default. */
 const char *ballast_state_dir(void);
+
+/* Whether a directive of any module stands anywhere with this argument. Until start-up is over. */
+bool ballast_config_has(const char *directive, const char *argument);
 
 /* "line 3 of /etc/httpd.conf", until start-up is over. */
 const char *ballast_where(const cmd_parms *cmd);

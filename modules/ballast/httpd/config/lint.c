@@ -3,6 +3,7 @@
 #include "core/text.h"
 #include "httpd/config/lines.h"
 #include "httpd/config/plan.h"
+#include "httpd/members/url.h"
 #include "httpd/members/validate.h"
 #include "httpd/mod_proxy/settings.h"
 
@@ -110,9 +111,9 @@ static void lint_member_line(apr_pool_t *scratch, const ballast_line_t *line)
         ballast_warn("BalancerMember on %s has the scheme \"%s\", which no module of httpd speaks. "
                      "Check its spelling.",
                      line->where, worker->s->scheme);
-    } else if (!ap_find_linked_module(module_name)) {
-        ballast_warn("BalancerMember on %s needs %s, which is not loaded. Its requests will fail.",
-                     line->where, module_name);
+    } else if (ballast_scheme_lacks(scratch, worker->s->scheme)) {
+        ballast_warn("BalancerMember on %s needs %s. Its requests will fail.", line->where,
+                     ballast_scheme_lacks(scratch, worker->s->scheme));
     }
 }
 

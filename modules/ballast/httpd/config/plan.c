@@ -4,7 +4,10 @@
 #include "core/values.h"
 #include "httpd/config/lines.h"
 #include "httpd/members/methods.h"
+#include "httpd/mod_proxy/parameters.h"
 #include "httpd/mod_proxy/settings.h"
+
+#include <http_ssl.h>
 
 #include <apr_uuid.h>
 
@@ -115,23 +118,40 @@ static ballast_keeping_t keeping_of(const server_rec *server, ballast_keeping_t 
     return otherwise;
 }
 
+void ballast_read_member(apr_pool_t *scratch, const proxy_worker *worker,
+                         ballast_member_settings_t *settings)
+{
+    ballast_read_worker(worker->s, settings);
+    const apr_table_t *keys = ballast_member_keys(worker);
+    for (int i = 0; keys && i < apr_table_elts(keys)->nelts; i++) {
+        const apr_table_entry_t *key = &APR_ARRAY_IDX(apr_table_elts(keys), i, apr_table_entry_t);
+        ballast_value_parse(scratch, ballast_field_named(&ballast_member_fields, key->key),
+                            key->val, settings);
+    }
+}
+
 static void plan_member(apr_pool_t *scratch, ballast_local_balancer_t *local, proxy_worker *worker,
                         ballast_member_plan_t *plan)
 {
     plan->url = ap_proxy_worker_name(ballast.pool, worker);
     plan->settings = local->plan.member_defaults;
     plan->starts_failed = PROXY_WORKER_IS_HCFAILED(worker) != 0;
-    ballast_read_worker(worker->s, &plan->settings);
+    ballast_read_member(scratch, worker, &plan->settings);
+    ballast_parsed_t parsed = {worker, ballast_read_connection(worker->s)};
+    apr_hash_set(local->configured, plan->url, APR_HASH_KEY_STRING,
+                 apr_pmemdup(ballast.pool, &parsed, sizeof parsed));
+}
 
-    const apr_table_t *keys = ballast_member_keys(worker);
-    for (int i = 0; keys && i < apr_table_elts(keys)->nelts; i++) {
-        const apr_table_entry_t *key = &APR_ARRAY_IDX(apr_table_elts(keys), i, apr_table_entry_t);
-        ballast_value_parse(scratch, ballast_field_named(&ballast_member_fields, key->key),
-                            key->val, &plan->settings);
+bool ballast_sets(const server_rec *server, const char *balancer, const char *name)
+{
+    const apr_array_header_t *lines = ballast_lines_of(server, balancer);
+    for (int i = 0; i < lines->nelts; i++) {
+        const ballast_field_t *field = APR_ARRAY_IDX(lines, i, ballast_line_t).field;
+        if (field && strcmp(field->name, name) == 0) {
+            return true;
+        }
     }
-    apr_hash_set(
-        local->configured, plan->url, APR_HASH_KEY_STRING,
-        apr_pmemdup(ballast.pool, &(ballast_parsed_t){worker, 0}, sizeof(ballast_parsed_t)));
+    return false;
 }
 
 /* apr_uuid_get() may be built from the time and the host's address, which can be guessed. */
@@ -161,6 +181,9 @@ static ballast_local_balancer_t *make_local(const builder_t *builder, server_rec
     plan->secret = new_nonce();
     plan->keeping = keeping_of(server, keeping_of(ballast.main_server, BALLAST_KEEP_IN_MEMORY));
     settle(builder->scratch, local, server, &ballast_member_fields, &plan->member_defaults);
+    local->sets_probefirst = ballast_sets(ballast.main_server, NULL, "probefirst") ||
+                             ballast_sets(server, NULL, "probefirst") ||
+                             ballast_sets(server, plan->name, "probefirst");
 
     plan->member_count = local->workers->nelts;
     plan->members =
@@ -210,6 +233,7 @@ static const char *make_view(const builder_t *builder, server_rec *server, proxy
                             BALLAST_LABEL(&local->plan),
                             (int)sizeof view.configured.failonstatus / 4);
     }
+    local->plan.has_growth |= balancer->growth > 0;
     view.method = ballast_method_named(view.configured.lbmethod);
     if (keeping_of(server, BALLAST_KEEP_IN_MEMORY) == BALLAST_KEEP_ON_DISK && server->is_virtual) {
         local->plan.keeping = BALLAST_KEEP_ON_DISK;
@@ -252,11 +276,20 @@ static const char *check_line(apr_pool_t *scratch, const ballast_line_t *line)
     return NULL;
 }
 
+static const char *tls_lacks(void)
+{
+    if (ap_find_linked_module("mod_ssl.c")) {
+        return ballast_config_has("SSLProxyEngine", "On") ? NULL : "SSLProxyEngine On";
+    }
+    return ap_ssl_has_outgoing_handlers() ? NULL : "mod_ssl.c, which is not loaded";
+}
+
 const char *ballast_plan_build(apr_pool_t *scratch)
 {
     builder_t builder = {scratch, apr_hash_make(scratch), apr_hash_make(scratch),
                          apr_hash_make(scratch)};
     name_vhosts(&builder);
+    ballast.tls_lacks = tls_lacks();
 
     /* The main server comes first, so it is the definer of whatever is inherited. A virtual host
      * with no proxy directive has the very same array of balancers. */

@@ -11,4 +11,11 @@ const char *ballast_plan_build(apr_pool_t *scratch);
 /* The server's view of the balancer with this name, or NULL. */
 ballast_view_t *ballast_view_named(apr_pool_t *pool, const server_rec *server, const char *name);
 
+/* Puts what a worker's line says on top of `settings`. */
+void ballast_read_member(apr_pool_t *scratch, const proxy_worker *worker,
+                         ballast_member_settings_t *settings);
+
+/* Whether one of ballast_lines_of() is a BallastSet with this key. */
+bool ballast_sets(const server_rec *server, const char *balancer, const char *name);
+
 #endif

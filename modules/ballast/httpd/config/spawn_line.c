@@ -4,6 +4,7 @@
 #include "core/values.h"
 #include "httpd/config/lines.h"
 #include "httpd/config/plan.h"
+#include "httpd/members/defaults.h"
 #include "httpd/mod_proxy/settings.h"
 #include "spawn/listener.h"
 
@@ -307,16 +308,12 @@ static const char *check_parts(apr_pool_t *pool, ballast_spawn_line_t *line)
     return missing;
 }
 
-static bool sets_maxbusy(const server_rec *server, const char *balancer)
+static bool sets_maxbusy(const ballast_local_balancer_t *local)
 {
-    const apr_array_header_t *lines = ballast_lines_of(server, balancer);
-    for (int i = 0; i < lines->nelts; i++) {
-        const ballast_field_t *field = APR_ARRAY_IDX(lines, i, ballast_line_t).field;
-        if (field && strcmp(field->name, "maxbusy") == 0) {
-            return true;
-        }
-    }
-    return false;
+    const ballast_fields_t *table = &ballast_member_fields;
+    return ballast_sets(local->server, local->plan.name, "maxbusy") ||
+           (local->defaults && local->defaults->given &
+                                   ballast_field_bit(table, ballast_field_named(table, "maxbusy")));
 }
 
 static const char *attach(apr_pool_t *pool, ballast_spawn_line_t *line)
@@ -330,7 +327,7 @@ static const char *attach(apr_pool_t *pool, ballast_spawn_line_t *line)
     }
     ballast_balancer_plan_t *plan = &view->local->plan;
     if (strcmp(line->crew.program.scheme, "fcgi") == 0 && !plan->member_defaults.maxbusy &&
-        !sets_maxbusy(line->server, line->balancer)) {
+        !sets_maxbusy(view->local)) {
         plan->member_defaults.maxbusy = 1;
     }
     line->local = view->local;

@@ -79,13 +79,21 @@ ballast_problem_t *ballast_access_form(const ballast_manager_t *manager, const c
     return NULL;
 }
 
+static bool is_type(const char *type, const char *wanted)
+{
+    return strcspn(type, "; \t") == strlen(wanted) &&
+           ap_cstr_casecmpn(type, wanted, strlen(wanted)) == 0;
+}
+
 static bool is_json(const char *type)
 {
-    apr_size_t length = strcspn(type, "; \t");
-    return (length == strlen("application/json") &&
-            ap_cstr_casecmpn(type, "application/json", length) == 0) ||
-           (length == strlen("application/merge-patch+json") &&
-            ap_cstr_casecmpn(type, "application/merge-patch+json", length) == 0);
+    return is_type(type, "application/json") || is_type(type, "application/merge-patch+json");
+}
+
+bool ballast_access_is_text(const request_rec *r)
+{
+    const char *type = apr_table_get(r->headers_in, "Content-Type");
+    return r->method_number == M_PUT && type && is_type(type, "text/plain");
 }
 
 /* httpd skips authorisation for a subrequest whose configuration is its main request's very own, so
@@ -136,8 +144,8 @@ ballast_problem_t *ballast_access_api(ballast_manager_t *manager)
         return problem;
     }
 
-    /* No page on another site can make a browser send this type, or a DELETE, unasked. */
-    if (type ? !is_json(type) : r->method_number != M_DELETE) {
+    /* No page on another site can make a browser send this type, a PUT or a DELETE unasked. */
+    if (type ? !is_json(type) && !ballast_access_is_text(r) : r->method_number != M_DELETE) {
         return ballast_problem(r->pool, BALLAST_WRONG_TYPE, "Content-Type",
                                "A change must be sent with Content-Type: application/json.");
     }

@@ -15,4 +15,7 @@ ballast_problem_t *ballast_access_membership(const ballast_manager_t *manager,
 /* Whether the client has authenticated or is on this machine, and so needs no growth=. */
 bool ballast_access_is_trusted(const ballast_manager_t *manager);
 
+/* Whether it is a PUT of plain text, the one change that need not be JSON. */
+bool ballast_access_is_text(const request_rec *r);
+
 #endif

@@ -5,8 +5,10 @@
 #include "formats/json.h"
 #include "formats/patch.h"
 #include "httpd/manager/access.h"
+#include "httpd/manager/addition.h"
 #include "httpd/manager/api_call.h"
 #include "httpd/manager/batch.h"
+#include "httpd/members/members.h"
 #include "httpd/members/methods.h"
 #include "httpd/members/validate.h"
 #include "httpd/spawn/spawn.h"
@@ -87,6 +89,16 @@ static ballast_problem_t *get_members(ballast_api_call_t *call)
     return NULL;
 }
 
+static ballast_problem_t *put_members(ballast_api_call_t *call)
+{
+    ballast_api_call_expect(call, ballast_api_call_condition(call));
+    ballast_problem_t *problem =
+        ballast_manager_declare(call->manager, call->balancer, &call->text, call->edit);
+    problem = problem ? problem : ballast_edit_submit(ballast.board, call->edit);
+    problem = problem ? problem : ballast_api_call_look(call, NULL);
+    return problem ? problem : get_members(call);
+}
+
 static json_t *history_of(const ballast_view_t *view, int seconds)
 {
     ballast_balancer_t *record = view->local->roster->balancer;
@@ -114,10 +126,11 @@ static ballast_problem_t *post_restart(ballast_api_call_t *call)
 }
 
 /* With seconds to watch, the entry is brief and has that much history. */
-static json_t *list_entry(const ballast_api_call_t *call,
-                          const ballast_balancer_snapshot_t *balancer, int watch)
+static json_t *list_entry(const ballast_api_call_t *call, ballast_balancer_snapshot_t *balancer,
+                          int watch)
 {
     if (!watch) {
+        ballast_members_show_parameters(call->pool, balancer);
         return ballast_json_balancer(call->pool, balancer);
     }
     json_t *entry = ballast_json_brief_balancer(call->pool, balancer);
@@ -220,6 +233,7 @@ static const route_t routes[] = {
     {"POST", "balancers/*/restart", post_restart},
     {"GET", "balancers/*/members", get_members},
     {"POST", "balancers/*/members", post_member},
+    {"PUT", "balancers/*/members", put_members},
     {"GET", "balancers/*/members/*", get_one},
     {"PATCH", "balancers/*/members/*", patch_one},
     {"DELETE", "balancers/*/members/*", delete_member},
@@ -277,7 +291,7 @@ static ballast_problem_t *find_route(request_rec *r, const char *path, const rou
 static ballast_problem_t *open_edit(ballast_api_call_t *call)
 {
     static const ballast_field_t flag = {.name = "force", .type = BALLAST_FLAG};
-    static const apr_size_t longest = sizeof((ballast_event_t *)NULL)->why - 1;
+    static const apr_size_t longest = 159;
     const char *force = ballast_api_call_query(call, "force");
     const char *reason = ballast_api_call_query(call, "reason");
     apr_int64_t forced = false;
@@ -297,14 +311,13 @@ static ballast_problem_t *open_edit(ballast_api_call_t *call)
 static ballast_problem_t *begin_edit(ballast_api_call_t *call)
 {
     ballast_manager_t *manager = call->manager;
-    ballast_buffer_t body;
     ballast_problem_t *problem = ballast_access_api(manager);
     problem = problem ? problem : open_edit(call);
-    problem = problem ? problem : ballast_manager_read(manager, LARGEST_BODY, &body);
-    if (problem || manager->r->method_number == M_DELETE) {
+    problem = problem ? problem : ballast_manager_read(manager, LARGEST_BODY, &call->text);
+    if (problem || manager->r->method_number == M_DELETE || ballast_access_is_text(manager->r)) {
         return problem;
     }
-    return ballast_patch_parse(call->pool, body.text, body.length, &call->body);
+    return ballast_patch_parse(call->pool, call->text.text, call->text.length, &call->body);
 }
 
 static ballast_problem_t *run(ballast_api_call_t *call, const char *path)

@@ -4,6 +4,7 @@
 #include "formats/patch.h"
 #include "httpd/manager/access.h"
 #include "httpd/manager/addition.h"
+#include "httpd/members/members.h"
 
 const char *ballast_api_call_query(const ballast_api_call_t *call, const char *name)
 {
@@ -62,6 +63,7 @@ ballast_problem_t *ballast_api_call_look(ballast_api_call_t *call, const char *m
         return ballast_problem(call->pool, BALLAST_NOT_FOUND, "balancer",
                                "The balancer is no longer in the configuration.");
     }
+    ballast_members_show_parameters(call->pool, snapshot.balancers);
     call->balancer = snapshot.balancers;
     return member ? ballast_patch_member(call->pool, call->balancer, member, &call->member) : NULL;
 }

@@ -10,8 +10,9 @@
 typedef struct {
     ballast_manager_t *manager;
     apr_pool_t *pool;
-    json_t *body;
-    ballast_edit_t *edit; /* NULL in a GET */
+    ballast_buffer_t text; /* of the body */
+    json_t *body;          /* NULL if it is plain text */
+    ballast_edit_t *edit;  /* NULL in a GET */
 
     /* The subject is the member, or the balancer while `member` is NULL. */
     const ballast_view_t *view;

@@ -13,9 +13,10 @@ typedef struct {
 } ballast_addresses_t;
 
 typedef struct {
-    apr_uint32_t generation; /* of the member that it mirrors */
-    apr_uint64_t revision;   /* of the settings that it shows */
-    unsigned told;           /* the status as we last wrote it */
+    apr_uint32_t generation;    /* of the member that it mirrors */
+    apr_uint32_t configuration; /* that gave it its connection parameters */
+    apr_uint64_t revision;      /* of the settings that it shows */
+    unsigned told;              /* the status as we last wrote it */
     proxy_worker_shared shared;
     ballast_addresses_t addresses;
 } ballast_extension_t;

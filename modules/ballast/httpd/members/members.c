@@ -2,8 +2,10 @@
 
 #include "core/queue.h"
 #include "core/ruling.h"
+#include "httpd/members/defaults.h"
 #include "httpd/members/extension.h"
 #include "httpd/mod_proxy/mirror.h"
+#include "httpd/mod_proxy/parameters.h"
 #include "httpd/mod_proxy/settings.h"
 
 struct ballast_local_member {
@@ -12,7 +14,8 @@ struct ballast_local_member {
     proxy_worker_shared *own_pattern; /* for a member that this configuration does not have */
     proxy_worker *stand_in;           /* made when a foreign method first needs it */
     ballast_lanes_t lanes;
-    bool seen; /* in the roster that is being followed */
+    bool was_checked; /* by mod_proxy_hcheck, perhaps */
+    bool seen;        /* in the roster that is being followed */
 };
 
 typedef struct {
@@ -58,10 +61,10 @@ static proxy_worker *new_worker(void)
 }
 
 /* mod_proxy_hcheck caches by a worker's address, which it must therefore never see again. */
-static void retire_worker(proxy_worker *worker)
+static void retire_worker(proxy_worker *worker, bool was_checked)
 {
     worker->s = &tombstone_shared;
-    if (!ballast.has_hcheck) {
+    if (!was_checked) {
         pthread_mutex_lock(&spare_workers_mutex);
         worker->context = spare_workers;
         spare_workers = worker;
@@ -72,7 +75,9 @@ static void retire_worker(proxy_worker *worker)
 static void start_mirror(ballast_extension_t *extension, apr_uint32_t generation,
                          const proxy_worker_shared *pattern)
 {
-    *extension = (ballast_extension_t){.generation = generation, .shared = *pattern};
+    *extension = (ballast_extension_t){.generation = generation,
+                                       .configuration = ballast.board->configuration,
+                                       .shared = *pattern};
     extension->shared.status = extension->told = PROXY_WORKER_INITIALIZED;
     extension->shared.updated = apr_time_now();
 }
@@ -97,6 +102,7 @@ static void renew_mirror(ballast_extension_t *extension, const proxy_worker_shar
     next.pcount = extension->shared.pcount;
     next.fcount = extension->shared.fcount;
     extension->shared = next;
+    extension->configuration = ballast.board->configuration;
     extension->revision = 0;
     extension->addresses.pause = 0;
 }
@@ -125,9 +131,7 @@ static void prepare_member(apr_pool_t *scratch, ballast_local_balancer_t *local,
 {
     ballast_parsed_t *parsed = apr_hash_get(local->configured, plan->url, APR_HASH_KEY_STRING);
     proxy_worker_shared *pattern = parsed->worker->s;
-    int given = pattern->hmax;
     ballast_worker_complete(scratch, pattern, local->server);
-    parsed->connection_limit = pattern->hmax ? given : 0;
 
     ballast_extension_t *extension = ballast_extension_at(plan->ref.slot);
     ballast_balancer_lock(ballast.board, local->roster->balancer);
@@ -165,14 +169,16 @@ void ballast_members_prepare(apr_pool_t *scratch)
     forget_unfinished_checks();
 }
 
-/* An added member is made from its URL alone. One that a newer configuration brought is known to
- * this older child only through its mirror. */
+/* A member that a newer configuration brought is known to this older child only through its mirror.
+ */
 static proxy_worker_shared *make_pattern(const ballast_local_balancer_t *local,
                                          const ballast_member_t *member,
-                                         const ballast_extension_t *extension)
+                                         const ballast_extension_t *extension,
+                                         const ballast_connection_t *connection)
 {
     proxy_worker_shared *pattern = ap_malloc(sizeof *pattern);
-    if (member->source == BALLAST_SOURCE_CONFIG && extension->generation == member->generation) {
+    if (extension->generation == member->generation &&
+        extension->configuration > ballast.board->configuration) {
         *pattern = extension->shared;
         return pattern;
     }
@@ -186,6 +192,7 @@ static proxy_worker_shared *make_pattern(const ballast_local_balancer_t *local,
         server_rec quiet = *local->server;
         quiet.log = (struct ap_logconf){.level = APLOG_EMERG};
         *pattern = *worker->s;
+        ballast_write_connection(connection, pattern);
         ballast_worker_complete(pool, pattern, &quiet);
     }
     apr_pool_destroy(pool);
@@ -200,14 +207,18 @@ static ballast_local_member_t *adopt(const ballast_local_balancer_t *local,
     proxy_balancer *balancer = local->own_view->balancer;
     const ballast_parsed_t *parsed =
         apr_hash_get(local->configured, member->url, APR_HASH_KEY_STRING);
+    ballast_connection_t connection =
+        ballast_connection_of(local, member->url, member->source, &member->origin);
     proxy_worker_shared *pattern =
-        parsed ? parsed->worker->s : make_pattern(local, member, extension);
+        parsed ? parsed->worker->s : make_pattern(local, member, extension, &connection);
     ap_conf_vector_t *section = parsed ? parsed->worker->section_config : balancer->section_config;
     if (!pattern) {
         return NULL;
     }
     if (extension->generation != ref.generation) {
         start_mirror(extension, ref.generation, pattern);
+    } else if (extension->configuration < ballast.board->configuration) {
+        renew_mirror(extension, pattern);
     }
     ballast_local_member_t *own = ap_calloc(1, sizeof *own);
     own->ref = ref;
@@ -217,7 +228,10 @@ static ballast_local_member_t *adopt(const ballast_local_balancer_t *local,
                                   .s = &extension->shared,
                                   .balancer = balancer,
                                   .section_config = section};
-    ballast_lanes_init(&own->lanes, pattern, section, parsed ? parsed->connection_limit : 0);
+
+    /* Under an MPM without threads mod_proxy has zeroed `hmax`, and max= means nothing. */
+    ballast_lanes_init(&own->lanes, pattern, section,
+                       pattern->hmax && connection.max > 0 ? (int)connection.max : 0);
     return own;
 }
 
@@ -234,7 +248,7 @@ static void drop_unseen(ballast_local_balancer_t *local)
             __atomic_store_n(&APR_ARRAY_IDX(workers, i, proxy_worker *), &tombstone,
                              __ATOMIC_RELEASE);
             local->members[i] = NULL;
-            retire_worker(own->worker);
+            retire_worker(own->worker, own->was_checked || own->worker->s->method != NONE);
             ballast_lanes_destroy(&own->lanes);
             free(own->own_pattern);
             free(own->stand_in);
@@ -320,7 +334,7 @@ void ballast_members_follow(ballast_roster_t *roster)
     bool has_ttl = false;
     for (int i = 0; i < roster->count; i++) {
         ballast_member_t *member = roster->members[i];
-        const ballast_local_member_t *own = local_member_of(member);
+        ballast_local_member_t *own = local_member_of(member);
         if (!own) {
             continue;
         }
@@ -330,6 +344,7 @@ void ballast_members_follow(ballast_roster_t *roster)
             ballast_show_member(&member->live, &extension->shared);
             exchange_status(member, extension);
         }
+        own->was_checked |= extension->shared.method != NONE;
         has_checks |= extension->shared.method != NONE;
         has_probes |= *member->live.probe != '\0';
         has_ttl |= own->lanes.pattern->ttl != 0;
@@ -411,4 +426,15 @@ void ballast_member_describe(apr_pool_t *pool, ballast_member_snapshot_t *member
     bool current = extension->generation == member->ref.generation;
     ballast_describe_connection(pool, current ? &extension->shared : &tombstone_shared,
                                 &member->connection);
+}
+
+void ballast_members_show_parameters(apr_pool_t *pool, ballast_balancer_snapshot_t *balancer)
+{
+    const ballast_local_balancer_t *local = ballast_local_at(balancer->ref);
+    for (int i = 0; local && i < balancer->count; i++) {
+        ballast_member_snapshot_t *member = &balancer->members[i];
+        ballast_connection_t connection =
+            ballast_connection_of(local, member->url, member->source, &member->origin);
+        member->parameters = apr_pmemdup(pool, &connection, sizeof connection);
+    }
 }

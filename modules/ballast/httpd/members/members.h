@@ -39,4 +39,7 @@ void ballast_members_refresh(ballast_local_balancer_t *local);
  */
 void ballast_member_describe(apr_pool_t *pool, ballast_member_snapshot_t *member);
 
+/* Fills in each member's `parameters`. */
+void ballast_members_show_parameters(apr_pool_t *pool, ballast_balancer_snapshot_t *balancer);
+
 #endif

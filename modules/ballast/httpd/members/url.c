@@ -1,5 +1,6 @@
 #include "httpd/members/url.h"
 
+#include "common/urls.h"
 #include "formats/address.h"
 #include "httpd/mod_proxy/settings.h"
 
@@ -11,16 +12,24 @@ struct ballast_spellings {
     bool slashless;   /* members are configured, and none ends with a slash */
 };
 
+const char *ballast_scheme_lacks(apr_pool_t *pool, const char *scheme)
+{
+    const char *module_name = ballast_scheme_module(scheme);
+    bool tunnels = strncmp(scheme, "ws", 2) == 0 && ap_find_linked_module("mod_proxy_wstunnel.c");
+    if (module_name && !tunnels && !ap_find_linked_module(module_name)) {
+        return apr_pstrcat(pool, module_name, ", which is not loaded", NULL);
+    }
+    return ballast_scheme_has_tls(scheme) ? ballast.tls_lacks : NULL;
+}
+
 /* A scheme of some third party's module is known from the members that are configured with it. */
 static const char *scheme_error(apr_pool_t *pool, const ballast_local_balancer_t *local,
                                 const char *scheme)
 {
     const char *module_name = ballast_scheme_module(scheme);
     if (module_name) {
-        return ap_find_linked_module(module_name)
-                   ? NULL
-                   : apr_psprintf(pool, "the scheme \"%s\" needs %s, which is not loaded", scheme,
-                                  module_name);
+        const char *lack = ballast_scheme_lacks(pool, scheme);
+        return lack ? apr_psprintf(pool, "the scheme \"%s\" needs %s", scheme, lack) : NULL;
     }
     for (apr_hash_index_t *at = apr_hash_first(pool, local->configured); at;
          at = apr_hash_next(at)) {

@@ -29,6 +29,7 @@ int ap_proxy_canon_url(request_rec *r);
 #pragma weak ap_proxy_determine_address
 #pragma weak ap_proxy_get_balancer
 #pragma weak ap_proxy_initialize_worker
+#pragma weak ap_proxy_location_reverse_map
 #pragma weak ap_proxy_port_of_scheme
 #pragma weak ap_proxy_release_connection
 #pragma weak ap_proxy_share_worker

@@ -4,6 +4,7 @@
 #include "httpd/mod_proxy/error_trap.h"
 #include "httpd/mod_proxy/http2.h"
 #include "httpd/mod_proxy/lane_worker.h"
+#include "httpd/mod_proxy/naming.h"
 #include "httpd/mod_proxy/settings.h"
 
 /* Under these keys in the request's pool, transports keep the body that they have read ahead. */
@@ -162,6 +163,7 @@ void ballast_handler_register(void)
 {
     proxy_hook_scheme_handler(steer_handler, NULL, NULL, APR_HOOK_FIRST - 1);
     ap_hook_pre_connection(watch_connection, NULL, NULL, APR_HOOK_MIDDLE);
+    ballast_naming_register();
 }
 
 static void run_scheme_handler(ballast_sending_t *sending)
@@ -176,10 +178,13 @@ static void run_scheme_handler(ballast_sending_t *sending)
         !r->args && worker->s->ping_timeout_set && ballast_speaks(worker, "mod_proxy_ajp.c");
     r->args = disguised ? apr_pstrdup(r->pool, "") : r->args;
 
+    ballast_naming_t naming = {r, worker->s, sending->name, url};
+    const ballast_naming_t *outer = ballast_naming_begin(*sending->name ? &naming : NULL);
     sending->status = run_through_remote(r, worker, sending->conf, url);
     if (sending->status == DECLINED) {
         sending->status = proxy_run_scheme_handler(r, worker, sending->conf, url, NULL, 0);
     }
+    ballast_naming_resume(outer);
     r->args = disguised ? NULL : r->args;
 }
 

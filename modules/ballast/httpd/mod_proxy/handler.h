@@ -22,13 +22,14 @@ bool ballast_overrides(const ap_conf_vector_t *config, int status);
  * for the caller to apply and to put back. Otherwise NULL. */
 ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker *worker);
 
-/* One run of a handler. The caller sets the first five fields and zeroes the rest. */
+/* One run of a handler. The caller sets the first six fields and zeroes the rest. */
 typedef struct {
     request_rec *r;
     proxy_server_conf *conf;
     proxy_worker *worker;
     bool needs_new_connection;
     bool plain_script_name; /* FastCGI is to act as under ProxyFCGIBackendType GENERIC */
+    const char *name;       /* the member's, if its URL has only an address; or empty */
 
     int status;          /* what it returned */
     bool had_connection; /* there was an open one for it to reuse */

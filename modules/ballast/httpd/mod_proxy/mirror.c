@@ -46,7 +46,7 @@ unsigned ballast_status_bits(const ballast_member_t *member)
     const ballast_member_settings_t *live = &member->live;
     bool stopped = live->stopped || member->presence != BALLAST_PRESENT;
     return PROXY_WORKER_INITIALIZED | (live->ignoreerrors ? PROXY_WORKER_IGNORE_ERRORS : 0) |
-           (live->draining ? PROXY_WORKER_DRAIN : 0) |
+           (ballast_member_drains(member) ? PROXY_WORKER_DRAIN : 0) |
            (live->disabled ? PROXY_WORKER_DISABLED : 0) | (stopped ? PROXY_WORKER_STOPPED : 0) |
            (live->standby ? PROXY_WORKER_HOT_STANDBY : 0) |
            (live->spare ? PROXY_WORKER_HOT_SPARE : 0) |

@@ -23,10 +23,15 @@ ap_conf_vector_t *ballast_section_config(apr_pool_t *pool, const server_rec *ser
     return merged;
 }
 
-void ballast_set_tls_name(conn_rec *c, const proxy_worker_shared *member)
+bool ballast_preserves_host(const ap_conf_vector_t *config)
 {
-    apr_table_set(c->notes, "proxy-request-hostname", member->hostname_ex);
-    if (strcmp(member->scheme, "h2") == 0) {
+    return ((const proxy_dir_conf *)ap_get_module_config(config, &proxy_module))->preserve_host;
+}
+
+void ballast_set_tls_name(conn_rec *c, const char *name, bool is_http2)
+{
+    apr_table_set(c->notes, "proxy-request-hostname", name);
+    if (is_http2) {
         apr_table_setn(c->notes, "proxy-request-alpn-protos", "h2");
     }
 }

@@ -9,7 +9,9 @@
 ap_conf_vector_t *ballast_section_config(apr_pool_t *pool, const server_rec *server,
                                          const char *name);
 
+bool ballast_preserves_host(const ap_conf_vector_t *config);
+
 /* Tells mod_ssl the name to send and to check, and the protocol to ask for. */
-void ballast_set_tls_name(conn_rec *c, const proxy_worker_shared *member);
+void ballast_set_tls_name(conn_rec *c, const char *name, bool is_http2);
 
 #endif

@@ -2,9 +2,11 @@
 
 #include "core/health.h"
 #include "core/queue.h"
+#include "core/state.h"
+#include "core/text.h"
 #include "httpd/members/addresses.h"
 #include "httpd/probe/probe.h"
-#include "httpd/probe/threads.h"
+#include "httpd/threads.h"
 
 #include <errno.h>
 #include <sys/epoll.h>
@@ -13,8 +15,11 @@
 #define GATHER_FOR apr_time_from_msec(2)
 #define EVENTS_AT_ONCE 256
 
+/* A thread knows best why its probe is late, and has this long to say so. */
+#define THREAD_GRACE apr_time_from_msec(100)
+
 /* If this process dies, another probes the member this long after the deadline. */
-#define ABANDONED_AFTER apr_time_from_msec(200)
+#define ABANDONED_AFTER apr_time_from_msec(300)
 
 struct ballast_job {
     ballast_task_t task; /* first, so that a task leads back here */
@@ -24,8 +29,6 @@ struct ballast_job {
     atomic_bool judged, finished;
     ballast_job_t *next;
 };
-
-static const char no_answer[] = "it did not answer in time";
 
 static ballast_job_t *running;
 static int count;
@@ -43,13 +46,13 @@ static ballast_member_t *lock_member(const ballast_job_t *job, apr_time_t now)
     ballast_member_t *member = &ballast.board->members[probe->ref.slot];
     ballast_roster_lock(probe->local->roster, now);
     return member->generation == probe->ref.generation &&
-                   strcmp(member->live.probe, probe->target) == 0
+                   ballast_same_probe(&member->live, &probe->settings)
                ? member
                : NULL;
 }
 
 /* Whichever comes first gives the verdict: the probe's own end, or its deadline. */
-static void judge(ballast_job_t *job, const char *failure)
+static void judge(ballast_job_t *job, ballast_probe_result_t result, const char *why)
 {
     if (atomic_exchange(&job->judged, true)) {
         return;
@@ -60,7 +63,7 @@ static void judge(ballast_job_t *job, const char *failure)
     if (member) {
         apr_time_t next = job->due + member->live.probeinterval;
         member->health.next_probe = next > now ? next : now;
-        ballast_health_note_probe(roster, member, job->began, failure);
+        ballast_health_note_probe(roster, member, job->began, result, why);
         ballast_queue_serve(roster, now);
     }
     ballast_roster_unlock(roster);
@@ -69,10 +72,10 @@ static void judge(ballast_job_t *job, const char *failure)
 static void judge_as_ended(ballast_job_t *job)
 {
     const ballast_probe_t *probe = &job->probe;
-    if (probe->failure && probe->inconclusive) {
+    if (probe->result == BALLAST_PROBE_FAILED && probe->inconclusive) {
         job->judged = true;
     }
-    judge(job, probe->failure && ballast_now() >= probe->deadline ? no_answer : probe->failure);
+    judge(job, probe->result, probe->why);
 }
 
 /* This may take long, so it comes after the verdict. A member that fails may have moved. */
@@ -80,7 +83,7 @@ static void refresh_addresses(ballast_task_t *task)
 {
     ballast_job_t *job = (ballast_job_t *)task;
     ballast_name_t name = ballast_probe_name(&job->probe);
-    if (ballast_has_name(&job->probe.member) && job->probe.failure) {
+    if (ballast_has_name(&job->probe.member) && job->probe.result == BALLAST_PROBE_FAILED) {
         ballast_addresses_doubt(&name);
     } else if (ballast_has_name(&job->probe.member)) {
         ballast_addresses_version(&name, true);
@@ -114,7 +117,8 @@ static void end_polled(ballast_job_t *job)
     if (probe->socket >= 0) {
         epoll_ctl(poller, EPOLL_CTL_DEL, probe->socket, NULL);
     }
-    if (ballast_has_name(&probe->member) && (probe->failure || ballast_lookup_is_due(&name))) {
+    if (ballast_has_name(&probe->member) &&
+        (probe->result == BALLAST_PROBE_FAILED || ballast_lookup_is_due(&name))) {
         hand_to_thread(job, refresh_addresses);
     } else {
         job->finished = true;
@@ -148,7 +152,8 @@ ballast_job_t *ballast_job_prepare(ballast_local_balancer_t *local, ballast_memb
     job->probe.ref =
         (ballast_ref_t){ballast_member_slot(ballast.board, member), member->generation};
     job->probe.member = *pattern;
-    job->probe.target = apr_pstrdup(pool, member->live.probe);
+    job->probe.settings = member->live;
+    job->probe.name = BALLAST_DUP(pool, member->origin.name);
     job->probe.deadline = now + member->live.probetimeout;
     job->began = now;
     job->due = now - member->health.next_probe < member->live.probeinterval
@@ -180,10 +185,11 @@ void ballast_jobs_start(ballast_job_t *jobs)
 static void expire(ballast_job_t *job)
 {
     if (job->has_thread) {
-        judge(job, no_answer);
+        judge(job, BALLAST_PROBE_FAILED, "it did not answer in time");
         ballast_probe_interrupt(&job->probe);
     } else {
-        job->probe.failure = no_answer;
+        job->probe.result = BALLAST_PROBE_FAILED;
+        job->probe.why = ballast_probe_lateness(&job->probe);
         end_polled(job);
     }
 }
@@ -192,7 +198,8 @@ static void expire(ballast_job_t *job)
 static void reap(apr_time_t now)
 {
     for (ballast_job_t **link = &running, *job; (job = *link);) {
-        if (!job->finished && !job->judged && now >= job->probe.deadline) {
+        if (!job->finished && !job->judged &&
+            now >= job->probe.deadline + (job->has_thread ? THREAD_GRACE : 0)) {
             expire(job);
         }
         if (!job->finished) {

@@ -1,5 +1,6 @@
 #include "httpd/probe/probe.h"
 
+#include "common/urls.h"
 #include "httpd/mod_proxy/settings.h"
 #include "httpd/probe/tls.h"
 
@@ -8,8 +9,25 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+/* `probehost`; or else the member's name or host, with the port that is probed. */
+static const char *authority_of(const ballast_probe_t *probe, const char *own)
+{
+    const ballast_member_settings_t *settings = &probe->settings;
+    if (*settings->probehost) {
+        return settings->probehost;
+    }
+    const char *port = strchr(own + (*own == '[' ? strcspn(own, "]") : 0), ':');
+    port = port ? port : own + strlen(own);
+    return apr_pstrcat(
+        probe->pool,
+        *probe->name ? probe->name : apr_pstrmemdup(probe->pool, own, (apr_size_t)(port - own)),
+        settings->probeport ? apr_psprintf(probe->pool, ":%d", (int)settings->probeport) : port,
+        NULL);
+}
+
 static ballast_probe_question_t question_of(const ballast_probe_t *probe)
 {
+    const ballast_member_settings_t *settings = &probe->settings;
     const char *authority = strstr(probe->member.name_ex, "://");
     authority = authority ? authority + strlen("://") : "localhost";
     apr_size_t length = strcspn(authority, "/");
@@ -18,17 +36,35 @@ static ballast_probe_question_t question_of(const ballast_probe_t *probe)
         root[strlen(root) - 1] = '\0';
     }
     return (ballast_probe_question_t){
-        probe->member.scheme, apr_pstrmemdup(probe->pool, authority, length), root, probe->target};
+        ballast_probe_scheme(settings, probe->member.scheme),
+        authority_of(probe, apr_pstrmemdup(probe->pool, authority, length)),
+        root,
+        settings->probe,
+        settings->probestatus,
+        settings->probedrain,
+        settings->probebody};
 }
 
 void ballast_probe_init(ballast_probe_t *probe)
 {
     probe->socket = -1;
     pthread_mutex_init(&probe->mutex, NULL);
-    if (*probe->target == '/') {
-        ballast_probe_question_t question = question_of(probe);
-        probe->dialog = ballast_dialog_create(probe->pool, &question);
+    if (strcmp(probe->settings.probe, "tcp") != 0) {
+        probe->question = question_of(probe);
+        probe->dialog = ballast_dialog_create(probe->pool, &probe->question);
     }
+}
+
+static void fail(ballast_probe_t *probe, const char *why)
+{
+    probe->result = BALLAST_PROBE_FAILED;
+    probe->why = why;
+}
+
+const char *ballast_probe_lateness(const ballast_probe_t *probe)
+{
+    return probe->connected && probe->dialog ? ballast_dialog_lateness(probe->dialog)
+                                             : "it did not accept a connection in time";
 }
 
 /* Closes the old socket. False if the probe has been interrupted. */
@@ -67,9 +103,12 @@ ballast_name_t ballast_probe_name(const ballast_probe_t *probe)
 
 static bool uses_tls(const ballast_probe_t *probe)
 {
-    const char *scheme = probe->member.scheme;
-    return probe->dialog && (strcmp(scheme, "https") == 0 || strcmp(scheme, "wss") == 0 ||
-                             strcmp(scheme, "h2") == 0);
+    return probe->dialog && ballast_scheme_has_tls(probe->question.scheme);
+}
+
+static bool uses_socket_file(const ballast_probe_t *probe)
+{
+    return *probe->member.uds_path && !probe->settings.probeport;
 }
 
 bool ballast_probe_blocks(const ballast_probe_t *probe)
@@ -88,8 +127,8 @@ static const apr_array_header_t *places_of(const ballast_probe_t *probe)
         return ballast_addresses(probe->pool, &name);
     }
     apr_array_header_t *places = apr_array_make(probe->pool, 1, sizeof(char *));
-    APR_ARRAY_PUSH(places, const char *) =
-        *member->uds_path ? member->uds_path : member->hostname_ex;
+    const char *host = *member->uds_path ? "127.0.0.1" : member->hostname_ex;
+    APR_ARRAY_PUSH(places, const char *) = uses_socket_file(probe) ? member->uds_path : host;
     return places;
 }
 
@@ -115,26 +154,33 @@ static int connect_to(ballast_probe_t *probe, const apr_sockaddr_t *address)
 static void note_connect(ballast_probe_t *probe, apr_status_t error)
 {
     probe->connected = !error;
-    probe->failure = error ? apr_psprintf(probe->pool, "no connection: %pm", &error) : NULL;
+    probe->result = BALLAST_PROBE_PASSED;
+    if (error && probe->settings.probeport) {
+        fail(probe, apr_psprintf(probe->pool, "no connection to port %d: %pm",
+                                 (int)probe->settings.probeport, &error));
+    } else if (error) {
+        fail(probe, apr_psprintf(probe->pool, "no connection: %pm", &error));
+    }
 }
 
 /* Tries the places in turn. Returns true while it waits for one. */
 static bool advance_connect(ballast_probe_t *probe)
 {
-    const proxy_worker_shared *member = &probe->member;
+    apr_port_t port =
+        probe->settings.probeport ? (apr_port_t)probe->settings.probeport : probe->member.port;
     if (probe->places) {
         int error = 0;
         getsockopt(probe->socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
         note_connect(probe, error);
     } else {
         probe->places = places_of(probe);
-        probe->failure = "its name does not resolve";
+        fail(probe, "its name does not resolve");
     }
     while (!probe->connected && probe->next_place < probe->places->nelts) {
         apr_sockaddr_t *address;
         if (apr_sockaddr_info_get(&address,
                                   APR_ARRAY_IDX(probe->places, probe->next_place++, const char *),
-                                  *member->uds_path ? APR_UNIX : APR_UNSPEC, member->port, 0,
+                                  uses_socket_file(probe) ? APR_UNIX : APR_UNSPEC, port, 0,
                                   probe->pool) != APR_SUCCESS) {
             continue;
         }
@@ -145,17 +191,6 @@ static bool advance_connect(ballast_probe_t *probe)
         note_connect(probe, error);
     }
     return false;
-}
-
-static void take_verdict(ballast_probe_t *probe, int verdict)
-{
-    if (verdict == BALLAST_PROBE_NEEDS_MORE) {
-        probe->failure = "it closed the connection";
-    } else if (verdict == BALLAST_PROBE_NONSENSE) {
-        probe->failure = apr_psprintf(probe->pool, "its answer is not %s", probe->member.scheme);
-    } else if (verdict >= HTTP_BAD_REQUEST) {
-        probe->failure = apr_psprintf(probe->pool, "it answered %d", verdict);
-    }
 }
 
 /* Returns true while there is more than the socket takes. A failure shows in the next read. */
@@ -182,12 +217,11 @@ static int advance_dialog(ballast_probe_t *probe)
     if (length < 0 && errno == EAGAIN) {
         return POLLIN;
     }
-    int verdict = length > 0 ? ballast_dialog_read(probe->dialog, bytes, (apr_size_t)length)
-                             : BALLAST_PROBE_NEEDS_MORE;
-    if (length > 0 && verdict == BALLAST_PROBE_NEEDS_MORE) {
+    probe->result =
+        ballast_dialog_read(probe->dialog, bytes, length > 0 ? (apr_size_t)length : 0, &probe->why);
+    if (probe->result == BALLAST_PROBE_PENDING) {
         return ballast_dialog_output(probe->dialog)->length ? POLLOUT : POLLIN;
     }
-    take_verdict(probe, verdict);
     return 0;
 }
 
@@ -205,16 +239,13 @@ void ballast_probe_run(ballast_probe_t *probe)
         apr_interval_time_t left = probe->deadline - ballast_now();
         struct pollfd ready = {probe->socket, (short)wanted, 0};
         if (left <= 0 || poll(&ready, 1, (int)apr_time_as_msec(left) + 1) != 1) {
-            probe->failure = "it did not answer in time";
+            fail(probe, ballast_probe_lateness(probe));
             return;
         }
     }
     if (probe->connected && uses_tls(probe)) {
-        ballast_tls_probe_t tls = {probe->pool, probe->local, &probe->member, probe->socket,
+        ballast_tls_probe_t tls = {probe->pool, probe->local, &probe->question, probe->socket,
                                    probe->deadline};
-        int verdict = ballast_tls_converse(&tls, probe->dialog, &probe->failure);
-        if (!probe->failure) {
-            take_verdict(probe, verdict);
-        }
+        probe->result = ballast_tls_converse(&tls, probe->dialog, &probe->why);
     }
 }

@@ -2,7 +2,7 @@
 #ifndef BALLAST_PROBE_H
 #define BALLAST_PROBE_H
 
-#include "formats/probe.h"
+#include "formats/probe/dialog.h"
 #include "httpd/members/addresses.h"
 
 #include <pthread.h>
@@ -13,16 +13,20 @@ typedef struct {
     ballast_local_balancer_t *local;
     ballast_ref_t ref;          /* of the member */
     proxy_worker_shared member; /* where it is */
-    const char *target;         /* its `probe` setting */
+    ballast_member_settings_t settings;
+    const char *name; /* that it was discovered under, or empty */
     apr_time_t deadline;
 
-    const char *failure; /* once it has ended: why the member failed, or NULL if it passed */
-    bool inconclusive;   /* it failed because this server is short of something */
+    /* Once it has ended. */
+    ballast_probe_result_t result;
+    const char *why;   /* unless it passed */
+    bool inconclusive; /* it failed because this server is short of something */
 
     pthread_mutex_t mutex; /* guards the two below against ballast_probe_interrupt() */
     int socket;            /* or -1 */
     bool interrupted;
 
+    ballast_probe_question_t question;
     const apr_array_header_t *places; /* to connect to */
     int next_place;
     bool connected;
@@ -41,6 +45,9 @@ int ballast_probe_advance(ballast_probe_t *probe);
 
 /* Runs the probe to its end or its deadline. */
 void ballast_probe_run(ballast_probe_t *probe);
+
+/* Why it has failed, if its deadline comes now. Only for the thread that runs it. */
+const char *ballast_probe_lateness(const ballast_probe_t *probe);
 
 /* From another thread: makes ballast_probe_run() end soon. */
 void ballast_probe_interrupt(ballast_probe_t *probe);

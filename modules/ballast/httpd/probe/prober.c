@@ -3,6 +3,7 @@
 #include "httpd/members/lanes.h"
 #include "httpd/members/members.h"
 #include "httpd/probe/jobs.h"
+#include "httpd/role.h"
 
 #include <sys/resource.h>
 
@@ -20,10 +21,10 @@
 #define LOOKS_PER_INTERVAL 20
 #define LONGEST_PAUSE apr_time_from_msec(100)
 
-#define PROBER_SILENT_FOR apr_time_from_sec(5)
 #define LONGEST_FIRST_DELAY apr_time_from_sec(2)
 
-/* Members' first probes are spread out, and keep that spacing. */
+/* Members' first probes are spread out, and keep that spacing. One that waits for its first pass
+ * has it sooner. */
 static bool is_due(ballast_member_t *member, int index, int count, apr_time_t now)
 {
     const ballast_member_settings_t *live = &member->live;
@@ -33,6 +34,7 @@ static bool is_due(ballast_member_t *member, int index, int count, apr_time_t no
     if (!member->health.next_probe) {
         apr_interval_time_t span =
             live->probeinterval < LONGEST_FIRST_DELAY ? live->probeinterval : LONGEST_FIRST_DELAY;
+        span /= member->health.untested ? 10 : 1;
         member->health.next_probe = now + span * index / (count > 100 ? count : 100);
     }
     return now >= member->health.next_probe;
@@ -90,31 +92,6 @@ static ballast_job_t *collect_due(ballast_local_balancer_t *local, apr_time_t no
     return due;
 }
 
-static bool is_prober(apr_time_t now, bool insists)
-{
-    ballast_header_t *header = ballast.board->header;
-    apr_uint32_t self = (apr_uint32_t)ballast.board->pid;
-    apr_uint32_t holder = header->prober;
-    if (header->configuration != ballast.board->configuration || header->superseded) {
-        return false;
-    }
-    bool taken = holder && !insists && now - header->prober_seen < PROBER_SILENT_FOR;
-    if (holder != self &&
-        (taken || !atomic_compare_exchange_strong(&header->prober, &holder, self))) {
-        return false;
-    }
-    header->prober_seen = now;
-    return true;
-}
-
-static void give_up_role(void)
-{
-    apr_uint32_t self = (apr_uint32_t)ballast.board->pid;
-    if (ballast.board->header->prober == self) {
-        atomic_compare_exchange_strong(&ballast.board->header->prober, &self, 0);
-    }
-}
-
 bool ballast_has_probes(void)
 {
     bool found = false;
@@ -142,11 +119,11 @@ static void start_due_probes(apr_time_t now)
 bool ballast_prober_step(bool insists)
 {
     apr_time_t now = ballast_now();
-    bool in_role = ballast_has_probes() && is_prober(now, insists);
+    bool in_role = ballast_has_probes() && ballast_role_hold(BALLAST_PROBER, insists);
     if (in_role) {
         start_due_probes(now);
     } else {
-        give_up_role();
+        ballast_role_give_up(BALLAST_PROBER);
     }
     if (!in_role && !ballast_jobs_count()) {
         return false;
@@ -158,5 +135,5 @@ bool ballast_prober_step(bool insists)
 void ballast_prober_resign(void)
 {
     ballast_jobs_abort();
-    give_up_role();
+    ballast_role_give_up(BALLAST_PROBER);
 }

@@ -1,6 +1,7 @@
 #include "httpd/probe/tls.h"
 
 #include "httpd/mod_proxy/tls.h"
+#include "httpd/probe/handshake.h"
 
 #include <apr_portable.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@ typedef struct {
     apr_socket_t *socket;
     conn_rec *c;
     apr_bucket_brigade *brigade;
+    ballast_handshake_t handshake;
 } channel_t;
 
 /* APR rounds a timeout down to milliseconds, and must not give up before the deadline. */
@@ -33,7 +35,7 @@ static bool bind_tls(channel_t *channel, server_rec *server)
             c, ballast_section_config(probe->pool, server, probe->local->plan.name), 1) != OK) {
         return false;
     }
-    ballast_set_tls_name(c, probe->member);
+    ballast_set_tls_name(c, channel->handshake.name, channel->handshake.is_http2);
     ap_run_pre_connection(c, channel->socket);
     channel->c = c;
     channel->brigade = apr_brigade_create(probe->pool, buckets);
@@ -77,30 +79,58 @@ static apr_status_t receive(const channel_t *channel, char *bytes, apr_size_t *l
     return status == APR_SUCCESS && !*length ? APR_EOF : status;
 }
 
-int ballast_tls_converse(const ballast_tls_probe_t *probe, ballast_dialog_t *dialog,
-                         const char **failure)
+static const char *host_of(apr_pool_t *pool, const char *authority)
 {
-    /* Unlike apr_os_sock_make(), this leaves the closing to us. */
-    channel_t channel = {.probe = probe};
-    apr_os_sock_t socket = probe->socket;
-    apr_os_sock_put(&channel.socket, &socket, probe->pool);
-    int verdict = BALLAST_PROBE_NEEDS_MORE;
-    if (!start_tls(&channel)) {
-        *failure = "it needs mod_ssl and SSLProxyEngine On";
-        return verdict;
-    }
-    apr_status_t status = send_all(&channel, ballast_dialog_output(dialog));
-    if (status != APR_SUCCESS) {
-        *failure = "the TLS handshake failed";
-    }
-    while (status == APR_SUCCESS && verdict == BALLAST_PROBE_NEEDS_MORE) {
+    return *authority == '[' ? apr_pstrndup(pool, authority + 1, strcspn(authority + 1, "]"))
+                             : apr_pstrndup(pool, authority, strcspn(authority, ":"));
+}
+
+static ballast_probe_result_t converse(channel_t *channel, ballast_dialog_t *dialog,
+                                       const char **why)
+{
+    ballast_probe_result_t result = BALLAST_PROBE_PENDING;
+    bool shook_hands = send_all(channel, ballast_dialog_output(dialog)) == APR_SUCCESS;
+    apr_status_t status = shook_hands ? APR_SUCCESS : APR_EGENERAL;
+    while (status == APR_SUCCESS && result == BALLAST_PROBE_PENDING) {
         char bytes[HUGE_STRING_LEN];
         apr_size_t length = sizeof bytes;
-        if ((status = receive(&channel, bytes, &length)) == APR_SUCCESS) {
-            verdict = ballast_dialog_read(dialog, bytes, length);
-            send_all(&channel, ballast_dialog_output(dialog));
+        if ((status = receive(channel, bytes, &length)) == APR_SUCCESS) {
+            result = ballast_dialog_read(dialog, bytes, length, why);
+            send_all(channel, ballast_dialog_output(dialog));
         }
     }
-    apr_brigade_destroy(channel.brigade);
-    return verdict;
+    if (result != BALLAST_PROBE_PENDING) {
+        return result;
+    }
+    if (ballast_now() >= channel->probe->deadline) {
+        *why = shook_hands ? ballast_dialog_lateness(dialog)
+                           : "it did not finish the TLS handshake in time";
+        return BALLAST_PROBE_FAILED;
+    }
+    if (shook_hands && !channel->handshake.alert) {
+        return ballast_dialog_read(dialog, NULL, 0, why);
+    }
+    *why = ballast_handshake_failure(&channel->handshake);
+    return BALLAST_PROBE_FAILED;
+}
+
+ballast_probe_result_t ballast_tls_converse(const ballast_tls_probe_t *probe,
+                                            ballast_dialog_t *dialog, const char **why)
+{
+    channel_t channel = {
+        probe, .handshake = {probe->pool, host_of(probe->pool, probe->question->authority),
+                             .is_http2 = strcmp(probe->question->scheme, "h2") == 0}};
+
+    /* Unlike apr_os_sock_make(), this leaves the closing to us. */
+    apr_os_sock_t socket = probe->socket;
+    apr_os_sock_put(&channel.socket, &socket, probe->pool);
+    ballast_probe_result_t result = BALLAST_PROBE_FAILED;
+    *why = "it needs mod_ssl and SSLProxyEngine On";
+    ballast_handshake_watch(&channel.handshake);
+    if (start_tls(&channel)) {
+        result = converse(&channel, dialog, why);
+        apr_brigade_destroy(channel.brigade);
+    }
+    ballast_handshake_watch(NULL);
+    return result;
 }

@@ -267,6 +267,7 @@ void ballast_attempt_run(ballast_attempt_t *attempt)
         .member = reservation->member,
         .lanes = ballast_member_lanes(member),
         .path = request->path,
+        .name = reservation->name,
         .needs_new_connection = attempt->is_reconnect || reservation->needs_new_connection,
         .is_spawned = member->source == BALLAST_SOURCE_SPAWN,
         .down_for = reservation->down_for,

@@ -4,6 +4,7 @@
 #include "httpd/members/addresses.h"
 #include "httpd/mod_proxy/handler.h"
 #include "httpd/mod_proxy/lane_worker.h"
+#include "httpd/mod_proxy/naming.h"
 #include "httpd/mod_proxy/result.h"
 
 typedef struct {
@@ -58,9 +59,12 @@ static bool open_delivery(ballast_delivery_t *delivery, ballast_result_t *failur
     if (!take_lane(delivery, state, failure)) {
         return false;
     }
-    state->sending =
-        (ballast_sending_t){r, delivery->conf, &state->lane->worker, delivery->needs_new_connection,
-                            .plain_script_name = delivery->is_spawned};
+    state->sending = (ballast_sending_t){r,
+                                         delivery->conf,
+                                         &state->lane->worker,
+                                         delivery->needs_new_connection,
+                                         .plain_script_name = delivery->is_spawned,
+                                         .name = delivery->name};
     delivery->stops_quietly = ballast_transport_stops_quietly(&state->lane->worker);
     return true;
 }
@@ -96,6 +100,9 @@ static ballast_head_t read_head(ballast_delivery_t *delivery)
         .status = ballast_status_of_answer(r, state->inherited_status, state->inherited_line)};
     head.is_overridden = state->real_config && ballast_overrides(state->real_config, head.status);
 
+    if (*delivery->name) {
+        ballast_naming_reverse(r, delivery->lanes->pattern, delivery->name);
+    }
     const char *name = ballast_name_from_client(&state->sending);
     if (name && ballast_completed_handshake(&state->sending)) {
         *place_of(delivery, ballast_hash(name)) = ballast_hash(name);

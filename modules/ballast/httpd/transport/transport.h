@@ -18,6 +18,7 @@ typedef struct {
     ballast_ref_t member;
     ballast_lanes_t *lanes;
     const char *path; /* what follows the member's URL */
+    const char *name; /* for Host and TLS, if the URL has only an address; or empty */
     bool needs_new_connection;
     bool is_spawned;
     apr_interval_time_t down_for; /* if the connect should fail; only for the log */

@@ -1,13 +1,13 @@
-#include "formats/probe.h"
+#include "formats/probe/protocols.h"
 
 #include "core/text.h"
-#include "formats/probe_h2.h"
 
 #include <apr_cstr.h>
 #include <apr_lib.h>
+#include <stdlib.h>
 #include <string.h>
 
-#define LONGEST_REPLY 16384
+#define LONGEST_FCGI_HEAD 4096
 #define PASSED 200
 
 typedef const unsigned char *bytes_t;
@@ -74,6 +74,62 @@ static int read_cgi(bytes_t bytes, apr_size_t length)
         }
     }
     return BALLAST_PROBE_NEEDS_MORE;
+}
+
+/* A field's value, if the line is that field. */
+static bytes_t value_of(bytes_t line, bytes_t stop, const char *name)
+{
+    apr_size_t length = strlen(name);
+    return (apr_size_t)(stop - line) > length &&
+                   apr_cstr_casecmpn((const char *)line, name, length) == 0
+               ? line + length
+               : NULL;
+}
+
+/* Each number is followed by the line feed of its line, which ends it. */
+static apr_size_t number_at(bytes_t at, int base)
+{
+    at += strspn((const char *)at, " \t");
+    return apr_isxdigit(*at) ? (apr_size_t)strtoull((const char *)at, NULL, base) : 0;
+}
+
+static void take_chunks(bytes_t at, bytes_t end, ballast_probe_body_t *body)
+{
+    for (bytes_t stop; !body->ended && (stop = memchr(at, '\n', (size_t)(end - at)));) {
+        bool is_size = apr_isxdigit(*at);
+        apr_size_t size = number_at(at, 16);
+        at = stop + 1;
+        body->ended = is_size && !size;
+        size = size < (apr_size_t)(end - at) ? size : (apr_size_t)(end - at);
+        ballast_probe_body_add(body, at, size);
+        at += size;
+    }
+}
+
+static void take_body(bytes_t at, apr_size_t length, ballast_probe_body_t *body)
+{
+    bytes_t end = at + length;
+    apr_size_t promised = APR_SIZE_MAX;
+    bool chunked = false;
+    int status = 0;
+    for (bytes_t stop, value; (stop = memchr(at, '\n', (size_t)(end - at))); at = stop + 1) {
+        if ((value = value_of(at, stop, "HTTP/1.")) && stop - value > 4) {
+            status = three_digits(value + 2);
+            promised = status == 204 || status == 304 ? 0 : APR_SIZE_MAX;
+        } else if ((value = value_of(at, stop, "Content-Length:"))) {
+            promised = number_at(value, 10);
+        } else if (value_of(at, stop, "Transfer-Encoding:")) {
+            chunked = true;
+        } else if (stop - at <= 1 && status / 100 != 1 && chunked) {
+            take_chunks(stop + 1, end, body);
+            return;
+        } else if (stop - at <= 1 && status / 100 != 1) {
+            apr_size_t come = (apr_size_t)(end - stop - 1);
+            ballast_probe_body_add(body, stop + 1, come < promised ? come : promised);
+            body->ended = come >= promised;
+            return;
+        }
+    }
 }
 
 typedef void pair_fn(const ballast_sink_t *sink, const char *name, const char *value);
@@ -160,28 +216,45 @@ static void ask_fcgi(const ballast_sink_t *sink, const ballast_probe_question_t 
     PUT_BYTES(sink, FCGI_HEAD(FCGI_PARAMS, 0), FCGI_HEAD(FCGI_STDIN, 0));
 }
 
-static int read_fcgi(bytes_t bytes, apr_size_t length)
+/* Gathers the output so far, as far as it fits. Returns whether it can have no more. */
+static bool gather_fcgi(bytes_t bytes, apr_size_t length, unsigned char *output, apr_size_t *filled)
 {
-    unsigned char head[4096];
-    apr_size_t filled = 0;
-    int status = BALLAST_PROBE_NEEDS_MORE;
-    for (apr_size_t at = 0; !status && at + FCGI_HEAD_SIZE <= length;) {
+    apr_size_t room = *filled;
+    *filled = 0;
+    for (apr_size_t at = 0; at + FCGI_HEAD_SIZE <= length;) {
         bytes_t record = bytes + at;
         apr_size_t size = (apr_size_t)(record[4] << 8 | record[5]);
-        if (record[0] != 1 || record[1] == FCGI_END || filled == sizeof head) {
-            return BALLAST_PROBE_NONSENSE;
+        if (record[0] != 1 || record[1] == FCGI_END) {
+            return true;
         }
         at += FCGI_HEAD_SIZE;
         if (record[1] == FCGI_STDOUT) {
             apr_size_t taken = size < length - at ? size : length - at;
-            taken = taken < sizeof head - filled ? taken : sizeof head - filled;
-            memcpy(head + filled, bytes + at, taken);
-            filled += taken;
-            status = read_cgi(head, filled);
+            taken = taken < room - *filled ? taken : room - *filled;
+            memcpy(output + *filled, bytes + at, taken);
+            *filled += taken;
         }
         at += size + record[6];
     }
-    return status;
+    return *filled == room;
+}
+
+static int read_fcgi(bytes_t bytes, apr_size_t length)
+{
+    unsigned char head[LONGEST_FCGI_HEAD];
+    apr_size_t filled = sizeof head;
+    bool ended = gather_fcgi(bytes, length, head, &filled);
+    int status = read_cgi(head, filled);
+    return status == BALLAST_PROBE_NEEDS_MORE && ended ? BALLAST_PROBE_NONSENSE : status;
+}
+
+static void take_fcgi_body(bytes_t bytes, apr_size_t length, ballast_probe_body_t *body)
+{
+    unsigned char output[LONGEST_FCGI_HEAD + BALLAST_PROBE_BODY_SIZE];
+    apr_size_t filled = sizeof output;
+    bool ended = gather_fcgi(bytes, length, output, &filled);
+    take_body(output, filled, body);
+    body->ended |= ended;
 }
 
 /* ---- AJP, which has a ping of its own and so needs no path ---- */
@@ -201,58 +274,19 @@ static int read_ajp(bytes_t bytes, apr_size_t length)
     return memcmp(bytes, pong, sizeof pong) == 0 ? PASSED : BALLAST_PROBE_NONSENSE;
 }
 
-/* ---- The dialog ---- */
-
-typedef struct {
-    const char *scheme;
-    void (*ask)(const ballast_sink_t *sink, const ballast_probe_question_t *question);
-    int (*read)(bytes_t bytes, apr_size_t length); /* given all that has arrived so far */
-} protocol_t;
-
-static const protocol_t protocols[] = {
-    {"http", ask_http, read_http}, {"https", ask_http, read_http}, {"ws", ask_http, read_http},
-    {"wss", ask_http, read_http},  {"fcgi", ask_fcgi, read_fcgi},  {"ajp", ask_ajp, read_ajp},
-    {"scgi", ask_scgi, read_cgi},  {"uwsgi", ask_uwsgi, read_cgi},
+static const ballast_protocol_t protocols[] = {
+    {"http", ask_http, read_http, take_body},      {"https", ask_http, read_http, take_body},
+    {"ws", ask_http, read_http, take_body},        {"wss", ask_http, read_http, take_body},
+    {"scgi", ask_scgi, read_cgi, take_body},       {"uwsgi", ask_uwsgi, read_cgi, take_body},
+    {"fcgi", ask_fcgi, read_fcgi, take_fcgi_body}, {"ajp", ask_ajp, read_ajp, NULL},
 };
 
-struct ballast_dialog {
-    const protocol_t *protocol; /* NULL for HTTP/2 */
-    ballast_h2_probe_t *h2;
-    ballast_buffer_t output, reply;
-    ballast_sink_t into_reply;
-};
-
-ballast_dialog_t *ballast_dialog_create(apr_pool_t *pool, const ballast_probe_question_t *question)
+const ballast_protocol_t *ballast_protocol_of(const char *scheme)
 {
-    ballast_dialog_t *dialog = apr_pcalloc(pool, sizeof *dialog);
-    ballast_sink_t sink = ballast_sink_to_buffer(pool, &dialog->output);
-    dialog->into_reply = ballast_sink_to_buffer(pool, &dialog->reply);
-    if (strcmp(question->scheme, "h2") == 0 || strcmp(question->scheme, "h2c") == 0) {
-        dialog->h2 = ballast_h2_probe_ask(&sink, question);
-        return dialog;
-    }
     for (int i = 0; i < BALLAST_COUNT_OF(protocols); i++) {
-        if (strcmp(protocols[i].scheme, question->scheme) == 0) {
-            dialog->protocol = &protocols[i];
-            dialog->protocol->ask(&sink, question);
-            return dialog;
+        if (strcmp(protocols[i].scheme, scheme) == 0) {
+            return &protocols[i];
         }
     }
     return NULL;
-}
-
-ballast_buffer_t *ballast_dialog_output(ballast_dialog_t *dialog)
-{
-    return &dialog->output;
-}
-
-int ballast_dialog_read(ballast_dialog_t *dialog, const char *bytes, apr_size_t length)
-{
-    apr_size_t room = LONGEST_REPLY - dialog->reply.length;
-    length = length < room ? length : room;
-    dialog->into_reply.write(dialog->into_reply.context, bytes, length);
-    int verdict = dialog->h2
-                      ? ballast_h2_probe_read(dialog->h2, bytes, length)
-                      : dialog->protocol->read((bytes_t)dialog->reply.text, dialog->reply.length);
-    return verdict == BALLAST_PROBE_NEEDS_MORE && length == room ? BALLAST_PROBE_NONSENSE : verdict;
 }

@@ -1,4 +1,4 @@
-#include "httpd/probe/threads.h"
+#include "httpd/threads.h"
 
 #include <pthread.h>
 

@@ -1,0 +1,237 @@
+#include "httpd/discovery/resolver.h"
+
+/* Their successors are not in the releases that distributions have. */
+#define CARES_NO_DEPRECATED
+
+#include <ares.h>
+#include <arpa/inet.h>
+#include <poll.h>
+
+#define UDP_TIMEOUT_MS 1000 /* for the first of two tries; the second has twice that */
+#define TCP_TIMEOUT_MS 1000
+#define KNOWN_TCP_TIMEOUT_MS 3000
+#define TCP_PAUSE apr_time_from_sec(60)
+#define CUT_TO 3
+
+/* One query on its way to one server. */
+typedef struct {
+    apr_pool_t *pool;
+    const char *server;
+    ballast_query_t *query;
+    bool replied; /* well or badly */
+    int status;
+} exchange_t;
+
+void ballast_resolver_init(void)
+{
+    ares_library_init(ARES_LIB_INIT_ALL);
+}
+
+static const apr_array_header_t *servers_of(apr_pool_t *pool, ares_channel channel)
+{
+    apr_array_header_t *servers = apr_array_make(pool, 3, sizeof(char *));
+    struct ares_addr_port_node *list = NULL;
+    ares_get_servers_ports(channel, &list);
+    for (const struct ares_addr_port_node *each = list; each; each = each->next) {
+        char address[INET6_ADDRSTRLEN];
+        APR_ARRAY_PUSH(servers, const char *) =
+            apr_psprintf(pool, each->family == AF_INET6 ? "[%s]:%d" : "%s:%d",
+                         inet_ntop(each->family, &each->addr, address, sizeof address),
+                         each->udp_port ? each->udp_port : NS_DEFAULTPORT);
+    }
+    ares_free_data(list);
+    return servers;
+}
+
+const char *ballast_resolver_open(apr_pool_t *pool, ballast_resolver_memory_t *memory,
+                                  ballast_resolver_t *resolver)
+{
+    *resolver = (ballast_resolver_t){pool, memory, ballast.resolvers,
+                                     apr_array_make(pool, 4, sizeof(char *)), 1};
+    if (resolver->servers->nelts) {
+        return NULL;
+    }
+    ares_channel channel;
+    int status = ares_init(&channel);
+    if (status == ARES_SUCCESS) {
+        struct ares_options options = {0};
+        int mask;
+        resolver->servers = servers_of(pool, channel);
+        status = ares_save_options(channel, &options, &mask);
+        for (int i = 0; i < options.ndomains; i++) {
+            APR_ARRAY_PUSH(resolver->domains, const char *) = apr_pstrdup(pool, options.domains[i]);
+        }
+        resolver->ndots = options.ndots;
+        ares_destroy_options(&options);
+        ares_destroy(channel);
+    }
+    return status == ARES_SUCCESS && resolver->servers->nelts
+               ? NULL
+               : apr_psprintf(pool,
+                              "The system names no DNS server (%s). Name one with BallastResolver.",
+                              ares_strerror(status));
+}
+
+/* c-ares's own search takes a SERVFAIL for "no such name" once a later domain says so. */
+apr_array_header_t *ballast_resolver_names(const ballast_resolver_t *resolver, const char *name)
+{
+    apr_array_header_t *names = apr_array_make(resolver->pool, 4, sizeof(char *));
+    bool is_absolute = name[strlen(name) - 1] == '.';
+    int dots = 0;
+    for (const char *at = name; *at; at++) {
+        dots += *at == '.';
+    }
+    if (is_absolute || dots >= resolver->ndots) {
+        APR_ARRAY_PUSH(names, const char *) = name;
+    }
+    for (int i = 0; !is_absolute && i < resolver->domains->nelts; i++) {
+        const char *domain = APR_ARRAY_IDX(resolver->domains, i, const char *);
+        if (domain[strspn(domain, ".")]) {
+            APR_ARRAY_PUSH(names, const char *) =
+                apr_pstrcat(resolver->pool, name, ".", domain, NULL);
+        }
+    }
+    if (!is_absolute && dots < resolver->ndots) {
+        APR_ARRAY_PUSH(names, const char *) = name;
+    }
+    return names;
+}
+
+static const char *fault_of(exchange_t *exchange, const unsigned char *bytes, int length)
+{
+    static const char *const codes[] = {[ns_r_formerr] = "FORMERR",
+                                        [ns_r_servfail] = "SERVFAIL",
+                                        [ns_r_notimpl] = "NOTIMP",
+                                        [ns_r_refused] = "REFUSED"};
+    ballast_query_t *query = exchange->query;
+    if (!bytes && exchange->status == ARES_ETIMEOUT) {
+        return "did not answer in time";
+    }
+    if (!bytes) {
+        return exchange->status == ARES_ECONNREFUSED
+                   ? "cannot be reached"
+                   : apr_psprintf(exchange->pool, "cannot be asked (%s)",
+                                  ares_strerror(exchange->status));
+    }
+    if (!ballast_dns_reply_read(exchange->pool, bytes, length, query->type, &query->reply)) {
+        return "gave a malformed answer";
+    }
+    int code = query->reply.code;
+    if (code == ns_r_noerror || code == ns_r_nxdomain) {
+        return NULL;
+    }
+    return apr_pstrcat(exchange->pool, "answered ",
+                       code <= ns_r_refused ? codes[code] : apr_itoa(exchange->pool, code), NULL);
+}
+
+static void on_reply(void *context, int status, int timeouts, unsigned char *bytes, int length)
+{
+    (void)timeouts;
+    exchange_t *exchange = context;
+    ballast_query_t *query = exchange->query;
+    exchange->status = status;
+    exchange->replied = bytes != NULL;
+    const char *fault = fault_of(exchange, bytes, length);
+    const char *type = query->type == ns_t_srv ? "SRV" : query->type == ns_t_a ? "A" : "AAAA";
+    query->error =
+        fault ? apr_psprintf(exchange->pool, "The resolver %s %s, asked for the %s records of %s.",
+                             exchange->server, fault, type, query->name)
+              : NULL;
+}
+
+static void await_replies(ares_channel channel)
+{
+    for (struct timeval room, *wait; (wait = ares_timeout(channel, NULL, &room));) {
+        ares_socket_t sockets[ARES_GETSOCK_MAXNUM];
+        struct pollfd polled[ARES_GETSOCK_MAXNUM];
+        unsigned wanted = (unsigned)ares_getsock(channel, sockets, ARES_GETSOCK_MAXNUM);
+        nfds_t count = 0;
+        for (int i = 0; i < ARES_GETSOCK_MAXNUM; i++) {
+            int events = (wanted >> i & 1 ? POLLIN : 0) |
+                         (wanted >> (i + ARES_GETSOCK_MAXNUM) & 1 ? POLLOUT : 0);
+            if (events) {
+                polled[count++] = (struct pollfd){sockets[i], (short)events, 0};
+            }
+        }
+        poll(polled, count, (int)(wait->tv_sec * 1000 + wait->tv_usec / 1000) + 1);
+        for (nfds_t i = 0; i < count; i++) {
+            ares_process_fd(channel, polled[i].revents & ~POLLOUT ? polled[i].fd : ARES_SOCKET_BAD,
+                            polled[i].revents & POLLOUT ? polled[i].fd : ARES_SOCKET_BAD);
+        }
+        ares_process_fd(channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
+    }
+}
+
+/* Sends the queries that have had no reply. With no timeout for TCP they go over UDP. */
+static void send_rest(exchange_t *exchanges, int count, int tcp_timeout)
+{
+    struct ares_options options = {.flags =
+                                       ARES_FLAG_NOCHECKRESP | (tcp_timeout ? ARES_FLAG_USEVC : 0),
+                                   .timeout = tcp_timeout ? tcp_timeout : UDP_TIMEOUT_MS,
+                                   .tries = tcp_timeout ? 1 : 2};
+    ares_channel channel = NULL;
+    int status =
+        ares_init_options(&channel, &options, ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES);
+    status =
+        status == ARES_SUCCESS ? ares_set_servers_ports_csv(channel, exchanges->server) : status;
+    for (exchange_t *each = exchanges; each < exchanges + count; each++) {
+        if (!each->replied && status == ARES_SUCCESS) {
+            ares_query(channel, each->query->name, ns_c_in, each->query->type, on_reply, each);
+        } else if (!each->replied) {
+            on_reply(each, status, 0, NULL, 0);
+        }
+    }
+    if (channel) {
+        await_replies(channel);
+        ares_destroy(channel);
+    }
+}
+
+/* Returns whether any query got a good answer. */
+static bool ask_server(exchange_t *exchanges, int count, bool are_lists,
+                       ballast_resolver_memory_t *memory)
+{
+    if (are_lists && ballast_now() >= memory->tcp_paused) {
+        send_rest(exchanges, count, memory->has_tcp ? KNOWN_TCP_TIMEOUT_MS : TCP_TIMEOUT_MS);
+        memory->has_tcp |= exchanges->replied;
+        if (!memory->has_tcp && exchanges->status == ARES_ETIMEOUT) {
+            memory->tcp_paused = ballast_now() + TCP_PAUSE;
+        }
+    }
+    bool complete = true;
+    for (int i = 0; i < count; i++) {
+        exchanges[i].query->may_be_cut = are_lists && memory->has_tcp && !exchanges[i].replied;
+        complete &= exchanges[i].replied;
+    }
+    if (!complete) {
+        send_rest(exchanges, count, 0);
+    }
+    bool answered = false;
+    for (int i = 0; i < count; i++) {
+        ballast_query_t *query = exchanges[i].query;
+        query->may_be_cut &=
+            !query->error && query->reply.answers->nelts && query->reply.answers->nelts <= CUT_TO;
+        answered |= !query->error;
+    }
+    return answered;
+}
+
+void ballast_resolver_ask(const ballast_resolver_t *resolver, ballast_query_t *queries, int count,
+                          bool are_lists)
+{
+    exchange_t *exchanges = apr_palloc(resolver->pool, (apr_size_t)count * sizeof *exchanges);
+    for (int turn = 0; turn < resolver->servers->nelts; turn++) {
+        ballast_resolver_memory_t memory =
+            turn ? (ballast_resolver_memory_t){0} : *resolver->memory;
+        memory.server = (resolver->memory->server + turn) % resolver->servers->nelts;
+        for (int i = 0; i < count; i++) {
+            exchanges[i] = (exchange_t){
+                resolver->pool, APR_ARRAY_IDX(resolver->servers, memory.server, const char *),
+                .query = &queries[i]};
+        }
+        if (ask_server(exchanges, count, are_lists, &memory)) {
+            *resolver->memory = memory;
+            return;
+        }
+    }
+}
