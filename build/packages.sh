@@ -67,7 +67,7 @@ unpack_server() {
 # What the unit, integration and torture tests need.
 prepare_tests() {
     install_packages apache2-utils curl default-jdk-headless dnsmasq-base gunicorn \
-        libapache2-mod-xsendfile python3-dnslib python3-grpcio \
+        libapache2-mod-xsendfile python3-dnslib python3-grpcio python3-protobuf \
         libcmocka-dev libtomcat10-embed-java libtomcat10-java openssl php-cgi strace python3-bs4 \
         python3-h2 python3-jsonschema python3-lxml python3-pytest python3-pytest-xdist \
         python3-websockets

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 
-from bench import faults, latency, memory, pick, probes, report, scale, spawn, throughput
+from bench import discovery, faults, latency, memory, pick, probes, report, scale, spawn, throughput
 from bench.products import OURS
 from bench.rounds import Bench
 from rig.httpd import made
@@ -33,6 +33,9 @@ SCENARIOS = {
     "polling": scale.polling,
     "pick": pick.run,
     "probes": probes.run,
+    "replacing": discovery.replacing,
+    "churn": discovery.churn,
+    "following": discovery.following,
     "spawn": spawn.run,
 }
 PRODUCTS = (OURS, "stock", "haproxy", "nginx", "lighttpd", "plain")

@@ -3,7 +3,7 @@ import contextlib
 import subprocess
 
 from rig.httpd import ROOT, made
-from rig.net import wait_for
+from rig.net import HOST, wait_for
 
 
 class Faults:
@@ -31,6 +31,11 @@ class Faults:
     def resolve(self, name, *addresses):
         (self.directory / "next").write_text("\n".join(addresses))
         (self.directory / "next").rename(self.directory / name)
+
+    def resolver(self, server, options=""):
+        """Makes a server of rig.dns the system's."""
+        (self.directory / "resolv.conf").write_text(f"nameserver {HOST}\n{options}")
+        (self.directory / "dns-port").write_text(str(server.port))
 
     def break_dns(self):
         for path in self.directory.glob("*.test"):

@@ -378,7 +378,9 @@ void ballast_health_note_probe(ballast_roster_t *roster, ballast_member_t *membe
     bool failed = result == BALLAST_PROBE_FAILED;
     member->counters.probesfailed += failed;
     member->counters.probespassed += result == BALLAST_PROBE_PASSED;
-    if (result != BALLAST_PROBE_PASSED) {
+    bool still_drains = health->probe_drains && !health->probe_failed &&
+                        health->probe_dissent + 1 < member->live.probefails;
+    if (failed ? !still_drains : result == BALLAST_PROBE_DRAINS) {
         apr_snprintf(member->reasons.probe, sizeof member->reasons.probe, "%s: %s",
                      failed ? "its probe failed" : "it asks for its own sessions only", why);
     }

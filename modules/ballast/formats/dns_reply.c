@@ -84,8 +84,12 @@ bool ballast_dns_reply_read(apr_pool_t *pool, const unsigned char *bytes, int le
         return false;
     }
     reply->code = bytes[3] & 0x0f;
-    return read_section(pool, &message, ns_s_an, type, reply) &&
-           read_section(pool, &message, ns_s_ar, type, reply);
+
+    /* dnsmasq garbles their names in a long reply. They can be asked for instead. */
+    if (!read_section(pool, &message, ns_s_ar, type, reply)) {
+        apr_array_clear(reply->extras);
+    }
+    return read_section(pool, &message, ns_s_an, type, reply);
 }
 
 /* The priority's place among the different ones. */

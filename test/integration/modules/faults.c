@@ -3,11 +3,14 @@
  *   NAME.test       the addresses of that name, one to a line; without the file, the lookup fails
  *   lookups         gets a byte for each lookup of such a name
  *   stall-lookup    while it exists, such lookups wait
+ *   resolv.conf     stands for /etc/resolv.conf
+ *   dns-port        has the port that stands for 53
  *   stall-fsync     while it exists, fsync waits
  *   fail-fsync-dir  while it exists, fsync fails on a directory
  *
  * A call that waits makes the file `waiting`. No name under .test reaches a real resolver.
  */
+#include <arpa/inet.h>
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -68,6 +71,28 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *hi
         fclose(file);
     }
     return end == found ? EAI_AGAIN : 0;
+}
+
+FILE *fopen(const char *path, const char *mode)
+{
+    __typeof__(fopen) *real = dlsym(RTLD_NEXT, "fopen");
+    return real(strcmp(path, "/etc/resolv.conf") == 0 ? PATH("resolv.conf") : path, mode);
+}
+
+int connect(int socket, __CONST_SOCKADDR_ARG address, socklen_t length)
+{
+    __typeof__(connect) *real = dlsym(RTLD_NEXT, "connect");
+    const struct sockaddr_in *given = address.__sockaddr_in__;
+    if (given->sin_family != AF_INET || given->sin_port != htons(53)) {
+        return real(socket, address, length);
+    }
+    char port[8] = "";
+    int file = open(PATH("dns-port"), O_RDONLY | O_CLOEXEC);
+    ssize_t count = read(file, port, sizeof port - 1);
+    close(file);
+    struct sockaddr_in instead = *given;
+    instead.sin_port = htons((uint16_t)strtol(port, NULL, 10));
+    return count > 0 ? real(socket, (struct sockaddr *)&instead, length) : -1;
 }
 
 int fsync(int file)

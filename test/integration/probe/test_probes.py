@@ -115,7 +115,8 @@ def test_an_https_probe_uses_the_servers_sslproxy_settings(httpd, keep, director
 
 def test_an_https_probe_without_sslproxyengine_says_so(httpd, keep, directory):
     a = keep(Backend("a", tls=server_tls(directory)))
-    server = httpd(balancer([a], ballast=f"probe=/ {QUICK}"), modules=["ssl"]).expect_log(DOWN, "AH10272")
+    server = httpd(balancer([a], ballast=f"probe=/ {QUICK}"), modules=["ssl"])
+    server.expect_log(DOWN, "AH10272", "needs SSLProxyEngine On")
     assert "SSLProxyEngine On" in await_state(server, "down")["reason"]
 
 
