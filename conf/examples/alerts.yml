@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: "The members of balancer://{{ $labels.balancer }} answer slowly"
 
+      - alert: BallastDiscoveryFailing
+        expr: ballast_discovery_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "balancer://{{ $labels.balancer }} cannot follow {{ $labels.target }}"
+
       - alert: BallastDrainForgotten
         expr: ballast_member_draining == 1
         for: 2h

@@ -7,7 +7,7 @@ import statistics
 import time
 
 from bench import report
-from bench.products import OURS, Apache, HAProxy, scratch_directory
+from bench.products import OURS, Apache, HAProxy, scratch_directory, threaded
 from bench.tools import Member, Pool, Spoiled, flawless, loading
 from bench.usage import pss_megabytes
 from rig import net
@@ -16,7 +16,7 @@ from rig.httpd import MANAGER
 from rig.net import HOST
 
 MEMBERS, RATE, WARMUP = 1000, 1000, 1
-REPLACEMENTS, AT_ONCE = 10000, 100
+REPLACEMENTS, AT_ONCE, LAPS = 10000, 100, 6
 CHANGES = 6
 NOTHING, FILE, PUT = "nothing", "a file", "PUT"
 
@@ -81,14 +81,15 @@ def _usage(server):
 
 def _churn(_, seed):
     usage = []
-    with Pool([Member()], seed) as pool, Discovering(OURS, extra=discovering(more="ProxySet maxattempts=1")).running([]) as server:
-        for lap in range(3):
+    product = Discovering(OURS, sizing=threaded(2, 4), extra=discovering(more="ProxySet lbmethod=byrequests"))
+    with Pool([Member()], seed) as pool, product.running([]) as server:
+        for lap in range(LAPS):
             for first in range(0, REPLACEMENTS, AT_ONCE):
                 _put(server, [f"{pool.members[0].url}/{lap}/{first + n}/" for n in range(AT_ONCE)])
                 if any(server.get().status != 200 for _ in range(20)):
                     raise Spoiled("a request failed")
             usage.append(_usage(server))
-    return {"before": usage[1][0], "after": usage[2][0], "files before": usage[1][1], "files after": usage[2][1]}
+    return dict(zip(("before", "files before", "after", "files after"), usage[-2] + usage[-1]))
 
 
 def churn(bench):
@@ -96,8 +97,8 @@ def churn(bench):
     report.heading(
         "Ten thousand replacements",
         f"""{AT_ONCE} members are replaced by new ones again and again, with 20 requests after each time. Memory is the
-        sum of PSS, and is read with the children's open files before and after {REPLACEMENTS:,} replacements. Twice as
-        many come first, so that every thread has its buffers.""",
+        sum of PSS, and is read with the children's open files before and after {REPLACEMENTS:,} replacements. {LAPS - 1} times
+        as many come first, and httpd has only 8 threads, so that each has all the buffers that it will keep.""",
     )
     titles = {"Before, MB": "before", "After, MB": "after", "Files before": "files before", "Files after": "files after"}
     report.medians(results, titles)
@@ -112,7 +113,7 @@ class TemplatedHAProxy(HAProxy):
     resolver: str = ""
 
     def conf(self, members, port):
-        resolvers = f"resolvers dns\nnameserver one {self.resolver}\ntimeout resolve 1s\nhold valid 1s\nhold obsolete 0s\n"
+        resolvers = f"resolvers dns\nnameserver one {self.resolver}\ntimeout resolve 1s\nhold valid 1s\n"
         return super().conf(members, port) + resolvers
 
 
@@ -143,6 +144,8 @@ def _follow(name, seed):
             return thing
 
         members = replicas(keep, "ab")
+        for member in members:
+            member.answers(headers={"Connection": "close"})
         dnsmasq = keep(Dnsmasq(directory, "--local-ttl=1"))
         dnsmasq.hosts(app=members[:1])
         server = stack.enter_context(_follower(name, dnsmasq, members[0].port).running([]))
@@ -161,7 +164,7 @@ def following(bench):
         "Time to follow DNS",
         f"""dnsmasq, with a TTL of 1 s, has one address replaced by another {CHANGES} times, at random moments. The time
         runs until the new member has answered a request. mod_ballast has hold=0, and HAProxy's server-template asks
-        every second.""",
+        every second. The members close each connection, as HAProxy would go on using those to the old address.""",
     )
     report.medians(results, {"Mean, ms": "mean", "Longest, ms": "longest", "Failed requests": "failed"})
     report.comparisons([("Mean, ballast / HAProxy", report.ratios(results.get(OURS), results.get("HAProxy"), "mean"), None)])

@@ -4,6 +4,7 @@
 #include "core/values.h"
 
 #include <stddef.h>
+#include <string.h>
 
 json_t *ballast_json_text(apr_pool_t *pool, const char *text)
 {
@@ -294,16 +295,32 @@ json_t *ballast_json_problem(apr_pool_t *pool, const ballast_problem_t *problem,
     return object;
 }
 
+/* Jansson hands over a token at a time, which is too little for a sink that goes to a client. */
+typedef struct {
+    const ballast_sink_t *sink;
+    apr_size_t length;
+    char bytes[8000];
+} batch_t;
+
 static int pass_on(const char *bytes, size_t length, void *context)
 {
-    const ballast_sink_t *sink = context;
-    sink->write(sink->context, bytes, length);
+    batch_t *batch = context;
+    if (length <= sizeof batch->bytes - batch->length) {
+        memcpy(batch->bytes + batch->length, bytes, length);
+        batch->length += length;
+    } else {
+        batch->sink->write(batch->sink->context, batch->bytes, batch->length);
+        batch->sink->write(batch->sink->context, bytes, length);
+        batch->length = 0;
+    }
     return 0;
 }
 
 void ballast_json_write(const ballast_sink_t *sink, json_t *document)
 {
-    json_dump_callback(document, pass_on, (void *)sink, JSON_COMPACT | JSON_REAL_PRECISION(12));
+    batch_t batch = {.sink = sink};
+    json_dump_callback(document, pass_on, &batch, JSON_COMPACT | JSON_REAL_PRECISION(12));
+    sink->write(sink->context, batch.bytes, batch.length);
     json_decref(document);
     ballast_put(sink, "\n");
 }

@@ -198,6 +198,7 @@ static int refresh_status(request_rec *r, int flags)
         const ballast_view_t *view = ballast_view_of(balancer);
         if (view) {
             const ballast_balancer_settings_t *settings = ballast_view_settings(r->pool, view);
+            ballast_members_adopt_all(view->local);
             ballast_members_exchange(view->local, true);
             ballast_show_balancer(settings, balancer->s);
             balancer->lbmethod = ballast_method_provider(ballast_view_method(view, settings));

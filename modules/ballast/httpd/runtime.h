@@ -40,6 +40,8 @@ typedef struct {
      * it. */
     apr_array_header_t *workers;
     ballast_local_member_t **members;
+    int vacant;             /* no entry before this one is */
+    int adopted;            /* the roster's members before this one have been */
     apr_hash_t *configured; /* URL to ballast_parsed_t */
 
     ballast_word_t followed; /* the members_epoch that the local members match */

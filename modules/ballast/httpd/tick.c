@@ -21,24 +21,27 @@ static bool is_threadless;
 
 /* An idle child must still see members come and go: mod_proxy_hcheck may be running in it, and it
  * holds connections. */
-static void keep_up(void)
+static void keep_up(bool may_pause)
 {
     bool did_upkeep = ballast_upkeep(ballast.board);
     for (int i = 0; i < ballast.locals->nelts; i++) {
         ballast_local_balancer_t *local =
             APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *);
+        if (may_pause && local->followed != local->roster->balancer->members_epoch) {
+            ballast_members_adopt_all(local);
+        }
         if (local->has_ttl || (did_upkeep && local->has_checks) ||
             local->followed != local->roster->balancer->members_epoch) {
             ballast_members_refresh(local);
         }
     }
-    ballast_lanes_close_discarded();
+    ballast_lanes_close_discarded(may_pause);
     ballast_board_settle(ballast.board);
 }
 
 static void tick_once(bool is_tick_process)
 {
-    keep_up();
+    keep_up(true);
     apr_interval_time_t pause = ballast_discoverer_step(is_tick_process, BALLAST_UPKEEP_EVERY);
     if (!ballast_prober_step(is_tick_process)) {
         ballast_word_wait(&stopping, false, pause);
@@ -158,7 +161,7 @@ void ballast_tick_if_threadless(void)
     static _Atomic apr_time_t next;
     if (is_threadless && ballast_now() >= next) {
         next = ballast_now() + BALLAST_UPKEEP_EVERY;
-        keep_up();
+        keep_up(false);
     }
 }
 

@@ -36,8 +36,14 @@ def test_the_manual_lists_every_setting(httpd, backends):
         check_table("configuration.md", f"{kind} settings", rows)
 
 
+def with_a_missing_file(server):
+    server.expect_log("discovery changed").reload(server.conf.replace("</Proxy>", "BallastDiscover file none\n</Proxy>"))
+    wait_for(lambda: server.balancer()["discovery"][0]["error"])
+    return server
+
+
 def test_the_manual_lists_every_metric(httpd, backends):
-    text = httpd(balancer(backends("a"))).get(f"{MANAGER}/metrics").text
+    text = with_a_missing_file(httpd(balancer(backends("a")))).get(f"{MANAGER}/metrics").text
     rows = [("Metric", "Type", "Further label", "Meaning")]
     for name, meaning, kind, sample in re.findall(r"# HELP (\S+) (.*)\n# TYPE \S+ (\w+)\n(.*)", text):
         labels = [label for label in re.findall(r'(\w+)="', sample) if label not in ("vhost", "balancer", "member")]
@@ -144,5 +150,7 @@ def test_each_example_alert_is_quiet_on_a_healthy_site_and_fires_on_its_trouble(
     server.patch("b", draining=True)
     fired |= (outage := alerts_during(lambda: server.served(4)))
     assert outage == {"BallastNoMemberLeft", "BallastMemberOut", "BallastRefusing", "BallastDrainForgotten"}
+    with_a_missing_file(server)
+    fired |= alerts_during(lambda: None)
     assert fired == set(re.findall(r"alert: (\w+)", ALERTS.read_text()))
     assert fired == set(re.findall(r"^\| `(Ballast\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.M))

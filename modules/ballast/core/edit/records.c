@@ -131,23 +131,51 @@ static bool has_lingered(const ballast_board_t *board, const ballast_balancer_t 
            board->host.now() > balancer->dropped + DROPPED_BALANCER_LINGERS;
 }
 
-static void sweep_member(ballast_board_t *board, ballast_member_t *member,
-                         ballast_balancer_t *balancer, int *departed)
+static bool is_forgotten(const ballast_board_t *board, const ballast_member_t *member,
+                         const ballast_balancer_t *balancer, int *departed)
 {
     apr_time_t left = member->origin.departed;
-    bool forgotten =
-        has_lingered(board, balancer) ||
-        (left && (++*departed > MOST_DEPARTED || board->host.now() - left > DEPARTED_KEPT_FOR));
-    if (forgotten || member->presence == BALLAST_LEAVING) {
-        ballast_balancer_lock(board, balancer);
+    return has_lingered(board, balancer) ||
+           (left && (++*departed > MOST_DEPARTED || board->host.now() - left > DEPARTED_KEPT_FOR));
+}
+
+static ballast_balancer_t *switch_lock(ballast_board_t *board, ballast_balancer_t *from,
+                                       ballast_balancer_t *to)
+{
+    if (from && from != to) {
+        ballast_balancer_unlock(board, from);
+    }
+    if (to && from != to) {
+        ballast_balancer_lock(board, to);
+    }
+    return to;
+}
+
+/* A balancer's lock is kept from one member to the next, or each request that came between two
+ * would list all members again. */
+static void sweep_members(ballast_board_t *board)
+{
+    ballast_balancer_t *locked = NULL;
+    int departed = 0;
+    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+        ballast_member_t *member = &board->members[slot];
+        ballast_balancer_t *balancer = ballast_balancer_at(board, member->balancer);
+        if (member->presence == BALLAST_FREE || !balancer) {
+            continue;
+        }
+        bool forgotten = is_forgotten(board, member, balancer, &departed);
+        if (!forgotten && member->presence != BALLAST_LEAVING) {
+            continue;
+        }
+        locked = switch_lock(board, locked, balancer);
         if (!member->candidate.busy) {
             bool remembered = ballast_rules_of(member->source)->keeps_removal && !forgotten;
             member->presence = remembered ? BALLAST_REMOVED : BALLAST_FREE;
             member->generation++;
             balancer->members_epoch++;
         }
-        ballast_balancer_unlock(board, balancer);
     }
+    switch_lock(board, locked, NULL);
 }
 
 static bool has_members(const ballast_board_t *board, apr_uint32_t balancer)
@@ -163,14 +191,7 @@ static bool has_members(const ballast_board_t *board, apr_uint32_t balancer)
 
 void ballast_records_sweep(ballast_board_t *board)
 {
-    int departed = 0;
-    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
-        ballast_member_t *member = &board->members[slot];
-        ballast_balancer_t *balancer = ballast_balancer_at(board, member->balancer);
-        if (member->presence != BALLAST_FREE && balancer) {
-            sweep_member(board, member, balancer, &departed);
-        }
-    }
+    sweep_members(board);
     for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
         ballast_balancer_t *balancer = &board->balancers[slot];
         if (has_lingered(board, balancer) && !has_members(board, slot)) {

@@ -40,7 +40,7 @@ static void describe(apr_pool_t *pool, const ballast_view_t *view,
     balancer->short_name = short_name(pool, balancer);
     balancer->path =
         apr_pstrcat(pool, shared->vhost, *shared->vhost ? " -> " : "", shared->vpath, NULL);
-    ballast_members_refresh(view->local);
+    ballast_members_adopt_all(view->local);
     for (int i = 0; i < balancer->count; i++) {
         ballast_member_describe(pool, &balancer->members[i]);
     }

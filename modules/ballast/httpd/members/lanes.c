@@ -3,6 +3,11 @@
 #include "httpd/members/addresses.h"
 #include "httpd/mod_proxy/lane_worker.h"
 
+/* Closing a large pool's connections in one go would take a core from the requests. */
+#define CLOSED_AT_ONCE 4
+#define PAUSE_BETWEEN_CLOSINGS 400 /* microseconds */
+#define MOST_PACED 2000
+
 static _Atomic(ballast_lane_t *) discarded;
 static _Thread_local int held;
 
@@ -46,12 +51,15 @@ static void discard(ballast_lane_t *lane)
     }
 }
 
-void ballast_lanes_close_discarded(void)
+void ballast_lanes_close_discarded(bool may_pause)
 {
     ballast_lane_t *lane = atomic_exchange(&discarded, NULL);
-    while (lane) {
+    for (int closed = 1; lane; closed++) {
         ballast_lane_t *rest = lane->next;
         apr_pool_destroy(lane->pool);
+        if (may_pause && closed % CLOSED_AT_ONCE == 0 && closed <= MOST_PACED) {
+            apr_sleep(PAUSE_BETWEEN_CLOSINGS);
+        }
         lane = rest;
     }
 }

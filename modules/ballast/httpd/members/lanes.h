@@ -50,6 +50,6 @@ void ballast_lanes_expire(ballast_lanes_t *lanes, apr_time_t now);
 void ballast_lanes_destroy(ballast_lanes_t *lanes);
 
 /* Closes the lanes that were set aside. Hold no lock. */
-void ballast_lanes_close_discarded(void);
+void ballast_lanes_close_discarded(bool may_pause);
 
 #endif

@@ -8,6 +8,11 @@
 #include "httpd/mod_proxy/parameters.h"
 #include "httpd/mod_proxy/settings.h"
 
+/* Making a local member takes microseconds under the balancer's lock. So a large change is adopted
+ * a few at a time, and a member that a request needs sooner is adopted then. */
+#define ADOPTED_AT_ONCE 8
+#define PAUSE_BETWEEN_BATCHES 400 /* microseconds */
+
 struct ballast_local_member {
     ballast_ref_t ref;
     proxy_worker *worker;
@@ -19,7 +24,7 @@ struct ballast_local_member {
 };
 
 typedef struct {
-    apr_uint32_t generation;
+    ballast_word_t generation;   /* set last, as a lease's holder reads it with no lock */
     ballast_local_member_t *own; /* dangling unless the generation is the member's */
 } slot_t;
 
@@ -43,12 +48,6 @@ static ballast_local_member_t *local_member_of(const ballast_member_t *member)
 {
     const slot_t *slot = &slots[ballast_member_slot(ballast.board, member)];
     return slot->generation == member->generation ? slot->own : NULL;
-}
-
-ballast_lanes_t *ballast_member_lanes(const ballast_member_t *member)
-{
-    ballast_local_member_t *own = local_member_of(member);
-    return own ? &own->lanes : NULL;
 }
 
 static proxy_worker *new_worker(void)
@@ -85,7 +84,8 @@ static void start_mirror(ballast_extension_t *extension, apr_uint32_t generation
 static void list_worker(ballast_local_balancer_t *local, ballast_local_member_t *own, int index)
 {
     apr_array_header_t *workers = local->workers;
-    slots[own->ref.slot] = (slot_t){own->ref.generation, own};
+    slots[own->ref.slot].own = own;
+    slots[own->ref.slot].generation = own->ref.generation;
     local->members[index] = own;
     __atomic_store_n(&APR_ARRAY_IDX(workers, index, proxy_worker *), own->worker, __ATOMIC_RELEASE);
     if (index >= workers->nelts) {
@@ -260,22 +260,6 @@ static void drop_unseen(ballast_local_balancer_t *local)
     __atomic_store_n(&workers->nelts, count, __ATOMIC_RELEASE);
 }
 
-static void adopt_new(ballast_local_balancer_t *local, const ballast_roster_t *roster)
-{
-    const apr_array_header_t *workers = local->workers;
-    int vacant = 0;
-    for (int i = 0; i < roster->count; i++) {
-        while (vacant < workers->nelts && local->members[vacant]) {
-            vacant++;
-        }
-        ballast_local_member_t *own;
-        if (!local_member_of(roster->members[i]) && vacant < workers->nalloc &&
-            (own = adopt(local, roster->members[i]))) {
-            list_worker(local, own, vacant);
-        }
-    }
-}
-
 /* mod_proxy_hcheck flips two bits. Whatever differs from what we last wrote there is its verdict.
  */
 static void exchange_status(ballast_member_t *member, ballast_extension_t *extension)
@@ -313,46 +297,100 @@ static void show_counters(const ballast_member_t *member, proxy_worker_shared *s
     shared->lbstatus = (int)member->candidate.credit;
 }
 
+static void update_mirror(ballast_member_t *member, ballast_local_member_t *own)
+{
+    ballast_extension_t *extension = ballast_extension_at(own->ref.slot);
+    if (extension->revision != member->revision) {
+        extension->revision = member->revision;
+        ballast_show_member(&member->live, &extension->shared);
+        exchange_status(member, extension);
+    }
+    own->was_checked |= extension->shared.method != NONE;
+}
+
+/* Adopts the member if need be. Needs the roster's lock. NULL if it cannot be adopted. */
+static ballast_local_member_t *require(ballast_local_balancer_t *local, ballast_member_t *member)
+{
+    ballast_local_member_t *own = local_member_of(member);
+    if (own) {
+        return own;
+    }
+    while (local->vacant < local->workers->nelts && local->members[local->vacant]) {
+        local->vacant++;
+    }
+    if (local->vacant < local->workers->nalloc && (own = adopt(local, member))) {
+        update_mirror(member, own);
+        list_worker(local, own, local->vacant);
+        local->has_ttl |= own->lanes.pattern->ttl != 0;
+    }
+    return own;
+}
+
+/* Returns whether all have been adopted. A configured member is ready made, and does not count. */
+static bool adopt_some(ballast_local_balancer_t *local)
+{
+    const ballast_roster_t *roster = local->roster;
+    for (int made = 0; local->adopted < roster->count && made < ADOPTED_AT_ONCE; local->adopted++) {
+        ballast_member_t *member = roster->members[local->adopted];
+        made += !local_member_of(member) && member->source != BALLAST_SOURCE_CONFIG;
+        require(local, member);
+    }
+    if (local->adopted < roster->count) {
+        return false;
+    }
+    local->followed = roster->members_epoch;
+    return true;
+}
+
+static ballast_local_balancer_t *local_of(const ballast_balancer_t *balancer)
+{
+    return ballast_local_at(
+        (ballast_ref_t){ballast_balancer_slot(ballast.board, balancer), balancer->generation});
+}
+
 void ballast_members_follow(ballast_roster_t *roster)
 {
-    ballast_local_balancer_t *local = ballast_local_at((ballast_ref_t){
-        ballast_balancer_slot(ballast.board, roster->balancer), roster->balancer->generation});
+    ballast_local_balancer_t *local = local_of(roster->balancer);
     if (!local) {
         return;
     }
-    for (int i = 0; i < roster->count; i++) {
-        ballast_local_member_t *own = local_member_of(roster->members[i]);
-        if (own) {
-            own->seen = true;
-        }
-    }
-    drop_unseen(local);
-    adopt_new(local, roster);
-
     bool has_checks = false;
     bool has_probes = false;
     bool has_ttl = false;
     for (int i = 0; i < roster->count; i++) {
         ballast_member_t *member = roster->members[i];
         ballast_local_member_t *own = local_member_of(member);
-        if (!own) {
-            continue;
+        if (own) {
+            own->seen = true;
+            update_mirror(member, own);
+            has_ttl |= own->lanes.pattern->ttl != 0;
         }
-        ballast_extension_t *extension = ballast_extension_at(own->ref.slot);
-        if (extension->revision != member->revision) {
-            extension->revision = member->revision;
-            ballast_show_member(&member->live, &extension->shared);
-            exchange_status(member, extension);
-        }
-        own->was_checked |= extension->shared.method != NONE;
-        has_checks |= extension->shared.method != NONE;
+        has_checks |= strcmp(member->live.hcmethod, "NONE") != 0;
         has_probes |= *member->live.probe != '\0';
-        has_ttl |= own->lanes.pattern->ttl != 0;
     }
-    local->followed = roster->members_epoch;
     local->has_checks = has_checks;
     local->has_probes = has_probes;
     local->has_ttl = has_ttl;
+    drop_unseen(local);
+    local->vacant = local->adopted = 0;
+    adopt_some(local);
+}
+
+ballast_lanes_t *ballast_member_lanes(ballast_local_balancer_t *local, ballast_member_t *member)
+{
+    ballast_local_member_t *own = local_member_of(member);
+    if (!own) {
+        ballast_roster_lock(local->roster, ballast_now());
+        own = require(local, member);
+        ballast_roster_unlock(local->roster);
+    }
+    return own ? &own->lanes : NULL;
+}
+
+const proxy_worker_shared *ballast_member_pattern(const ballast_member_t *member)
+{
+    const ballast_local_member_t *own = local_member_of(member);
+    return own ? own->lanes.pattern : NULL;
 }
 
 void ballast_members_exchange(ballast_local_balancer_t *local, bool counters)
@@ -374,10 +412,23 @@ void ballast_members_exchange(ballast_local_balancer_t *local, bool counters)
     ballast_roster_unlock(roster);
 }
 
+void ballast_members_adopt_all(ballast_local_balancer_t *local)
+{
+    for (bool done = false; !done;) {
+        ballast_roster_lock(local->roster, ballast_now());
+        done = adopt_some(local);
+        ballast_roster_unlock(local->roster);
+        if (!done) {
+            apr_sleep(PAUSE_BETWEEN_BATCHES);
+        }
+    }
+}
+
 void ballast_members_refresh(ballast_local_balancer_t *local)
 {
     apr_time_t now = ballast_now();
     ballast_roster_lock(local->roster, now);
+    adopt_some(local);
     for (int i = 0; local->has_ttl && i < local->workers->nelts; i++) {
         if (local->members[i]) {
             ballast_lanes_expire(&local->members[i]->lanes, now);
@@ -389,13 +440,14 @@ void ballast_members_refresh(ballast_local_balancer_t *local)
     }
 }
 
-proxy_worker *ballast_member_lend(const ballast_member_t *member)
+proxy_worker *ballast_member_lend(ballast_member_t *member)
 {
     struct stand_in {
         proxy_worker worker;
         proxy_worker_shared shared;
     };
-    ballast_local_member_t *own = local_member_of(member);
+    ballast_local_balancer_t *local = local_of(&ballast.board->balancers[member->balancer]);
+    ballast_local_member_t *own = local ? require(local, member) : NULL;
     if (!own) {
         return NULL;
     }

@@ -16,26 +16,33 @@
  * Each child makes its own local members from them. */
 void ballast_members_prepare(apr_pool_t *scratch);
 
-/* Core's on_members: makes local members for new members and lets go of those that have left. */
+/* Core's on_members: lets go of the members that have left, and begins to adopt the new ones. */
 void ballast_members_follow(ballast_roster_t *roster);
 
-/* Hold a lease on the member, or its roster's lock. NULL if it has no local member. */
-ballast_lanes_t *ballast_member_lanes(const ballast_member_t *member);
+/* Hold a lease on the member, and no lock. NULL if no local member can be made for it. */
+ballast_lanes_t *ballast_member_lanes(ballast_local_balancer_t *local, ballast_member_t *member);
+
+/* Where the member is. Hold its roster's lock. NULL if it has no local member yet. */
+const proxy_worker_shared *ballast_member_pattern(const ballast_member_t *member);
 
 /* A stand-in worker for a foreign method to rank, and the saving of what the method wrote in it.
  * Hold the roster's lock from one to the other. */
-proxy_worker *ballast_member_lend(const ballast_member_t *member);
+proxy_worker *ballast_member_lend(ballast_member_t *member);
 void ballast_local_member_take_back(ballast_member_t *member);
 
 /* Reads mod_proxy_hcheck's verdicts and brings the mirrors' states up to date; with `counters`,
  * their counters too. Takes the roster's lock. */
 void ballast_members_exchange(ballast_local_balancer_t *local, bool counters);
 
+/* Takes the roster's lock again and again, and pauses in between, until all members are adopted. */
+void ballast_members_adopt_all(ballast_local_balancer_t *local);
+
 /* Follows the roster, reads verdicts if there are checks, and sets aside the lanes that are past
  * their ttl. Takes the roster's lock. */
 void ballast_members_refresh(ballast_local_balancer_t *local);
 
-/* Fills in `connection`. Call ballast_members_refresh() after taking the snapshot and before this.
+/* Fills in `connection`. Call ballast_members_adopt_all() after taking the snapshot and before
+ * this.
  */
 void ballast_member_describe(apr_pool_t *pool, ballast_member_snapshot_t *member);
 

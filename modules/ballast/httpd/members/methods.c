@@ -35,8 +35,7 @@ static void set_stage(stage_t *stage, request_rec *r, const foreign_context_t *c
     stage->balancer.workers = apr_array_make(r->pool, stage->count, sizeof(void *));
     stage->workers = apr_palloc(r->pool, (apr_size_t)stage->count * sizeof(void *));
     for (int i = 0; i < stage->count; i++) {
-        const ballast_member_t *member = ballast_member_of(stage->candidates[i]);
-        stage->workers[i] = ballast_member_lend(member);
+        stage->workers[i] = ballast_member_lend(ballast_member_of(stage->candidates[i]));
         if (stage->workers[i]) {
             APR_ARRAY_PUSH(stage->balancer.workers, proxy_worker *) = stage->workers[i];
         }

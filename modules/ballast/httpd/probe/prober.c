@@ -1,6 +1,5 @@
 #include "httpd/probe/prober.h"
 
-#include "httpd/members/lanes.h"
 #include "httpd/members/members.h"
 #include "httpd/probe/jobs.h"
 #include "httpd/role.h"
@@ -76,12 +75,12 @@ static ballast_job_t *collect_due(ballast_local_balancer_t *local, apr_time_t no
         ballast_member_t *member = roster->members[i];
         apr_interval_time_t own_pause = member->live.probeinterval / LOOKS_PER_INTERVAL;
         pause = own_pause < pause ? own_pause : pause;
-        const ballast_lanes_t *lanes;
-        if (!is_due(member, i, roster->count, now) || !(lanes = ballast_member_lanes(member))) {
+        const proxy_worker_shared *pattern;
+        if (!is_due(member, i, roster->count, now) || !(pattern = ballast_member_pattern(member))) {
             continue;
         }
         if (has_room_for(local, member)) {
-            due = ballast_job_prepare(local, member, lanes->pattern, due);
+            due = ballast_job_prepare(local, member, pattern, due);
         } else if (!passed_over) {
             passed_over = true;
             roster->balancer->next_to_probe = (apr_uint32_t)i;

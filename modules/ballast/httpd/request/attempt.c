@@ -265,7 +265,7 @@ void ballast_attempt_run(ballast_attempt_t *attempt)
         .conf = request->conf,
         .local = request->view->local,
         .member = reservation->member,
-        .lanes = ballast_member_lanes(member),
+        .lanes = ballast_member_lanes(request->view->local, member),
         .path = request->path,
         .name = reservation->name,
         .needs_new_connection = attempt->is_reconnect || reservation->needs_new_connection,
