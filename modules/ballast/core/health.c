@@ -360,6 +360,7 @@ static void turn_verdict(ballast_roster_t *roster, ballast_member_t *member, boo
     ballast_health_t next = failed ? *health : ballast_health_without_fault(roster->board, *health);
     next.probe_failed = failed;
     next.probe_dissent = 0;
+    roster->balancer->first_passes += next.untested && !failed;
     next.untested = next.untested && failed;
     if (next.untested) {
         tell_of_probe(roster, member, "untested", "failing", member->reasons.probe);

@@ -134,7 +134,10 @@ typedef struct {
     ballast_member_settings_t live, configured;
     char url[BALLAST_URL_SIZE];
     ballast_origin_t origin;
-    apr_time_t missing; /* since when its source has not listed it, or 0. The edit lock guards it */
+
+    /* The edit lock guards these two. */
+    apr_time_t missing;       /* since when its source has not listed it, or 0 */
+    apr_uint64_t also_listed; /* the id of another BallastDiscover line that lists it, or 0 */
 
     /* What last gave it a fault, failed its check, and kept its probe from passing. */
     struct {
@@ -187,6 +190,7 @@ typedef struct {
     apr_uint32_t has_growth;      /* anyone who gets into the manager may add members */
     ballast_word_t members_epoch; /* moves when a roster must list its members again */
     apr_uint32_t states_epoch;    /* moves when a roster must work out its candidates again */
+    ballast_word_t first_passes;  /* moves when an untested member passes, which is to be saved */
     apr_uint32_t method_reset;    /* an edit calls for a foreign method's reset() */
     ballast_word_t waiting;       /* leases in the queue */
     _Atomic ballast_field_set_t overridden;

@@ -39,6 +39,7 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
     copy->removed = ballast_draft_presence(member) != BALLAST_PRESENT;
     copy->origin = *ballast_draft_origin(member);
     copy->origin.name[sizeof copy->origin.name - 1] = '\0';
+    copy->untested = !copy->removed && ballast_will_be_untested(member);
     copy->drains = ballast_member_drains(member);
     BALLAST_COPY(copy->reason, ballast_member_reason(member));
     copy->state = ballast_member_state(member, now);

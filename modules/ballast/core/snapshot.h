@@ -20,8 +20,9 @@ typedef struct {
     const char *id, *url;
     ballast_source_t source;
     ballast_origin_t origin;
-    bool removed; /* or departed */
-    bool drains;  /* for any reason */
+    bool removed;  /* or departed */
+    bool drains;   /* for any reason */
+    bool untested; /* or will be, by its draft */
     char reason[BALLAST_REASON_SIZE];
     ballast_state_t state;
     double share; /* of the new sessions that its load factor entitles it to; 0 out of rotation */

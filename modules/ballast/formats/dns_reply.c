@@ -7,6 +7,8 @@
 #include <resolv.h>
 #include <string.h>
 
+#define AUTHORITATIVE 0x04 /* in the header's third byte */
+#define RECURSES 0x80      /* in its fourth */
 #define SRV_NUMBERS_SIZE 6
 #define HIGHEST_LBSET 99
 #define HIGHEST_FACTOR 100
@@ -76,14 +78,16 @@ static bool read_section(apr_pool_t *pool, ns_msg *message, ns_sect section, int
 bool ballast_dns_reply_read(apr_pool_t *pool, const unsigned char *bytes, int length, int type,
                             ballast_dns_reply_t *reply)
 {
-    *reply =
-        (ballast_dns_reply_t){0, apr_array_make(pool, 4, sizeof(ballast_record_t)),
-                              apr_array_make(pool, 0, sizeof(ballast_record_t)), APR_UINT32_MAX};
+    *reply = (ballast_dns_reply_t){0, apr_array_make(pool, 4, sizeof(ballast_record_t)),
+                                   apr_array_make(pool, 0, sizeof(ballast_record_t)),
+                                   APR_UINT32_MAX, false};
     ns_msg message;
     if (ns_initparse(bytes, length, &message) < 0) {
         return false;
     }
     reply->code = bytes[3] & 0x0f;
+    reply->is_referral = reply->code == ns_r_noerror && !ns_msg_count(message, ns_s_an) &&
+                         !(bytes[2] & AUTHORITATIVE) && !(bytes[3] & RECURSES);
 
     /* dnsmasq garbles their names in a long reply. They can be asked for instead. */
     if (!read_section(pool, &message, ns_s_ar, type, reply)) {

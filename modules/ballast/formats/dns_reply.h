@@ -18,6 +18,7 @@ typedef struct {
     apr_array_header_t *answers; /* of ballast_record_t: those of the type that was asked for */
     apr_array_header_t *extras;  /* the addresses that came along with them */
     apr_uint32_t ttl;            /* the shortest of them all, or APR_UINT32_MAX */
+    bool is_referral; /* the server has no answer, as it neither owns the name nor looks it up */
 } ballast_dns_reply_t;
 
 /* False if the bytes are no DNS reply, or name a target that cannot be a host. */

@@ -61,6 +61,11 @@ static ballast_problem_t *declare(const reader_t *reader, ballast_listed_t *memb
 static ballast_problem_t *list(const reader_t *reader, ballast_listed_t member, const char *written)
 {
     const char *url = ballast_input_clean(reader->pool, written);
+    if (*url && !strpbrk(url, ".:")) {
+        /* Such as the null or None that a script prints for a list that it could not get. */
+        return ballast_problem(reader->pool, BALLAST_INVALID, "url",
+                               "\"%.100s\" is only a word. If it is a host, add its port.", url);
+    }
     member.written = written;
     member.url =
         strstr(url, "://") ? url : apr_pstrcat(reader->pool, reader->scheme, "://", url, NULL);

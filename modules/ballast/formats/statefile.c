@@ -54,6 +54,9 @@ static void write_origin(ballast_xml_t *xml, const ballast_balancer_snapshot_t *
     if (origin->departed || origin->lingering) {
         ballast_xml_attribute(xml, "absent", "yes");
     }
+    if (member->untested && member->source != BALLAST_SOURCE_CONFIG) {
+        ballast_xml_attribute(xml, "untested", "yes");
+    }
     for (int i = 0; i < ballast_member_fields.count; i++) {
         const ballast_field_t *field = &ballast_member_fields.fields[i];
         if (origin->declared >> i & 1) {
@@ -174,6 +177,7 @@ static void read_origin(reader_t *reader, const xmlNode *node, ballast_saved_mem
     }
     member->discovery = optional(reader, node, "discovery");
     member->absent = optional(reader, node, "absent") != NULL;
+    member->untested = optional(reader, node, "untested") != NULL;
     char *name = (char *)optional(reader, node, "name");
     if (name && (strlen(name) >= BALLAST_HOST_SIZE || !ballast_tidy_host(name))) {
         complain(reader, node, "name is invalid");

@@ -27,6 +27,7 @@ typedef struct {
     server_rec *server;          /* the one that defines it */
     apr_array_header_t *servers; /* all that have a view of it, that one first */
     ballast_view_t *own_view;    /* that server's */
+    const char *tls_lacks;       /* what keeps its members from being reached over TLS, or NULL */
     ballast_roster_t *roster;
     struct ballast_spawn_line *spawn; /* NULL unless it has a BallastSpawn line */
 
@@ -72,7 +73,6 @@ typedef struct {
     apr_array_header_t *discover_lines; /* of ballast_discover_line_t * */
     apr_array_header_t *resolvers;      /* BallastResolver's, as "address:port" */
     bool has_hcheck;
-    const char *tls_lacks; /* what keeps members from being reached over TLS, or NULL */
     pid_t parent;
     apr_time_t started; /* when this child did */
 } ballast_runtime_t;

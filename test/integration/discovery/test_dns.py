@@ -318,7 +318,7 @@ def test_consuls_short_answers_over_udp_lose_no_member(site, dns, pool):
     dns.script = lambda reply, over_tcp: setattr(reply, "rr", reply.rr if over_tcp else reply.rr[:3])
     server = site(pool)
     dns.stop_tcp()
-    await_error(server, "no longer answers over TCP")
+    await_error(server, "does not answer over TCP now")
     outlast_failures(server)
     assert len(urls(server)) == 5
 
@@ -327,11 +327,41 @@ def test_consuls_short_answers_over_udp_lose_no_member(site, dns, pool):
 def test_a_resolver_without_tcp_will_do(httpd, keep, pool, tcp):
     dns = keep(ScriptedDns(tcp=tcp == "silent")).has(*pool[:3])
     dns.script = lambda reply, over_tcp: False if over_tcp else None
-    server = httpd(discovering(f"dns http://app.test:{pool[0].port} {QUICK}", resolver=dns))
+    server = httpd(discovering(f"dns http://app.test:{pool[0].port} {QUICK}", resolver=dns)).expect_log(FAILING)
     await_members(server, *pool[:3])
     dns.has(pool[0])
     await_members(server, pool[0])
-    assert source(server)["failures"] == 0
+    wait_for(lambda: not source(server)["error"])
+
+
+def test_one_slow_answer_over_tcp_after_a_reload_loses_no_member(site, dns, pool):
+    silences = []
+
+    def consul(reply, over_tcp):
+        reply.rr = reply.rr if over_tcp else reply.rr[:3]
+        return silences.pop() if over_tcp and silences else None
+
+    dns.script = consul
+    server = site(pool, "refresh=30s hold=0")
+    silences += [False, False]
+    server.reload()
+    await_error(server, "does not answer over TCP now")
+    wait_for(lambda: not source(server)["error"])
+    assert "removed" not in [event["what"] for event in server.events()]
+
+
+@pytest.mark.parametrize("fault", ["referral", "fails only A"])
+def test_the_next_resolver_is_asked_what_the_first_leaves_open(httpd, keep, dns, pool, fault):
+    def refer(reply, over_tcp):
+        reply.rr = []
+        reply.header.aa = reply.header.ra = 0
+
+    first = keep(ScriptedDns()).has(pool[1])
+    first.script = refer
+    if fault != "referral":
+        first.fails(only=lambda question: question.qtype == dnslib.QTYPE.A)
+    conf = discovering(f"dns http://app.test:{pool[0].port} {QUICK}", resolver=dns.has(pool[0]))
+    await_members(httpd(f"BallastResolver {first.address}\n" + conf), pool[0])
 
 
 def test_the_systems_resolver_is_used_with_its_search_list(configured, faults, dns, pool):

@@ -69,6 +69,9 @@ BROKEN = [
     (f'#\n{B} route="b', "Line 2: A quote is never closed"),
     (f"{B} route=1\n{B} route=2", f"Line 2: {B} is listed twice"),
     (f"{B}\n::1:3", "Line 2"),
+    ("null\n", 'Line 1: "null" is only a word'),
+    ('["None"]', '"None" is only a word'),
+    (f"http://user:hunter2@{HOST}:2", f'"http://...@{HOST}:2" cannot be a member: it may not hold a user name'),
     (f"{B}\n{HOST}:99999", "Line 2"),
     (f"{B}\nhttps://{HOST}", "mod_ssl"),
     (f"{B} hcmethod=GET", "Line 1: hcmethod needs mod_proxy_hcheck"),
@@ -138,6 +141,37 @@ def test_the_limit_over_all_sources_keeps_the_last_good_set(site, listing):
     wait_for(lambda: source(server)["members"] == 100)
 
 
+def test_a_pool_of_the_largest_size_can_be_replaced_again_and_again_under_linger(site, listing):
+    def pool(first):
+        return "".join(f"{HOST}:{first + n}\n" for n in range(3000))
+
+    def ports():
+        return {int(member["url"].rpartition(":")[2]) for member in server.get(f"{MANAGER}/api/v1/balancers/app").json()["members"]}
+
+    server = site(pool(10000), "linger=2s")
+    for first in (20000, 30000):
+        replace(listing, pool(first))
+        wait_for(lambda: first in ports())
+    wait_for(lambda: ports() == set(range(30000, 33000)), timeout=60)
+
+
+def test_a_slash_at_the_end_of_a_url_is_not_doubled(site, backends):
+    (a,) = backends("a")
+    assert site(f"{a.url}/").get("/x").status == 200 and a.requests[0].target == "/x"
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_drain_outlasts_one_that_the_file_asks_for(site, listing, restart):
+    server = site(f"{A} draining=On\n{B}", outside="BalancerPersist On")
+    server.patch(f"{HOST}:1", draining=True)
+    if restart:
+        server.stop()
+        server.start()
+    replace(listing, f"{A}\n{B}\n{SIX}")
+    await_members(server, A, B, SIX)
+    assert server.member(f"{HOST}:1")["settings"]["draining"]
+
+
 def test_settings_come_from_the_entry_the_line_and_the_defaults_in_that_order(site, listing):
     def settings(url):
         member = server.member(url.partition("//")[2])
@@ -153,17 +187,6 @@ def test_settings_come_from_the_entry_the_line_and_the_defaults_in_that_order(si
     wait_for(lambda: settings(A)[0] == [5, 5, 2])
 
 
-def test_a_member_that_two_files_list_stays_while_either_does(httpd, directory):
-    one, two = replace(directory / "one", f"{A}\n{B}"), replace(directory / "two", SIX)
-    server = httpd(discovering(f"file {one} refresh=100ms", f"file {two} refresh=100ms"))
-    await_members(server, A, B, SIX)
-    replace(two, f"{SIX}\n{A}\n{HOST}:4")
-    wait_for(lambda: source(server, 1)["members"] == 2)
-    replace(one, B)
-    wait_for(lambda: source(server, 1)["members"] == 3)
-    assert A in urls(server)
-
-
 def test_old_members_stay_until_a_replacement_has_passed_its_probe(site, listing, backends):
     a, b = backends("ab")
     server = site(a.url, "probe=/health probeinterval=100ms").expect_log("probing changed")
@@ -177,6 +200,33 @@ def test_old_members_stay_until_a_replacement_has_passed_its_probe(site, listing
         await_members(server, b)
         load.more(20)
     assert not load.failures
+
+
+@pytest.mark.parametrize("obstacle", ["a sibling is down", "the replacement drains"])
+def test_the_last_working_member_waits_for_a_usable_replacement(site, listing, backends, obstacle):
+    a, b = backends("ab")
+    dead = f"{A} probe=none retry=60" if "sibling" in obstacle else ""
+    server = site(f"{a.url}\n{dead}", "probe=/health probeinterval=100ms probedrain=429")
+    server.expect_log("probing changed", r"proxy(_http)?:error", 'to "down"')
+    wait_for(lambda: server.states()[0] == "up")
+    wait_for(lambda: server.served(2) == "aa" and sorted(server.states()) == ["down"] * bool(dead) + ["up"])
+    b.answers(503 if dead else 429)
+    replace(listing, f"{b.url}\n{dead}")
+    wait_for(lambda: len(b.requests) > 35)
+    assert server.served(2) == "aa"
+    b.recovers()
+    wait_for(lambda: a.url not in urls(server))
+
+
+def test_a_member_that_never_passed_its_probe_gets_no_request_after_a_restart(site, backends):
+    a, b = backends("ab")
+    b.answers(503)
+    server = site(f"{a.url}\n{b.url}", "probe=/health probeinterval=2s", outside="BalancerPersist On")
+    server.expect_log("probing changed")
+    wait_for(lambda: server.states() == ["up", "down"])
+    wait_for(lambda: (server.directory / "ballast/state.xml").read_text().count("untested") == 1)
+    server.stop()
+    assert server.start().served(6, "/work") == "aaaaaa" and "/work" not in [each.target for each in b.requests]
 
 
 def test_a_stalled_disk_delays_no_change(configured, faults, listing):

@@ -51,6 +51,9 @@ def test_tomcat_gets_the_secret_only_from_members_that_can_be_trusted_with_it(ht
     server.call("PUT", MEMBERS, [{"url": b.url, "route": "b"}], headers=REMOTE)
     server.reload(conf.replace("</Proxy>", "BallastMemberDefaults secret=s3cret\n</Proxy>"))
     assert status_of_b() == {403}
+    server.get(cookie="JSESSIONID=1.b")
+    server.call("PUT", MEMBERS, [{"url": b.url, "route": "b"}])
+    assert status_of_b() == {200}
     server.call("PUT", MEMBERS, [])
     listing = replace(directory / "members", f"{HOST}:{b.port} route=b")
     server.reload(conf.replace("</Proxy>", f"BallastDiscover file {listing} scheme=ajp\n</Proxy>"))
@@ -180,3 +183,17 @@ def test_a_member_that_nothing_can_reach_is_refused(httpd, backends, modules, la
     for response in (server.api("POST", MEMBERS, {"url": url}), server.api("PUT", MEMBERS, [url])):
         assert response.status == 422 and f"needs {lack}" in response.json()["detail"]
     assert server.form(b_nwrkr=url, b_wyes="1").status == 400 and len(server.states()) == 1
+
+
+def test_sslproxyengine_counts_only_where_the_balancer_is(httpd):
+    def host(name, lines):
+        return f"<VirtualHost *>\nServerName {name}\n{lines}\n</VirtualHost>\n"
+
+    member = f"BalancerMember http://{HOST}:1\n</Proxy>"
+    plain, secure = (f'<Proxy "balancer://{name}">\n{member}' for name in ("plain", "secure"))
+    server = httpd(host("one.test", plain) + host("two.test", f"SSLProxyEngine On\n{secure}"), modules=["ssl"])
+    statuses = [
+        server.api("POST", f"balancers/{name}/members", {"url": f"https://{HOST}:2"}, {"Host": vhost}).status
+        for name, vhost in (("plain", "one.test"), ("secure", "two.test"))
+    ]
+    assert statuses == [422, 201]

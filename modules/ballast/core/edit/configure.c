@@ -20,7 +20,8 @@ static ballast_capacity_t demand(const ballast_plan_t *plan, const ballast_board
     }
     for (apr_uint32_t slot = 0; old && slot < ballast_member_slots(old); slot++) {
         const ballast_member_t *member = &old->members[slot];
-        need.members += member->presence != BALLAST_FREE && member->source == BALLAST_SOURCE_CONFIG;
+        need.members += member->presence != BALLAST_FREE &&
+                        (member->source == BALLAST_SOURCE_CONFIG || member->missing);
     }
     return need;
 }
@@ -154,14 +155,13 @@ static bool has_discovery(const ballast_balancer_plan_t *plan, apr_uint64_t id)
 }
 
 /* A line that stays keeps its record. Returns the first line that is new, or NULL. */
-static const ballast_discovery_plan_t *list_discoveries(apr_pool_t *pool,
-                                                        ballast_balancer_t *balancer,
-                                                        const ballast_balancer_plan_t *plan)
+static const ballast_discovery_t *list_discoveries(apr_pool_t *pool, ballast_balancer_t *balancer,
+                                                   const ballast_balancer_plan_t *plan)
 {
     int count = plan->is_new ? 0 : ballast_discovery_count(balancer);
     const ballast_discovery_t *old =
         apr_pmemdup(pool, balancer->discoveries, (apr_size_t)count * sizeof *old);
-    const ballast_discovery_plan_t *first_new = NULL;
+    const ballast_discovery_t *first_new = NULL;
     for (int i = 0; i < plan->discovery_count; i++) {
         const ballast_discovery_plan_t *line = plan->discoveries[i];
         int known = 0;
@@ -172,17 +172,33 @@ static const ballast_discovery_plan_t *list_discoveries(apr_pool_t *pool,
             known < count ? old[known] : (ballast_discovery_t){.id = line->id};
         balancer->discoveries[i].source = line->source;
         BALLAST_COPY(balancer->discoveries[i].target, line->target);
-        first_new = first_new || known < count ? first_new : line;
+        first_new = first_new || known < count ? first_new : &balancer->discoveries[i];
     }
     balancer->discovery_count = (apr_uint32_t)plan->discovery_count;
     return first_new;
 }
 
-/* A new BallastDiscover line has found nothing yet. So it inherits the members of lines that have
- * gone, and lets go of them by its own rules. Without such an heir they leave at once. */
-static void pass_on_orphans(work_t *work, const ballast_balancer_plan_t *plan,
-                            const ballast_discovery_plan_t *heir)
+static void let_orphan_go(const work_t *work, ballast_member_t *member)
 {
+    ballast_draft_open_member(member);
+    if (member->presence == BALLAST_PRESENT) {
+        ballast_drafter_tell(
+            &work->drafter,
+            (ballast_event_text_t){member->balancer, BALLAST_DUP(work->drafter.pool, member->url),
+                                   .what = "removed", .why = "its BallastDiscover line has gone"});
+    }
+    member->draft.source = BALLAST_SOURCE_NONE;
+    member->draft.presence = BALLAST_LEAVING;
+    member->draft.origin = (ballast_origin_t){0};
+}
+
+/* A new BallastDiscover line has found nothing yet. So it inherits the members of lines that have
+ * gone, and lets go of them by its own rules. A line that lists one already comes before this heir.
+ * With neither, they leave at once. */
+static void pass_on_orphans(work_t *work, const ballast_balancer_plan_t *plan,
+                            const ballast_discovery_t *heir)
+{
+    const ballast_balancer_t *balancer = &work->board->balancers[plan->ref.slot];
     const apr_array_header_t *members = ballast_members_of(work->drafter.index, plan->ref.slot);
     for (int i = 0; i < members->nelts; i++) {
         ballast_member_t *member = APR_ARRAY_IDX(members, i, ballast_member_t *);
@@ -192,20 +208,12 @@ static void pass_on_orphans(work_t *work, const ballast_balancer_plan_t *plan,
                                  has_discovery(plan, member->origin.discovery)) {
             continue;
         }
-        ballast_draft_open_member(member);
-        member->draft.source = heir ? heir->source : BALLAST_SOURCE_NONE;
-        member->draft.origin.discovery = heir ? heir->id : 0;
-        member->draft.origin.declared |= was_configured ? ballast_personal_fields() : 0;
-        member->missing = 0;
-        if (!heir && member->presence == BALLAST_PRESENT) {
-            ballast_drafter_tell(
-                &work->drafter, (ballast_event_text_t){
-                                    plan->ref.slot, BALLAST_DUP(work->drafter.pool, member->url),
-                                    .what = "removed", .why = "its BallastDiscover line has gone"});
-        }
-        if (!heir) {
-            member->draft.presence = BALLAST_LEAVING;
-            member->draft.origin = (ballast_origin_t){0};
+        const ballast_discovery_t *other =
+            plan->is_new ? NULL : ballast_other_line(balancer, member);
+        if (other || heir) {
+            ballast_pass_to_line(member, other ? other : heir);
+        } else {
+            let_orphan_go(work, member);
         }
     }
 }
@@ -220,7 +228,7 @@ static bool draft_members(work_t *work, const ballast_balancer_plan_t *plan)
                                        .starts_anew = plan->is_new,
                                        .are_proven = work->plan->is_upgrade};
     ballast_balancer_t *balancer = &work->board->balancers[plan->ref.slot];
-    const ballast_discovery_plan_t *heir = list_discoveries(work->drafter.pool, balancer, plan);
+    const ballast_discovery_t *heir = list_discoveries(work->drafter.pool, balancer, plan);
     pass_on_orphans(work, plan, plan->is_new ? NULL : heir);
     if (ballast_reconcile(&work->drafter, balancer, &configured)) {
         return false;

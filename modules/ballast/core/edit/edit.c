@@ -42,7 +42,8 @@ typedef struct {
     void *live;
     const void *configured;
     ballast_field_set_t *overridden;
-    bool has_variants; /* so even the configured value overrides something */
+    bool has_variants;  /* so even the configured value overrides something */
+    bool is_discovered; /* so a flag that is set must outlast what its source says */
 } target_t;
 
 static ballast_problem_t *set(work_t *work, const ballast_change_t *change, target_t target)
@@ -72,8 +73,9 @@ static ballast_problem_t *set(work_t *work, const ballast_change_t *change, targ
     ballast_field_set_t bit = ballast_field_bit(target.table, field);
     ballast_field_set_t before = *target.overridden;
     bool differs = !ballast_value_equal(field, target.live, target.configured);
-    *target.overridden =
-        differs || (change->value && target.has_variants) ? before | bit : before & ~bit;
+    bool sticks = target.has_variants || (target.is_discovered && field->type == BALLAST_FLAG &&
+                                          field->personal && strcmp(new, field->initial) != 0);
+    *target.overridden = differs || (change->value && sticks) ? before | bit : before & ~bit;
     if (strcmp(old, new) == 0 && before == *target.overridden) {
         return NULL;
     }
@@ -90,17 +92,17 @@ static ballast_problem_t *set_on_balancer(work_t *work, const ballast_change_t *
     bool has_variants = balancer->variants[change->field - table->fields] != 0;
     return set(work, change,
                (target_t){balancer, table, &balancer->draft.live, &balancer->configured,
-                          &balancer->draft.overridden, has_variants});
+                          &balancer->draft.overridden, has_variants, false});
 }
 
 static ballast_problem_t *set_on_member(work_t *work, const ballast_change_t *change,
                                         const ballast_balancer_t *balancer,
                                         ballast_member_t *member)
 {
-    ballast_problem_t *problem =
-        set(work, change,
-            (target_t){balancer, &ballast_member_fields, &member->draft.live,
-                       &member->draft.configured, &member->draft.overridden, false});
+    ballast_problem_t *problem = set(
+        work, change,
+        (target_t){balancer, &ballast_member_fields, &member->draft.live, &member->draft.configured,
+                   &member->draft.overridden, false, ballast_is_discovered(member->draft.source)});
     if (change->field->offset == offsetof(ballast_member_settings_t, disabled)) {
         member->draft.clear_fault = !member->draft.live.disabled;
     }
@@ -133,13 +135,14 @@ static ballast_problem_t *change_membership(work_t *work, const ballast_change_t
     return ballast_reconcile(&work->drafter, balancer, &membership);
 }
 
+/* Those on their way out do not count, or a large pool could never be replaced. */
 static ballast_problem_t *check_room(const work_t *work)
 {
     apr_uint32_t added = 0;
     for (apr_uint32_t slot = 0; slot < ballast_member_slots(work->board); slot++) {
         const ballast_member_t *member = &work->board->members[slot];
         added += ballast_draft_presence(member) == BALLAST_PRESENT &&
-                 ballast_draft_source(member) != BALLAST_SOURCE_CONFIG;
+                 ballast_draft_source(member) != BALLAST_SOURCE_CONFIG && !member->missing;
     }
     return added <= BALLAST_MAX_ADDED
                ? NULL

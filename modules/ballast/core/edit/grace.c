@@ -16,7 +16,7 @@ static apr_interval_time_t wait_for_replacements(const ballast_drafter_t *drafte
 {
     const apr_array_header_t *members =
         ballast_members_of(drafter->index, ballast_balancer_slot(drafter->board, balancer));
-    bool untested = false;
+    bool awaited = false;
     bool unprobed = false;
     bool usable = false;
     ballast_balancer_lock(drafter->board, balancer);
@@ -28,18 +28,30 @@ static apr_interval_time_t wait_for_replacements(const ballast_drafter_t *drafte
             continue;
         }
         if (ballast_will_be_untested(member)) {
-            untested = true;
+            awaited = true;
             unprobed |= is_new || !*member->reasons.probe;
         } else {
-            usable |=
-                is_new || (ballast_member_in_service(member) && !ballast_member_drains(member));
+            awaited |= !is_new && member->health.probe_drains;
+            usable |= is_new || (ballast_member_in_service(member) && !member->health.fault &&
+                                 !ballast_member_drains(member));
         }
     }
     ballast_balancer_unlock(drafter->board, balancer);
-    if (untested && !usable) {
+    if (awaited && !usable) {
         return WAIT_FOR_ANY_PASS;
     }
     return unprobed ? WAIT_FOR_PROBES : 0;
+}
+
+/* A line that has not had its first look may turn out to list the member. */
+static bool has_unheard_line(const ballast_balancer_t *balancer, const ballast_member_t *member)
+{
+    bool unheard = false;
+    for (int i = 0; i < ballast_discovery_count(balancer); i++) {
+        const ballast_discovery_t *line = &balancer->discoveries[i];
+        unheard |= line->id != member->origin.discovery && !line->succeeded && !line->failures;
+    }
+    return unheard;
 }
 
 static void start_lingering(const ballast_drafter_t *drafter, ballast_member_t *member,
@@ -92,7 +104,10 @@ void ballast_grace_apply(const ballast_drafter_t *drafter, ballast_balancer_t *b
         }
     }
     apr_interval_time_t wait = missing ? wait_for_replacements(drafter, balancer) : 0;
-    grace->next = 0;
+    if (missing && !wait && has_unheard_line(balancer, members[0])) {
+        wait = WAIT_FOR_PROBES;
+    }
+    grace->next = grace->is_incomplete ? now + APR_USEC_PER_SEC : 0;
     unwanted->nelts = 0;
     for (int i = 0; i < missing; i++) {
         apr_time_t next = next_step(drafter, grace, members[i], wait, now);

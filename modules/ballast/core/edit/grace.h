@@ -14,6 +14,9 @@ typedef struct {
 
     /* Set by ballast_grace_apply(): when some member may next move on; 0 if none is waiting. */
     apr_time_t next;
+
+    /* Set by ballast_reconcile(): some new members must wait until others have left. */
+    bool is_incomplete;
 } ballast_grace_t;
 
 /* Takes those members out of `unwanted`, a list of ballast_member_t *, that are to stay for now.

@@ -92,6 +92,7 @@ static void claim(const work_t *work, ballast_member_t *member, const ballast_me
     member->draft.source = work->membership->source;
     origin->discovery = work->membership->discovery;
     origin->declared = plan->declared;
+    origin->untrusted &= plan->untrusted || !work->membership->is_live;
     origin->lingering = still_lingers ? origin->lingering : 0;
     BALLAST_COPY(origin->name, name_in(plan));
 }
@@ -100,7 +101,7 @@ static void enter(const work_t *work, ballast_member_t *member, ballast_member_p
 {
     member->draft.presence = BALLAST_PRESENT;
     member->draft.clear_fault = true;
-    member->draft.is_proven = work->membership->are_proven;
+    member->draft.is_proven = work->membership->are_proven && !plan->is_untested;
     member->draft.check = plan->starts_failed ? BALLAST_CHECK_FAIL : BALLAST_CHECK_PASS;
     plan->is_new = true;
     if (work->rules->tells_of_joins) {
@@ -144,6 +145,9 @@ static void tell_of_changes(const work_t *work, const ballast_member_t *member,
     }
     if (strncmp(origin->name, name_in(plan), sizeof origin->name) != 0) {
         tell_of_change(work, plan->url, "name", BALLAST_DUP(pool, origin->name), name_in(plan));
+    }
+    if (origin->untrusted && !plan->untrusted) {
+        tell_of_change(work, plan->url, "trusted", "Off", "On");
     }
     if (origin->lingering) {
         tell_of_change(work, plan->url, "lingering", "On", "Off");
@@ -199,14 +203,18 @@ static bool is_unchanged(const ballast_member_t *member, const ballast_member_pl
 {
     const ballast_origin_t *origin = &member->origin;
     return !member->draft.open && !origin->lingering && origin->declared == plan->declared &&
+           (plan->untrusted || !origin->untrusted) &&
            strncmp(origin->name, name_in(plan), sizeof origin->name) == 0 &&
            ballast_values_equal(&ballast_member_fields, &member->configured, &plan->settings);
 }
 
 /* Discovery may list what it likes, but the manager's client is told. */
-static ballast_problem_t *leave_to_its_source(const work_t *work, const ballast_member_t *member,
+static ballast_problem_t *leave_to_its_source(const work_t *work, ballast_member_t *member,
                                               const char *url)
 {
+    if (work->membership->discovery) {
+        member->also_listed = work->membership->discovery;
+    }
     return work->membership->is_live && work->rules->is_edit
                ? ballast_problem(work->drafter->pool, BALLAST_CONFLICT, "url",
                                  "%s is a member already, and its source is %s. Leave it out.", url,
@@ -227,7 +235,15 @@ static ballast_problem_t *want(const work_t *work, ballast_member_plan_t *plan)
     if (known && !is_own(work, member) && !work->rules->takes_over) {
         return leave_to_its_source(work, member, plan->url);
     }
+    if (known && !is_own(work, member)) {
+        member->also_listed = member->missing ? 0 : member->origin.discovery;
+    }
     ballast_problem_t *problem = member ? NULL : prepare(work, plan->url, &member);
+    if (!member && membership->grace && problem->kind == BALLAST_TRY_AGAIN) {
+        /* Refusing the whole list would also keep those members that are to make room. */
+        membership->grace->is_incomplete = true;
+        return NULL;
+    }
     if (!member) {
         return problem;
     }
@@ -264,6 +280,41 @@ static void leave(const work_t *work, ballast_member_t *member)
     member->draft.source = may_return ? member->draft.source : BALLAST_SOURCE_NONE;
 }
 
+void ballast_pass_to_line(ballast_member_t *member, const ballast_discovery_t *line)
+{
+    ballast_draft_open_member(member);
+    ballast_origin_t *origin = &member->draft.origin;
+    origin->declared |= origin->discovery ? 0 : ballast_personal_fields();
+    origin->discovery = line->id;
+    origin->untrusted &= member->also_listed != line->id;
+    member->draft.source = line->source;
+    member->missing = 0;
+}
+
+const ballast_discovery_t *ballast_other_line(const ballast_balancer_t *balancer,
+                                              const ballast_member_t *member)
+{
+    bool has_other = member->also_listed != ballast_draft_origin(member)->discovery;
+    for (int i = 0; has_other && i < ballast_discovery_count(balancer); i++) {
+        if (balancer->discoveries[i].id == member->also_listed) {
+            return &balancer->discoveries[i];
+        }
+    }
+    return NULL;
+}
+
+static bool pass_on(const work_t *work, ballast_member_t *member)
+{
+    const ballast_discovery_t *line = ballast_other_line(work->balancer, member);
+    if (!line || work->membership->starts_anew || !ballast_is_wanted(member)) {
+        return false;
+    }
+    tell_of_change(work, BALLAST_DUP(work->drafter->pool, member->url), "source", work->rules->name,
+                   ballast_rules_of(line->source)->name);
+    ballast_pass_to_line(member, line);
+    return true;
+}
+
 /* Of ballast_member_t *. A departed member counts only when it is to be forgotten. */
 static apr_array_header_t *list_unwanted(const work_t *work)
 {
@@ -278,10 +329,16 @@ static apr_array_header_t *list_unwanted(const work_t *work)
     apr_array_header_t *unwanted = apr_array_make(drafter->pool, 8, sizeof(void *));
     for (int i = 0; i < members->nelts; i++) {
         ballast_member_t *member = APR_ARRAY_IDX(members, i, ballast_member_t *);
+        if (apr_hash_get(wanted, member->url,
+                         (apr_ssize_t)strnlen(member->url, sizeof member->url))) {
+            continue;
+        }
+        if (membership->is_live && member->also_listed == membership->discovery) {
+            member->also_listed = 0;
+        }
         if (is_own(work, member) &&
             (ballast_is_wanted(member) || (forgets && has_departed(member))) &&
-            !apr_hash_get(wanted, member->url,
-                          (apr_ssize_t)strnlen(member->url, sizeof member->url))) {
+            !pass_on(work, member)) {
             APR_ARRAY_PUSH(unwanted, ballast_member_t *) = member;
         }
     }

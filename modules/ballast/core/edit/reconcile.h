@@ -14,6 +14,7 @@ typedef struct {
     ballast_field_set_t declared;       /* see ballast_origin_t, as for the next two */
     const char *name;                   /* may be NULL */
     bool untrusted;                     /* counts only if it is new */
+    bool is_untested;                   /* an exception to `are_proven` */
 
     /* Set by ballast_reconcile(), unless the member is left to another source. */
     ballast_ref_t ref;
@@ -44,9 +45,17 @@ typedef struct {
 
 /* A member that stays keeps its id, health and counters, and its overrides by the rules of
  * ballast_rebase(). One that leaves takes no more requests, and goes when the last has ended.
- * A discovered member's overrides and its removal last even through an absence. */
+ * A discovered member's overrides and its removal last even through an absence. One that a
+ * BallastDiscover line lists too passes to that line instead of leaving. */
 ballast_problem_t *ballast_reconcile(ballast_drafter_t *drafter, ballast_balancer_t *balancer,
                                      const ballast_membership_t *membership);
+
+/* Drafts the member as the line's, with the settings that it has, until the line has its say. */
+void ballast_pass_to_line(ballast_member_t *member, const ballast_discovery_t *line);
+
+/* The balancer's line that lists the member beside its own source, or NULL. */
+const ballast_discovery_t *ballast_other_line(const ballast_balancer_t *balancer,
+                                              const ballast_member_t *member);
 
 /* Whether the source still wants the member, though an operator may have removed it. */
 bool ballast_is_wanted(const ballast_member_t *member);

@@ -68,6 +68,7 @@ static ballast_member_plan_t plan_of(const work_t *work, const ballast_saved_mem
         .settings = ballast_plan_settings(work->balancer, source, discovery, saved->url),
         .declared = saved->declared,
         .name = discovery ? saved->name : NULL,
+        .is_untested = saved->untested,
         .untrusted = saved->trust == BALLAST_UNTRUSTED ||
                      (saved->added && !saved->trust && work->balancer->has_growth)};
     ballast_values_copy(&ballast_member_fields, plan.declared, &plan.settings, &saved->settings);
@@ -142,6 +143,24 @@ static int line_of(const ballast_balancer_plan_t *balancer, const ballast_saved_
     return index;
 }
 
+/* As at a reload, a line that is new inherits the members of lines that have gone. */
+static int heir_of(const ballast_balancer_plan_t *balancer, const ballast_saved_balancer_t *saved)
+{
+    bool is_known[BALLAST_MAX_DISCOVERIES] = {false};
+    for (int i = 0; i < saved->members->nelts; i++) {
+        int line = line_of(balancer, &APR_ARRAY_IDX(saved->members, i, ballast_saved_member_t));
+        if (line >= 0) {
+            is_known[line] = true;
+        }
+    }
+    for (int i = 0; i < balancer->discovery_count; i++) {
+        if (!is_known[i]) {
+            return i;
+        }
+    }
+    return -1;
+}
+
 static void push_balancer(const work_t *work, const ballast_saved_balancer_t *saved)
 {
     const ballast_balancer_plan_t *balancer = work->balancer;
@@ -154,12 +173,14 @@ static void push_balancer(const work_t *work, const ballast_saved_balancer_t *sa
     for (int i = 0; i < BALLAST_MAX_DISCOVERIES; i++) {
         discovered[i] = apr_array_make(work->edit->pool, 0, sizeof(void *));
     }
+    int heir = heir_of(balancer, saved);
     for (int i = 0; i < saved->members->nelts; i++) {
         const ballast_saved_member_t *member =
             &APR_ARRAY_IDX(saved->members, i, ballast_saved_member_t);
         const ballast_member_plan_t *configured =
             apr_hash_get(planned, member->url, APR_HASH_KEY_STRING);
         int line = line_of(balancer, member);
+        line = line < 0 && member->discovery ? heir : line;
         if (configured) {
             push_edits(work, member, &configured->settings, NULL);
         } else if (member->added) {

@@ -18,6 +18,7 @@ typedef struct {
     const char *discovery; /* its BallastDiscover line, as "KIND TARGET"; or NULL */
     const char *name;      /* may be NULL */
     bool absent;           /* that line no longer lists it */
+    bool untested;         /* no probe of it had passed */
     ballast_field_set_t declared;
     ballast_member_settings_t settings; /* only the declared ones count */
     apr_array_header_t *overrides;

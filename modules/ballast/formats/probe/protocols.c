@@ -250,7 +250,7 @@ static int read_fcgi(bytes_t bytes, apr_size_t length)
 
 static void take_fcgi_body(bytes_t bytes, apr_size_t length, ballast_probe_body_t *body)
 {
-    unsigned char output[LONGEST_FCGI_HEAD + BALLAST_PROBE_BODY_SIZE];
+    unsigned char output[LONGEST_FCGI_HEAD + BALLAST_PROBE_BODY_SIZE] = {0};
     apr_size_t filled = sizeof output;
     bool ended = gather_fcgi(bytes, length, output, &filled);
     take_body(output, filled, body);

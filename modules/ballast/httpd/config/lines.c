@@ -48,18 +48,39 @@ const char *ballast_where(const cmd_parms *cmd)
                         cmd->directive->filename);
 }
 
-bool ballast_config_has(const char *directive, const char *argument)
+const apr_array_header_t *ballast_config_places(apr_pool_t *pool, const char *directive,
+                                                const char *argument)
 {
+    apr_array_header_t *places = apr_array_make(pool, 0, sizeof(void *));
     for (const ap_directive_t *node = ap_conftree; node;) {
         if (ap_cstr_casecmp(node->directive, directive) == 0 &&
             ap_strcasestr(node->args, argument)) {
-            return true;
+            const ap_directive_t *host = node;
+            while (host && ap_cstr_casecmp(host->directive, "<VirtualHost") != 0) {
+                host = host->parent;
+            }
+            APR_ARRAY_PUSH(places, const ap_directive_t *) = host;
         }
         const ap_directive_t *next = node->first_child;
         for (; !next && node; node = node->parent) {
             next = node->next;
         }
         node = next;
+    }
+    return places;
+}
+
+bool ballast_places_cover(const apr_array_header_t *places, const apr_array_header_t *servers)
+{
+    for (int i = 0; i < places->nelts; i++) {
+        const ap_directive_t *host = APR_ARRAY_IDX(places, i, const ap_directive_t *);
+        for (int j = 0; j < servers->nelts; j++) {
+            const server_rec *server = APR_ARRAY_IDX(servers, j, const server_rec *);
+            if (!host || (server->is_virtual && (int)server->defn_line_number == host->line_num &&
+                          strcmp(server->defn_name, host->filename) == 0)) {
+                return true;
+            }
+        }
     }
     return false;
 }

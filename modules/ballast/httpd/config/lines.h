@@ -48,8 +48,13 @@ const apr_table_t *ballast_member_keys(const proxy_worker *worker);
 /* BallastStateDir, or its default. */
 const char *ballast_state_dir(void);
 
-/* Whether a directive of any module stands anywhere with this argument. Until start-up is over. */
-bool ballast_config_has(const char *directive, const char *argument);
+/* Where a directive of any module stands with this argument: each <VirtualHost>'s node, or NULL for
+ * the main server. Until start-up is over. */
+const apr_array_header_t *ballast_config_places(apr_pool_t *pool, const char *directive,
+                                                const char *argument);
+
+/* Whether one of those places applies to one of the servers. */
+bool ballast_places_cover(const apr_array_header_t *places, const apr_array_header_t *servers);
 
 /* "line 3 of /etc/httpd.conf", until start-up is over. */
 const char *ballast_where(const cmd_parms *cmd);

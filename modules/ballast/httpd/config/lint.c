@@ -111,9 +111,9 @@ static void lint_member_line(apr_pool_t *scratch, const ballast_line_t *line)
         ballast_warn("BalancerMember on %s has the scheme \"%s\", which no module of httpd speaks. "
                      "Check its spelling.",
                      line->where, worker->s->scheme);
-    } else if (ballast_scheme_lacks(scratch, worker->s->scheme)) {
+    } else if (ballast_scheme_lacks(scratch, local, worker->s->scheme)) {
         ballast_warn("BalancerMember on %s needs %s. Its requests will fail.", line->where,
-                     ballast_scheme_lacks(scratch, worker->s->scheme));
+                     ballast_scheme_lacks(scratch, local, worker->s->scheme));
     }
 }
 

@@ -61,8 +61,9 @@ static const char *fault_of_probe(const lint_t *lint, const subject_t *member)
     const ballast_member_settings_t *settings = member->settings;
     const char *scheme = ballast_probe_scheme(settings, member->scheme);
     bool has_tls = ballast_scheme_has_tls(scheme) && strcmp(settings->probe, "tcp") != 0;
-    if (has_tls && ballast.tls_lacks) {
-        return apr_pstrcat(lint->pool, "is bound to fail, as it needs ", ballast.tls_lacks, NULL);
+    if (has_tls && lint->local->tls_lacks) {
+        return apr_pstrcat(lint->pool, "is bound to fail, as it needs ", lint->local->tls_lacks,
+                           NULL);
     }
     if (has_tls && lint->checks_names && !member->has_name && !*settings->probehost &&
         preserves_host(lint)) {
@@ -129,9 +130,9 @@ static void lint_balancer(const lint_t *lint)
 
 void ballast_lint_members(apr_pool_t *scratch)
 {
-    bool checks_names = !ballast_config_has("SSLProxyCheckPeerName", "Off") &&
-                        (!ballast_config_has("SSLProxyCheckPeerCN", "Off") ||
-                         ballast_config_has("SSLProxyCheckPeerName", "On"));
+    bool checks_names = !ballast_config_places(scratch, "SSLProxyCheckPeerName", "Off")->nelts &&
+                        (!ballast_config_places(scratch, "SSLProxyCheckPeerCN", "Off")->nelts ||
+                         ballast_config_places(scratch, "SSLProxyCheckPeerName", "On")->nelts);
     for (int i = 0; i < ballast.locals->nelts; i++) {
         lint_balancer(&(lint_t){scratch,
                                 APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *),

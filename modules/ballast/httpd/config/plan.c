@@ -276,12 +276,19 @@ static const char *check_line(apr_pool_t *scratch, const ballast_line_t *line)
     return NULL;
 }
 
-static const char *tls_lacks(void)
+static void note_what_tls_lacks(apr_pool_t *scratch)
 {
-    if (ap_find_linked_module("mod_ssl.c")) {
-        return ballast_config_has("SSLProxyEngine", "On") ? NULL : "SSLProxyEngine On";
+    const apr_array_header_t *engines = ballast_config_places(scratch, "SSLProxyEngine", "On");
+    bool has_mod_ssl = ap_find_linked_module("mod_ssl.c") != NULL;
+    for (int i = 0; i < ballast.locals->nelts; i++) {
+        ballast_local_balancer_t *local =
+            APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *);
+        if (has_mod_ssl && !ballast_places_cover(engines, local->servers)) {
+            local->tls_lacks = "SSLProxyEngine On";
+        } else if (!has_mod_ssl && !ap_ssl_has_outgoing_handlers()) {
+            local->tls_lacks = "mod_ssl.c, which is not loaded";
+        }
     }
-    return ap_ssl_has_outgoing_handlers() ? NULL : "mod_ssl.c, which is not loaded";
 }
 
 const char *ballast_plan_build(apr_pool_t *scratch)
@@ -289,7 +296,6 @@ const char *ballast_plan_build(apr_pool_t *scratch)
     builder_t builder = {scratch, apr_hash_make(scratch), apr_hash_make(scratch),
                          apr_hash_make(scratch)};
     name_vhosts(&builder);
-    ballast.tls_lacks = tls_lacks();
 
     /* The main server comes first, so it is the definer of whatever is inherited. A virtual host
      * with no proxy directive has the very same array of balancers. */
@@ -306,6 +312,7 @@ const char *ballast_plan_build(apr_pool_t *scratch)
             }
         }
     }
+    note_what_tls_lacks(scratch);
     const apr_array_header_t *lines = ballast_lines();
     for (int i = 0; !error && i < lines->nelts; i++) {
         error = check_line(scratch, &APR_ARRAY_IDX(lines, i, ballast_line_t));

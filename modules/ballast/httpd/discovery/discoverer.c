@@ -63,7 +63,8 @@ static void save_changes(void)
     bool changed = false;
     for (int i = 0; !saving.running && i < ballast.discover_lines->nelts; i++) {
         const ballast_local_balancer_t *local = refreshes[i].follower.line->local;
-        apr_uint32_t epoch = local->roster->balancer->members_epoch;
+        const ballast_balancer_t *balancer = local->roster->balancer;
+        apr_uint32_t epoch = balancer->members_epoch + balancer->first_passes;
         changed |= local->plan.keeping == BALLAST_KEEP_ON_DISK && refreshes[i].saved_epoch != epoch;
         refreshes[i].saved_epoch = epoch;
     }

@@ -21,10 +21,11 @@ static void doubt(const ballast_lookup_t *lookup, const char *name, const ballas
         query->type == ns_t_srv
             ? EVERYONE
             : apr_pstrcat(lookup->pool, name, query->type == ns_t_a ? " 4" : " 6", NULL);
-    const char *why = query->may_be_cut
-                          ? "The resolver no longer answers over TCP, and its answer over UDP may "
-                            "be cut short, so no member leaves."
-                          : query->error;
+    const char *why =
+        query->may_be_cut
+            ? "The resolver does not answer over TCP now, and its answer over UDP may "
+              "be cut short, so no member leaves."
+            : query->error;
     if (why) {
         apr_hash_set(lookup->doubts, key, APR_HASH_KEY_STRING, why);
     }

@@ -11,6 +11,8 @@
 #define TCP_TIMEOUT_MS 1000
 #define KNOWN_TCP_TIMEOUT_MS 3000
 #define TCP_PAUSE apr_time_from_sec(60)
+#define TCP_TIMEOUTS_BEFORE_PAUSE 3
+#define TCP_EXPECTED_FOR apr_time_from_sec(600)
 #define CUT_TO 3
 
 /* One query on its way to one server. */
@@ -116,6 +118,9 @@ static const char *fault_of(exchange_t *exchange, const unsigned char *bytes, in
     if (!ballast_dns_reply_read(exchange->pool, bytes, length, query->type, &query->reply)) {
         return "gave a malformed answer";
     }
+    if (query->reply.is_referral) {
+        return "only referred to other servers";
+    }
     int code = query->reply.code;
     if (code == ns_r_noerror || code == ns_r_nxdomain) {
         return NULL;
@@ -187,20 +192,32 @@ static void send_rest(exchange_t *exchanges, int count, int tcp_timeout)
     }
 }
 
+/* Returns whether the server ought to have answered over TCP. */
+static bool ask_over_tcp(exchange_t *exchanges, int count, ballast_resolver_memory_t *memory)
+{
+    apr_time_t now = ballast_now();
+    bool is_expected = memory->tcp_answered && now - memory->tcp_answered < TCP_EXPECTED_FOR;
+    if (now < memory->tcp_paused) {
+        return false;
+    }
+    send_rest(exchanges, count, is_expected ? KNOWN_TCP_TIMEOUT_MS : TCP_TIMEOUT_MS);
+    memory->tcp_answered = exchanges->replied ? now : memory->tcp_answered;
+    memory->tcp_timeouts = exchanges->status == ARES_ETIMEOUT ? memory->tcp_timeouts + 1 : 0;
+    if (!is_expected && memory->tcp_timeouts >= TCP_TIMEOUTS_BEFORE_PAUSE) {
+        memory->tcp_paused = ballast_now() + TCP_PAUSE;
+        return false;
+    }
+    return is_expected || exchanges->replied || memory->tcp_timeouts;
+}
+
 /* Returns whether any query got a good answer. */
 static bool ask_server(exchange_t *exchanges, int count, bool are_lists,
                        ballast_resolver_memory_t *memory)
 {
-    if (are_lists && ballast_now() >= memory->tcp_paused) {
-        send_rest(exchanges, count, memory->has_tcp ? KNOWN_TCP_TIMEOUT_MS : TCP_TIMEOUT_MS);
-        memory->has_tcp |= exchanges->replied;
-        if (!memory->has_tcp && exchanges->status == ARES_ETIMEOUT) {
-            memory->tcp_paused = ballast_now() + TCP_PAUSE;
-        }
-    }
+    bool has_tcp = are_lists && ask_over_tcp(exchanges, count, memory);
     bool complete = true;
     for (int i = 0; i < count; i++) {
-        exchanges[i].query->may_be_cut = are_lists && memory->has_tcp && !exchanges[i].replied;
+        exchanges[i].query->may_be_cut = has_tcp && !exchanges[i].replied;
         complete &= exchanges[i].replied;
     }
     if (!complete) {
@@ -216,22 +233,34 @@ static bool ask_server(exchange_t *exchanges, int count, bool are_lists,
     return answered;
 }
 
+/* Many servers fail all AAAA queries. That is no reason to go on if the A query, which comes just
+ * before, has settled the matter. */
+static bool is_open(const ballast_query_t *queries, int index)
+{
+    const ballast_query_t *before = queries[index].type == ns_t_aaaa ? &queries[index - 1] : NULL;
+    return queries[index].error &&
+           (!before || before->error ||
+            (!before->reply.answers->nelts && before->reply.code != ns_r_nxdomain));
+}
+
 void ballast_resolver_ask(const ballast_resolver_t *resolver, ballast_query_t *queries, int count,
                           bool are_lists)
 {
     exchange_t *exchanges = apr_palloc(resolver->pool, (apr_size_t)count * sizeof *exchanges);
+    const ballast_resolver_memory_t first = *resolver->memory;
     for (int turn = 0; turn < resolver->servers->nelts; turn++) {
-        ballast_resolver_memory_t memory =
-            turn ? (ballast_resolver_memory_t){0} : *resolver->memory;
-        memory.server = (resolver->memory->server + turn) % resolver->servers->nelts;
+        ballast_resolver_memory_t memory = turn ? (ballast_resolver_memory_t){0} : first;
+        memory.server = (first.server + turn) % resolver->servers->nelts;
+        int open = 0;
         for (int i = 0; i < count; i++) {
-            exchanges[i] = (exchange_t){
-                resolver->pool, APR_ARRAY_IDX(resolver->servers, memory.server, const char *),
-                .query = &queries[i]};
+            if (!turn || is_open(queries, i)) {
+                exchanges[open++] = (exchange_t){
+                    resolver->pool, APR_ARRAY_IDX(resolver->servers, memory.server, const char *),
+                    .query = &queries[i]};
+            }
         }
-        if (ask_server(exchanges, count, are_lists, &memory)) {
+        if (open && ask_server(exchanges, open, are_lists, &memory)) {
             *resolver->memory = memory;
-            return;
         }
     }
 }

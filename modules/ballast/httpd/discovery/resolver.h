@@ -7,9 +7,10 @@
 
 /* What one source's lookups have learned of the servers. It starts as zeroes. */
 typedef struct {
-    int server;            /* the one that answered last */
-    bool has_tcp;          /* it has answered over TCP */
-    apr_time_t tcp_paused; /* until when TCP is not tried, after it timed out */
+    int server;              /* the one that answered last */
+    apr_time_t tcp_answered; /* when it last did over TCP, or 0 */
+    int tcp_timeouts;        /* in a row */
+    apr_time_t tcp_paused;   /* until when TCP is not tried, after those */
 } ballast_resolver_memory_t;
 
 typedef struct {
@@ -40,8 +41,8 @@ const char *ballast_resolver_open(apr_pool_t *pool, ballast_resolver_memory_t *m
 /* The full names that the search list makes of a name, in the order in which they are tried. */
 apr_array_header_t *ballast_resolver_names(const ballast_resolver_t *resolver, const char *name);
 
-/* Asks one server after another, until one answers. Consul cuts a list short over UDP and does not
- * say so, so with `are_lists` the queries go over TCP where they can. */
+/* Asks one server after another what the last has failed to answer. Consul cuts a list short over
+ * UDP and does not say so, so with `are_lists` the queries go over TCP where they can. */
 void ballast_resolver_ask(const ballast_resolver_t *resolver, ballast_query_t *queries, int count,
                           bool are_lists);
 

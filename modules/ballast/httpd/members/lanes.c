@@ -31,7 +31,8 @@ static ballast_lane_t *open_lane(const ballast_lanes_t *lanes, server_rec *serve
     apr_pool_t *pool = ballast_pool_create();
     ballast_lane_t *lane = apr_pcalloc(pool, sizeof *lane);
     lane->pool = pool;
-    lane->shared = *lanes->pattern;
+    lane->pattern = lanes->pattern;
+    lane->shared = *lane->pattern;
     lane->worker.section_config = lanes->section;
     if (ballast_lane_worker_init(&lane->worker, &lane->shared, server, pool) != APR_SUCCESS) {
         apr_pool_destroy(pool);
@@ -64,6 +65,17 @@ void ballast_lanes_close_discarded(bool may_pause)
     }
 }
 
+void ballast_lanes_renew(ballast_lanes_t *lanes, const proxy_worker_shared *pattern, int most)
+{
+    pthread_mutex_lock(&lanes->mutex);
+    lanes->pattern = pattern;
+    lanes->most = most;
+    discard(lanes->idle);
+    lanes->idle = NULL;
+    pthread_cond_broadcast(&lanes->returned);
+    pthread_mutex_unlock(&lanes->mutex);
+}
+
 /* The list is in the order of last use, so whatever follows an expired lane has expired too. */
 static void discard_expired(ballast_lanes_t *lanes, int spared, apr_time_t now)
 {
@@ -80,12 +92,12 @@ static bool wait_for_turn(ballast_lanes_t *lanes)
     apr_time_t deadline = ballast_now() + lanes->pattern->acquire;
     struct timespec until = {apr_time_sec(deadline), apr_time_usec(deadline) * 1000};
     int error = 0;
-    while (!error && lanes->borrowed >= lanes->most) {
+    while (!error && lanes->most && lanes->borrowed >= lanes->most) {
         error = lanes->pattern->acquire_set
                     ? pthread_cond_timedwait(&lanes->returned, &lanes->mutex, &until)
                     : pthread_cond_wait(&lanes->returned, &lanes->mutex);
     }
-    return lanes->borrowed < lanes->most;
+    return !lanes->most || lanes->borrowed < lanes->most;
 }
 
 ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server,
@@ -107,7 +119,7 @@ ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server,
     held++;
     pthread_mutex_unlock(&lanes->mutex);
 
-    if (lane && lane->address_version != address_version) {
+    if (lane && (lane->address_version != address_version || lane->pattern != lanes->pattern)) {
         apr_pool_destroy(lane->pool);
         lane = NULL;
     }

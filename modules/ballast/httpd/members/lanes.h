@@ -14,6 +14,7 @@
 typedef struct ballast_lane {
     proxy_worker worker;
     proxy_worker_shared shared;
+    const proxy_worker_shared *pattern; /* of which `shared` began as a copy */
     apr_pool_t *pool;
     apr_time_t idle_since;
     apr_uint32_t address_version; /* of the addresses that it connects to; 0 if it finds its own */
@@ -22,7 +23,7 @@ typedef struct ballast_lane {
 } ballast_lane_t;
 
 typedef struct {
-    const proxy_worker_shared *pattern; /* with mod_proxy's defaults filled in */
+    const proxy_worker_shared *_Atomic pattern; /* with mod_proxy's defaults filled in */
     ap_conf_vector_t *section;
     int most;      /* borrowed at once; 0 for any number */
     bool has_name; /* see ballast_has_name() */
@@ -35,6 +36,9 @@ typedef struct {
 
 void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *pattern,
                         ap_conf_vector_t *section, int most);
+
+/* From now on only lanes with this pattern are given. The former one must last as long. */
+void ballast_lanes_renew(ballast_lanes_t *lanes, const proxy_worker_shared *pattern, int most);
 
 /* Never gives a lane that is past its `ttl`. Waits while `most` are out. NULL after `acquire` has
  * passed, or if no lane can be made. A thread that holds a lane already, as for a page with an

@@ -2,6 +2,7 @@
 
 #include "core/queue.h"
 #include "core/ruling.h"
+#include "core/text.h"
 #include "httpd/members/defaults.h"
 #include "httpd/members/extension.h"
 #include "httpd/mod_proxy/mirror.h"
@@ -13,11 +14,18 @@
 #define ADOPTED_AT_ONCE 8
 #define PAUSE_BETWEEN_BATCHES 400 /* microseconds */
 
+/* For a member that this configuration does not have. Requests may still use a former one. */
+typedef struct own_pattern {
+    proxy_worker_shared shared;
+    apr_uint64_t origin; /* from digest_of() */
+    struct own_pattern *former;
+} own_pattern_t;
+
 struct ballast_local_member {
     ballast_ref_t ref;
     proxy_worker *worker;
-    proxy_worker_shared *own_pattern; /* for a member that this configuration does not have */
-    proxy_worker *stand_in;           /* made when a foreign method first needs it */
+    own_pattern_t *own_pattern; /* or NULL */
+    proxy_worker *stand_in;     /* made when a foreign method first needs it */
     ballast_lanes_t lanes;
     bool was_checked; /* by mod_proxy_hcheck, perhaps */
     bool seen;        /* in the roster that is being followed */
@@ -169,17 +177,32 @@ void ballast_members_prepare(apr_pool_t *scratch)
     forget_unfinished_checks();
 }
 
+/* Of all that a member's connections depend on and that can change without a reload. */
+static apr_uint64_t digest_of(const ballast_member_t *member)
+{
+    char name[BALLAST_HOST_SIZE];
+    BALLAST_COPY(name, member->origin.name);
+    return ballast_hash(name) + member->origin.discovery + member->origin.untrusted;
+}
+
+/* Under an MPM without threads mod_proxy has zeroed `hmax`, and max= means nothing. */
+static int most_lanes(const proxy_worker_shared *pattern, const ballast_connection_t *connection)
+{
+    return pattern->hmax && connection->max > 0 ? (int)connection->max : 0;
+}
+
 /* A member that a newer configuration brought is known to this older child only through its mirror.
  */
-static proxy_worker_shared *make_pattern(const ballast_local_balancer_t *local,
-                                         const ballast_member_t *member,
-                                         const ballast_extension_t *extension,
-                                         const ballast_connection_t *connection)
+static own_pattern_t *make_pattern(const ballast_local_balancer_t *local,
+                                   const ballast_member_t *member,
+                                   const ballast_extension_t *extension,
+                                   const ballast_connection_t *connection)
 {
-    proxy_worker_shared *pattern = ap_malloc(sizeof *pattern);
+    own_pattern_t *pattern = ap_calloc(1, sizeof *pattern);
+    pattern->origin = digest_of(member);
     if (extension->generation == member->generation &&
         extension->configuration > ballast.board->configuration) {
-        *pattern = extension->shared;
+        pattern->shared = extension->shared;
         return pattern;
     }
     apr_pool_t *pool = ballast_pool_create();
@@ -191,9 +214,9 @@ static proxy_worker_shared *make_pattern(const ballast_local_balancer_t *local,
         /* mod_proxy must not log, as the balancer's lock is held. */
         server_rec quiet = *local->server;
         quiet.log = (struct ap_logconf){.level = APLOG_EMERG};
-        *pattern = *worker->s;
-        ballast_write_connection(connection, pattern);
-        ballast_worker_complete(pool, pattern, &quiet);
+        pattern->shared = *worker->s;
+        ballast_write_connection(connection, &pattern->shared);
+        ballast_worker_complete(pool, &pattern->shared, &quiet);
     }
     apr_pool_destroy(pool);
     return pattern;
@@ -209,12 +232,12 @@ static ballast_local_member_t *adopt(const ballast_local_balancer_t *local,
         apr_hash_get(local->configured, member->url, APR_HASH_KEY_STRING);
     ballast_connection_t connection =
         ballast_connection_of(local, member->url, member->source, &member->origin);
-    proxy_worker_shared *pattern =
-        parsed ? parsed->worker->s : make_pattern(local, member, extension, &connection);
+    own_pattern_t *made = parsed ? NULL : make_pattern(local, member, extension, &connection);
     ap_conf_vector_t *section = parsed ? parsed->worker->section_config : balancer->section_config;
-    if (!pattern) {
+    if (!parsed && !made) {
         return NULL;
     }
+    const proxy_worker_shared *pattern = parsed ? parsed->worker->s : &made->shared;
     if (extension->generation != ref.generation) {
         start_mirror(extension, ref.generation, pattern);
     } else if (extension->configuration < ballast.board->configuration) {
@@ -222,17 +245,41 @@ static ballast_local_member_t *adopt(const ballast_local_balancer_t *local,
     }
     ballast_local_member_t *own = ap_calloc(1, sizeof *own);
     own->ref = ref;
-    own->own_pattern = parsed ? NULL : pattern;
+    own->own_pattern = made;
     own->worker = new_worker();
     *own->worker = (proxy_worker){.hash = pattern->hash,
                                   .s = &extension->shared,
                                   .balancer = balancer,
                                   .section_config = section};
-
-    /* Under an MPM without threads mod_proxy has zeroed `hmax`, and max= means nothing. */
-    ballast_lanes_init(&own->lanes, pattern, section,
-                       pattern->hmax && connection.max > 0 ? (int)connection.max : 0);
+    ballast_lanes_init(&own->lanes, pattern, section, most_lanes(pattern, &connection));
     return own;
+}
+
+/* Another source brings other parameters, and another name needs other TLS connections. */
+static void follow_origin(const ballast_local_balancer_t *local, const ballast_member_t *member,
+                          ballast_local_member_t *own)
+{
+    if (!own->own_pattern || member->presence != BALLAST_PRESENT ||
+        own->own_pattern->origin == digest_of(member)) {
+        return;
+    }
+    ballast_connection_t connection =
+        ballast_connection_of(local, member->url, member->source, &member->origin);
+    own_pattern_t *made =
+        make_pattern(local, member, ballast_extension_at(own->ref.slot), &connection);
+    if (made) {
+        made->former = own->own_pattern;
+        own->own_pattern = made;
+        ballast_lanes_renew(&own->lanes, &made->shared, most_lanes(&made->shared, &connection));
+    }
+}
+
+static void free_patterns(own_pattern_t *pattern)
+{
+    for (own_pattern_t *former; pattern; pattern = former) {
+        former = pattern->former;
+        free(pattern);
+    }
 }
 
 static void drop_unseen(ballast_local_balancer_t *local)
@@ -250,7 +297,7 @@ static void drop_unseen(ballast_local_balancer_t *local)
             local->members[i] = NULL;
             retire_worker(own->worker, own->was_checked || own->worker->s->method != NONE);
             ballast_lanes_destroy(&own->lanes);
-            free(own->own_pattern);
+            free_patterns(own->own_pattern);
             free(own->stand_in);
             free(own);
         }
@@ -362,6 +409,7 @@ void ballast_members_follow(ballast_roster_t *roster)
         ballast_local_member_t *own = local_member_of(member);
         if (own) {
             own->seen = true;
+            follow_origin(local, member, own);
             update_mirror(member, own);
             has_ttl |= own->lanes.pattern->ttl != 0;
         }

@@ -9,17 +9,18 @@
 struct ballast_spellings {
     const ballast_local_balancer_t *local;
     apr_hash_t *urls; /* by ballast_address_key() */
-    bool slashless;   /* members are configured, and none ends with a slash */
+    bool slashless;   /* no configured member ends with a slash */
 };
 
-const char *ballast_scheme_lacks(apr_pool_t *pool, const char *scheme)
+const char *ballast_scheme_lacks(apr_pool_t *pool, const ballast_local_balancer_t *local,
+                                 const char *scheme)
 {
     const char *module_name = ballast_scheme_module(scheme);
     bool tunnels = strncmp(scheme, "ws", 2) == 0 && ap_find_linked_module("mod_proxy_wstunnel.c");
     if (module_name && !tunnels && !ap_find_linked_module(module_name)) {
         return apr_pstrcat(pool, module_name, ", which is not loaded", NULL);
     }
-    return ballast_scheme_has_tls(scheme) ? ballast.tls_lacks : NULL;
+    return ballast_scheme_has_tls(scheme) ? local->tls_lacks : NULL;
 }
 
 /* A scheme of some third party's module is known from the members that are configured with it. */
@@ -28,7 +29,7 @@ static const char *scheme_error(apr_pool_t *pool, const ballast_local_balancer_t
 {
     const char *module_name = ballast_scheme_module(scheme);
     if (module_name) {
-        const char *lack = ballast_scheme_lacks(pool, scheme);
+        const char *lack = ballast_scheme_lacks(pool, local, scheme);
         return lack ? apr_psprintf(pool, "the scheme \"%s\" needs %s", scheme, lack) : NULL;
     }
     for (apr_hash_index_t *at = apr_hash_first(pool, local->configured); at;
@@ -94,8 +95,7 @@ ballast_spellings_t *ballast_spellings_create(apr_pool_t *pool,
                                               const ballast_balancer_snapshot_t *members)
 {
     ballast_spellings_t *spellings = apr_palloc(pool, sizeof *spellings);
-    *spellings =
-        (ballast_spellings_t){local, apr_hash_make(pool), apr_hash_count(local->configured) > 0};
+    *spellings = (ballast_spellings_t){local, apr_hash_make(pool), true};
     for (apr_hash_index_t *at = apr_hash_first(pool, local->configured); at;
          at = apr_hash_next(at)) {
         const char *url = apr_hash_this_key(at);
@@ -128,6 +128,13 @@ static const char *spell(apr_pool_t *pool, ballast_spellings_t *spellings, const
     return url;
 }
 
+static const char *without_password(apr_pool_t *pool, const char *url)
+{
+    const char *start = strstr(url, "://") ? strstr(url, "://") + strlen("://") : url;
+    const char *at = strrchr(start, '@');
+    return at ? apr_psprintf(pool, "%.*s...%s", (int)(start - url), url, at) : url;
+}
+
 ballast_problem_t *ballast_url_check(apr_pool_t *pool, ballast_spellings_t *spellings,
                                      const char **url)
 {
@@ -138,8 +145,9 @@ ballast_problem_t *ballast_url_check(apr_pool_t *pool, ballast_spellings_t *spel
                   : ballast_worker_define(pool, *url, ballast_proxy_conf(local->server), &worker);
     error = error ? error : scheme_error(pool, local, worker->s->scheme);
     if (error) {
+        const char *shown = without_password(pool, *url);
         return ballast_problem(pool, BALLAST_INVALID, "url", "\"%.400s\" cannot be a member: %s.%s",
-                               *url, error, ballast_address_hint(*url));
+                               shown, error, ballast_address_hint(shown));
     }
     *url = ap_proxy_worker_name(pool, worker);
     if (!apr_hash_get(local->configured, *url, APR_HASH_KEY_STRING)) {

@@ -8,7 +8,8 @@
 
 /* What the server lacks to reach members of this scheme, such as "mod_ssl, which is not loaded".
  * NULL if nothing, or if httpd has no module for the scheme. */
-const char *ballast_scheme_lacks(apr_pool_t *pool, const char *scheme);
+const char *ballast_scheme_lacks(apr_pool_t *pool, const ballast_local_balancer_t *local,
+                                 const char *scheme);
 
 /* How one balancer's members spell their URLs. */
 typedef struct ballast_spellings ballast_spellings_t;
