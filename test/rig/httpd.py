@@ -16,6 +16,9 @@ from rig.net import HOST, free_port, is_listening, wait_for
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 OUT = ROOT / os.environ.get("BALLAST_OUT", "out")
 SANITIZED = "BALLAST_PRELOAD" in os.environ
+
+# With this, every server of ours on the event MPM has async=On.
+ASYNC = "BALLAST_ASYNC" in os.environ
 MANAGER = "/balancer-manager"
 STOCK = ["slotmem_shm", "proxy_balancer", "lbmethod_byrequests", "lbmethod_bytraffic", "lbmethod_bybusyness"]
 MPMS = ["event", "worker", "prefork"]
@@ -116,6 +119,7 @@ class Httpd:
     def configure(self, conf):
         self.conf = conf
         proxied = "proxy_module" in self.loading
+        self.is_async = ASYNC and self.mpm == "event" and f"{OUT}/mod_ballast.so" in self.loading
         (self.directory / "httpd.conf").write_text(
             f"""
 {load(f"mpm_{self.mpm}", "unixd", "authz_core", "log_config", "watchdog")}
@@ -132,6 +136,7 @@ ErrorLog error.log
 {"Group nogroup" if os.geteuid() == 0 else ""}
 MaxKeepAliveRequests 0
 {self.sizing}
+{"BallastSet async=On" if self.is_async else ""}
 <Location {MANAGER}>
     SetHandler balancer-manager
 </Location>

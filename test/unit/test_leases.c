@@ -127,7 +127,7 @@ static int retries_allowed(void)
     for (int count = 0;; count++) {
         ballast_reservation_t reservation = rig_reservation(NULL);
         reservation.is_retry = reservation.criteria.resent = true;
-        reservation.criteria.exceptions = (ballast_exceptions_t){&tried, 1};
+        reservation.criteria.exceptions = (ballast_exceptions_t){&tried, 1, false};
         if (ballast_acquire(&reservation) != BALLAST_GRANTED) {
             assert_int_equal(reservation.decision.reason, BALLAST_OVER_BUDGET);
             return count;

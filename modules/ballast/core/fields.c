@@ -45,6 +45,12 @@ static const ballast_field_t member_fields[] = {
              "`failontimeout`."},
     {MEMBER(maxbusy, COUNT, "0"), .metric = "ballast_member_maxbusy", .max = 1000000, .ours = true,
      .help = "Most requests in flight on the member, over all processes; 0 for no limit."},
+    {MEMBER(maxstreams, COUNT, "0"), .max = 1000000, .ours = true,
+     .help = "Under `async`, most tunnels and event streams on the member, which then do not count "
+             "towards `maxbusy`; 0 for no limit of their own."},
+    {MEMBER(streamtimeout, DURATION, "0"), .max = 7 * DAY, .ours = true,
+     .help = "Under `async`, how long a tunnel or event stream may be silent; 0 for as long as any "
+             "answer."},
     {MEMBER(slowstart, DURATION, "0"), .max = DAY, .ours = true,
      .help = "Time over which a new or returning member's share ramps up."},
     {MEMBER(probe, TEXT, ""), .ours = true, .tidy = ballast_tidy_probe,
@@ -135,7 +141,8 @@ static const ballast_field_t balancer_fields[] = {
     {BALANCER(ejecttime, DURATION, "1s"), .min = MILLISECONDS(1), .max = DAY, .ours = true,
      .help = "A failing member's first time out; it doubles up to 60s."},
     {BALANCER(maxqueue, COUNT, "auto"), .max = 1000000, .ours = true,
-     .help = "Most requests that wait for a member. With auto: a quarter of MaxRequestWorkers."},
+     .help = "Most requests that wait for a member. With auto: a quarter of MaxRequestWorkers, "
+             "or 10,000 under `async`."},
     {BALANCER(queuetimeout, DURATION, "10s"), .max = SECONDS(7200), .ours = true,
      .help = "How long a request waits for a member that is at `maxbusy`."},
     {BALANCER(overflow, FLAG, "Off"), .ours = true,
@@ -143,6 +150,8 @@ static const ballast_field_t balancer_fields[] = {
              "of waiting."},
     {BALANCER(clientlimit, COUNT, "0"), .max = 1000000, .ours = true,
      .help = "Most requests in flight from one client address; 0 for no limit."},
+    {BALANCER(async, FLAG, "Off"), .ours = true, .fixed = true,
+     .help = "Requests to HTTP members wait without holding a thread, on the event MPM."},
     {BALANCER(hashkey, TEXT, ""), .ours = true, .fixed = true,
      .help = "The string expression that `byhash` hashes; if empty, the host and the path."},
     {BALANCER(hashbound, FACTOR, "1.25"), .or_zero = true, .min = 100, .max = 10000, .ours = true,

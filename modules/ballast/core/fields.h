@@ -26,7 +26,7 @@ typedef apr_uint64_t ballast_field_set_t;
 #define BALLAST_HOST_SIZE 256
 
 typedef struct {
-    apr_int64_t loadfactor, lbset, retry, maxbusy, slowstart;
+    apr_int64_t loadfactor, lbset, retry, maxbusy, slowstart, maxstreams, streamtimeout;
     apr_int64_t draining, disabled, stopped, standby, spare, ignoreerrors;
     apr_int64_t probeinterval, probetimeout, probepasses, probefails, probeport, probefirst;
     apr_int64_t hcinterval, hcpasses, hcfails;
@@ -39,7 +39,7 @@ typedef struct {
 typedef struct {
     apr_int64_t nofailover, scolonpathdelim, timeout, maxattempts, forcerecovery, failontimeout;
     apr_int64_t retrymax, retrybudget, replaylimit, ejectafter, ejecttime, ejectmax;
-    apr_int64_t maxqueue, queuetimeout, clientlimit, hashbound, overflow;
+    apr_int64_t maxqueue, queuetimeout, clientlimit, hashbound, overflow, async;
     char lbmethod[BALLAST_METHOD_SIZE], stickysession[128], stickysessionsep[4];
     char failonstatus[512], retryon[128];
     char affinitycookie[64], affinitysamesite[8], affinitykeyfile[256], hashkey[256];
@@ -107,7 +107,8 @@ typedef struct {
     apr_uint64_t elected, sticky, failed, ejections, sent, received, probespassed, probesfailed;
     apr_uint64_t responses[5]; /* by status class, 1xx first */
     apr_uint64_t buckets[BALLAST_BUCKETS + 1];
-    apr_uint64_t latency_sum; /* microseconds */
+    apr_uint64_t latency_sum;           /* microseconds */
+    apr_uint64_t connects, connect_sum; /* the same; known only under `async` */
 } ballast_member_counters_t;
 
 typedef struct {

@@ -12,6 +12,8 @@
 /* How many times longer a run of failures must be, to tell one member from another. */
 #define FAR_LESS 4
 
+#define USUAL_MOST_PARKED 10000
+
 static bool try_claim(ballast_board_t *board, apr_uint32_t slot)
 {
     ballast_word_t *owner = &board->leases[slot].owner;
@@ -23,16 +25,31 @@ static bool try_claim(ballast_board_t *board, apr_uint32_t slot)
     return atomic_compare_exchange_strong(owner, &nobody, (apr_uint32_t)board->pid);
 }
 
+/* The lowest that is free, because scans run to the highest slot ever used. The hint may have
+ * passed over a few, until upkeep sets it back. */
+static apr_uint32_t claim_lowest(ballast_board_t *board)
+{
+    ballast_word_t *hint = &board->header->first_free_lease;
+    apr_uint32_t first = *hint;
+    apr_uint32_t count = board->capacity.leases;
+    for (apr_uint32_t step = 0; step < count; step++) {
+        apr_uint32_t slot = (first + step) % count;
+        if (try_claim(board, slot)) {
+            atomic_compare_exchange_strong(hint, &first, slot + 1);
+            return slot;
+        }
+    }
+    return count;
+}
+
 static ballast_lease_t *claim_lease(const ballast_roster_t *roster)
 {
-    /* A thread mostly finds the lease that it had last time free, and in its own cache. Otherwise
-     * it takes the lowest, because scans run to the highest slot ever used. */
+    /* A thread mostly finds the lease that it had last time free, and in its own cache. */
     static _Thread_local apr_uint32_t usual;
 
     ballast_board_t *board = roster->board;
     if (usual >= board->capacity.leases || !try_claim(board, usual)) {
-        for (usual = 0; usual < board->capacity.leases && !try_claim(board, usual); usual++) {
-        }
+        usual = claim_lowest(board);
     }
     if (usual == board->capacity.leases) {
         return NULL;
@@ -41,6 +58,25 @@ static ballast_lease_t *claim_lease(const ballast_roster_t *roster)
     atomic_store_explicit(&lease->balancer, ballast_balancer_slot(board, roster->balancer),
                           memory_order_relaxed);
     return lease;
+}
+
+static void free_lease(ballast_board_t *board, ballast_lease_t *lease)
+{
+    ballast_word_t *hint = &board->header->first_free_lease;
+    apr_uint32_t slot = (apr_uint32_t)(lease - board->leases);
+    atomic_store_explicit(&lease->owner, 0, memory_order_release);
+    if (slot < atomic_load_explicit(hint, memory_order_relaxed)) {
+        atomic_store_explicit(hint, slot, memory_order_relaxed);
+    }
+}
+
+static void set_stream(ballast_lease_t *lease, ballast_member_t *member, ballast_stream_t stream)
+{
+    if (lease->stream != stream) {
+        ballast_count_stream(member, lease->stream, -1);
+        ballast_count_stream(member, stream, 1);
+        lease->stream = stream;
+    }
 }
 
 static void end_trial(ballast_roster_t *roster, ballast_lease_t *lease, ballast_member_t *member)
@@ -69,6 +105,7 @@ static void give_up(ballast_roster_t *roster, ballast_lease_t *lease)
     atomic_store_explicit(&lease->carried, false, memory_order_relaxed);
     if (state == BALLAST_LEASE_WAITING) {
         roster->balancer->waiting--;
+        roster->balancer->parked -= lease->parks;
     } else if (state == BALLAST_LEASE_ADMITTED) {
         roster->balancer->clients[lease->client % BALLAST_CLIENT_BUCKETS]--;
     } else if (state == BALLAST_LEASE_HELD && member) {
@@ -76,8 +113,9 @@ static void give_up(ballast_roster_t *roster, ballast_lease_t *lease)
         member->candidate.busy--;
         stop_awaiting_answer(lease, member);
         end_trial(roster, lease, member);
+        set_stream(lease, member, BALLAST_NO_STREAM);
     }
-    atomic_store_explicit(&lease->owner, 0, memory_order_release);
+    free_lease(roster->board, lease);
 }
 
 /* Whether a request that has failed on every process of a full pool should stop hoping for a new
@@ -113,21 +151,32 @@ static apr_interval_time_t time_to_wait(const ballast_reservation_t *reservation
     }
 }
 
-/* The balancer's own count is raised before the others are read, so that two balancers which fill
- * the last place at once both see it taken. */
+/* Waiters that hold threads must leave enough for other requests. The balancer's own count has been
+ * raised already, so that two balancers which fill the last place at once both see it taken. */
+static bool leaves_threads(const ballast_board_t *board, const ballast_balancer_t *balancer,
+                           apr_int64_t most)
+{
+    apr_int64_t everywhere = 0;
+    for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
+        everywhere += (apr_int32_t)(board->balancers[slot].waiting - board->balancers[slot].parked);
+    }
+    return everywhere <= board->threads / 2 &&
+           (most != BALLAST_AUTO ||
+            balancer->waiting - balancer->parked <= (board->threads + 3) / 4);
+}
+
 static bool join_queue(ballast_reservation_t *reservation, apr_time_t now)
 {
-    ballast_board_t *board = reservation->roster->board;
     ballast_balancer_t *balancer = reservation->roster->balancer;
     apr_int64_t most = reservation->criteria.settings->maxqueue;
-    bool fits = ++balancer->waiting <= (most == BALLAST_AUTO ? (board->threads + 3) / 4 : most);
-
-    apr_uint32_t everywhere = 0;
-    for (apr_uint32_t slot = 0; fits && slot < ballast_balancer_slots(board); slot++) {
-        everywhere += board->balancers[slot].waiting;
-    }
-    if (!fits || everywhere > board->threads / 2) {
+    balancer->parked += reservation->parks;
+    balancer->waiting++;
+    bool fits = most == BALLAST_AUTO ? !reservation->parks || balancer->parked <= USUAL_MOST_PARKED
+                                     : balancer->waiting <= most;
+    if (!fits ||
+        (!reservation->parks && !leaves_threads(reservation->roster->board, balancer, most))) {
         balancer->waiting--;
+        balancer->parked -= reservation->parks;
         return false;
     }
     balancer->counters.queued++;
@@ -188,6 +237,9 @@ static ballast_lease_status_t decide(ballast_reservation_t *reservation, apr_tim
 
     *decision = ballast_select(roster, &reservation->criteria, now);
     lease->sticky = decision->sticky;
+    lease->stream =
+        reservation->criteria.exceptions.asks_stream ? BALLAST_STREAM_ASKED : BALLAST_NO_STREAM;
+    lease->parks = reservation->parks;
     if (ballast_reason_is_refusal(decision->reason)) {
         return wait_or_refuse(reservation, now);
     }
@@ -251,6 +303,7 @@ static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
     BALLAST_COPY(reservation->name,
                  ballast_is_discovered(member->source) ? member->origin.name : "");
     reservation->lbset = member->live.lbset;
+    reservation->stream_timeout = member->live.streamtimeout;
     reservation->ignores_errors = member->live.ignoreerrors;
     reservation->was_dropping = member->health.dropping != 0;
     reservation->needs_new_connection =
@@ -383,8 +436,11 @@ void ballast_answer_begins(ballast_reservation_t *reservation, const ballast_out
     apr_time_t now = roster->board->host.now();
     ballast_roster_lock(roster, now);
     ballast_measure_latency(member, outcome, now);
+    ballast_count_connect(member, outcome);
     ballast_health_note_result(roster->board, member, outcome->result);
     stop_awaiting_answer(reservation->lease, member);
+    set_stream(reservation->lease, member,
+               outcome->is_stream ? BALLAST_STREAM_OPEN : BALLAST_NO_STREAM);
     if (reservation->trial && outcome->verdict == BALLAST_ANSWERED) {
         reservation->trial = false;
         ballast_health_judge(roster, member, reservation->criteria.settings, BALLAST_ANSWERED, true,
@@ -448,6 +504,7 @@ void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t
     ballast_roster_lock(roster, now);
     if (reservation->lease->unanswered) {
         ballast_measure_latency(member, outcome, now);
+        ballast_count_connect(member, outcome);
         ballast_health_note_result(roster->board, member, outcome->result);
     }
     if (ballast_result_is_failure(outcome->result)) {

@@ -1,7 +1,8 @@
 /* Leases: taking a member for one attempt, waiting for one, and giving it back with the outcome.
  *
  * A lease is IDLE, WAITING or HELD, and changes state only under its balancer's lock. Invariants:
- *   - a member's `busy` is the number of HELD leases on it, and is never raised past `maxbusy`;
+ *   - a member's `busy` is the number of HELD leases on it, and is never raised past `maxbusy`,
+ *     not counting its open streams up to `maxstreams`;
  *   - a balancer's `waiting` is the number of its WAITING leases;
  *   - after any change under the lock, no waiter could be served. So a newcomer cannot overtake.
  *
@@ -20,6 +21,7 @@ typedef struct {
     ballast_criteria_t criteria;
 
     bool impatient; /* refuse rather than wait */
+    bool parks;     /* it would wait without a thread, woken through the header's `bell` */
     bool is_retry;  /* the next lease is charged to the retry budget */
     bool is_wasted; /* it has been counted as a retry in vain */
 
@@ -34,6 +36,7 @@ typedef struct {
     char route[BALLAST_ROUTE_SIZE], name[BALLAST_HOST_SIZE];
     apr_int64_t lbset;
     apr_interval_time_t down_for; /* if the connect should fail */
+    apr_interval_time_t stream_timeout;
     bool ignores_errors;
     bool was_dropping;
     bool needs_new_connection; /* to show whether it still is, or to be safe */

@@ -39,6 +39,12 @@ void ballast_word_wake(ballast_word_t *word)
     syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
+void ballast_word_ring(ballast_word_t *word)
+{
+    ++*word;
+    syscall(SYS_futex, word, FUTEX_WAKE, APR_INT32_MAX, NULL, NULL, 0);
+}
+
 /* A pidfd also tells of a process that has exited but is not reaped yet, which kill() does not. */
 bool ballast_has_exited(pid_t pid)
 {

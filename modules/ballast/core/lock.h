@@ -54,4 +54,7 @@ bool ballast_has_exited(pid_t pid);
 void ballast_word_wait(ballast_word_t *word, apr_uint32_t value, apr_interval_time_t timeout);
 void ballast_word_wake(ballast_word_t *word);
 
+/* Changes the word, and wakes all who sleep on it. */
+void ballast_word_ring(ballast_word_t *word);
+
 #endif

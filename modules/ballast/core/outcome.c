@@ -53,6 +53,17 @@ static void count_answer(ballast_member_counters_t *counters, const ballast_outc
     counters->latency_sum += (apr_uint64_t)outcome->latency;
 }
 
+void ballast_count_connect(ballast_member_t *member, const ballast_outcome_t *outcome)
+{
+    apr_interval_time_t time = outcome->connect_time;
+    if (time) {
+        apr_interval_time_t mean = member->connect_time ? member->connect_time : time;
+        member->connect_time = mean + (time - mean) / MOST_EVIDENCE;
+        member->counters.connects++;
+        member->counters.connect_sum += (apr_uint64_t)time;
+    }
+}
+
 void ballast_count_outcome(ballast_balancer_t *balancer, ballast_member_t *member,
                            const ballast_outcome_t *outcome, bool sticky, apr_time_t now)
 {

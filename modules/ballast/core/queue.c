@@ -8,6 +8,7 @@ void ballast_grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_mem
 {
     if (lease->state == BALLAST_LEASE_WAITING) {
         roster->balancer->waiting--;
+        roster->balancer->parked -= lease->parks;
     }
     lease->member = ballast_member_slot(roster->board, member);
     lease->trial = ballast_health_note_grant(roster->balancer, member, now);
@@ -20,6 +21,9 @@ void ballast_grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_mem
     member->candidate.busy++;
     member->candidate.unanswered++;
     member->candidate.unanswered_since += (apr_uint64_t)now;
+    if (lease->stream) {
+        ballast_count_stream(member, lease->stream, 1);
+    }
     member->counters.elected++;
     member->counters.sticky += lease->sticky;
 }
@@ -30,7 +34,7 @@ static ballast_member_t *emptiest_with_room(ballast_candidate_t *const *candidat
     ballast_candidate_t *best = NULL;
     for (int i = 0; i < count; i++) {
         ballast_candidate_t *candidate = candidates[i];
-        if (ballast_member_has_room(ballast_member_of(candidate)) &&
+        if (ballast_member_has_room_for(ballast_member_of(candidate), exceptions) &&
             !ballast_was_tried(exceptions, ballast_member_of(candidate)) &&
             (!best || (apr_uint64_t)candidate->busy * best->weight <
                           (apr_uint64_t)best->busy * candidate->weight)) {
@@ -40,17 +44,28 @@ static ballast_member_t *emptiest_with_room(ballast_candidate_t *const *candidat
     return best ? ballast_member_of(best) : NULL;
 }
 
-/* The places that are free for any waiter. Standbys are looked at only once one asks. */
+/* The places that are free for any waiter of one kind. Each is looked for only once one asks. */
 typedef struct {
+    ballast_exceptions_t kind;
     ballast_member_t *active, *standby;
-    bool knows_standby;
+    bool knows_active, knows_standby;
 } places_t;
+
+static ballast_member_t *active_place(const ballast_roster_t *roster, places_t *places)
+{
+    if (!places->knows_active) {
+        places->active =
+            emptiest_with_room(roster->candidates, roster->candidate_count, &places->kind);
+        places->knows_active = true;
+    }
+    return places->active;
+}
 
 static ballast_member_t *standby_place(ballast_roster_t *roster, places_t *places, apr_time_t now)
 {
     if (!places->knows_standby) {
-        int count = ballast_roster_collect_overflow(roster, NULL, now, roster->scratch);
-        places->standby = emptiest_with_room(roster->scratch, count, NULL);
+        int count = ballast_roster_collect_overflow(roster, &places->kind, now, roster->scratch);
+        places->standby = emptiest_with_room(roster->scratch, count, &places->kind);
         places->knows_standby = true;
     }
     return places->standby;
@@ -62,24 +77,37 @@ static ballast_member_t *place_for(ballast_roster_t *roster, const ballast_lease
     ballast_member_t *own = ballast_member_at(roster->board, waiter->member);
     if (own) {
         bool still_ours = own->balancer == waiter->balancer;
-        return still_ours && ballast_member_has_room(own) && ballast_member_keeps_sessions(own, now)
+        return still_ours && ballast_member_has_room_for(own, &places->kind) &&
+                       ballast_member_keeps_sessions(own, now)
                    ? own
                    : NULL;
     }
-    if (*waiter->avoided && places->active) {
+    ballast_member_t *active = active_place(roster, places);
+    if (*waiter->avoided && active) {
         return emptiest_with_room(roster->candidates, roster->candidate_count,
-                                  &(ballast_exceptions_t){waiter->avoided, BALLAST_MOST_AVOIDED});
+                                  &(ballast_exceptions_t){waiter->avoided, BALLAST_MOST_AVOIDED,
+                                                          places->kind.asks_stream});
     }
-    return places->active || !waiter->overflows ? places->active
-                                                : standby_place(roster, places, now);
+    return active || !waiter->overflows ? active : standby_place(roster, places, now);
+}
+
+/* Saves a look through what may be thousands of leases. */
+static bool has_any_room(const ballast_roster_t *roster, apr_time_t now)
+{
+    for (int i = 0; i < roster->count; i++) {
+        if (ballast_member_has_room(roster->members[i]) &&
+            ballast_member_keeps_sessions(roster->members[i], now)) {
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool serve_one(ballast_roster_t *roster, apr_time_t now)
 {
     ballast_board_t *board = roster->board;
     apr_uint32_t balancer = ballast_balancer_slot(board, roster->balancer);
-    places_t places = {.active =
-                           emptiest_with_room(roster->candidates, roster->candidate_count, NULL)};
+    places_t places[] = {{.kind.asks_stream = false}, {.kind.asks_stream = true}};
     ballast_lease_t *first = NULL;
     ballast_member_t *given = NULL;
     for (apr_uint32_t slot = 0, slots = ballast_lease_slots(board); slot < slots; slot++) {
@@ -87,7 +115,7 @@ static bool serve_one(ballast_roster_t *roster, apr_time_t now)
         ballast_member_t *place;
         if (lease->state == BALLAST_LEASE_WAITING && lease->balancer == balancer &&
             (!first || lease->ticket < first->ticket) &&
-            (place = place_for(roster, lease, &places, now))) {
+            (place = place_for(roster, lease, &places[lease->stream != 0], now))) {
             first = lease;
             given = place;
         }
@@ -99,7 +127,11 @@ static bool serve_one(ballast_roster_t *roster, apr_time_t now)
         return false;
     }
     ballast_grant(roster, first, given, now);
-    ballast_word_wake(&first->state);
+    if (first->parks) {
+        ballast_word_ring(&board->header->bell);
+    } else {
+        ballast_word_wake(&first->state);
+    }
     return true;
 }
 
@@ -107,7 +139,7 @@ void ballast_queue_serve(ballast_roster_t *roster, apr_time_t now)
 {
     while (roster->balancer->waiting) {
         ballast_roster_refresh(roster, now);
-        if (!serve_one(roster, now)) {
+        if (!has_any_room(roster, now) || !serve_one(roster, now)) {
             break;
         }
     }

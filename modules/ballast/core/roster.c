@@ -126,7 +126,7 @@ static void list_members(ballast_roster_t *roster)
         ballast_member_t *member = &board->members[slot];
         if (is_listed(roster, member)) {
             roster->members[roster->count++] = member;
-            roster->limited |= member->live.maxbusy != 0;
+            roster->limited |= member->live.maxbusy || member->live.maxstreams;
         }
     }
     ballast_members_sort(roster->members, roster->count);
@@ -199,7 +199,8 @@ static bool passes(const sieve_t *sieve, const ballast_member_t *member)
     }
     switch (sieve->leniency) {
     case WITH_ROOM:
-        return ballast_member_is_usable(member, sieve->now) && ballast_member_has_room(member);
+        return ballast_member_is_usable(member, sieve->now) &&
+               ballast_member_has_room_for(member, sieve->exceptions);
     case STRICT:
         return ballast_member_is_usable(member, sieve->now);
     case WITH_TRIALS:

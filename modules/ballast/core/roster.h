@@ -19,7 +19,7 @@ struct ballast_roster {
     int candidate_count;
     apr_uint64_t total_weight;     /* of the candidates */
     ballast_candidate_t **scratch; /* room for another such list */
-    bool limited;                  /* some member has a maxbusy */
+    bool limited;                  /* some member has a maxbusy or maxstreams */
     int spared_count;              /* candidates that only ejectmax keeps in rotation */
 
     /* Virtual hosts may rank the same candidates by different methods. */
@@ -38,6 +38,7 @@ struct ballast_roster {
 typedef struct {
     const apr_uint64_t *tried; /* their ids, since a slot may pass to another member */
     int tried_count;
+    bool asks_stream; /* so those at `maxstreams` have no room for it */
 } ballast_exceptions_t;
 
 ballast_roster_t *ballast_rosters_create(apr_pool_t *pool, ballast_board_t *board);
@@ -94,6 +95,14 @@ static inline void ballast_member_prefetch(const ballast_member_t *member)
 static inline bool ballast_member_has_room(const ballast_member_t *member)
 {
     return !member->candidate.limit || member->candidate.busy < member->candidate.limit;
+}
+
+static inline bool ballast_member_has_room_for(const ballast_member_t *member,
+                                               const ballast_exceptions_t *exceptions)
+{
+    return ballast_member_has_room(member) &&
+           (!exceptions || !exceptions->asks_stream || !member->live.maxstreams ||
+            member->streams + member->streams_asked < member->live.maxstreams);
 }
 
 static inline apr_uint64_t ballast_total_weight(ballast_candidate_t *const *candidates, int count)

@@ -78,6 +78,15 @@ void ballast_members_sort(ballast_member_t **members, int count)
     qsort(members, (size_t)count, sizeof(void *), by_position);
 }
 
+void ballast_count_stream(ballast_member_t *member, ballast_stream_t stream, int change)
+{
+    const ballast_member_settings_t *live = &member->live;
+    member->streams += stream == BALLAST_STREAM_OPEN ? (apr_uint32_t)change : 0;
+    member->streams_asked += stream == BALLAST_STREAM_ASKED ? (apr_uint32_t)change : 0;
+    apr_int64_t exempt = member->streams < live->maxstreams ? member->streams : live->maxstreams;
+    member->candidate.limit = live->maxbusy ? (apr_uint32_t)(live->maxbusy + exempt) : 0;
+}
+
 void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balancer)
 {
     apr_uint32_t own = ballast_balancer_slot(board, balancer);
@@ -88,9 +97,12 @@ void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balanc
             member->candidate.unanswered = 0;
             member->candidate.unanswered_since = 0;
             member->health.trials = 0;
+            member->streams = member->streams_asked = 0;
+            ballast_count_stream(member, BALLAST_NO_STREAM, 0);
         }
     }
     balancer->waiting = 0;
+    balancer->parked = 0;
     balancer->busy = 0;
     memset(balancer->clients, 0, sizeof balancer->clients);
     for (apr_uint32_t slot = 0; slot < ballast_lease_slots(board); slot++) {
@@ -101,6 +113,7 @@ void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balanc
         }
         ballast_member_t *member = ballast_member_at(board, lease->member);
         balancer->waiting += state == BALLAST_LEASE_WAITING;
+        balancer->parked += state == BALLAST_LEASE_WAITING && lease->parks;
         balancer->clients[lease->client % BALLAST_CLIENT_BUCKETS] +=
             state == BALLAST_LEASE_ADMITTED;
         if (state == BALLAST_LEASE_HELD && member) {
@@ -110,6 +123,7 @@ void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balanc
             member->candidate.unanswered_since +=
                 lease->unanswered ? (apr_uint64_t)lease->started : 0;
             member->health.trials += lease->trial;
+            ballast_count_stream(member, lease->stream, 1);
         }
     }
     balancer->members_epoch++;

@@ -121,14 +121,17 @@ typedef struct {
     /* First, so that a candidate leads back to its member. */
     _Alignas(64) ballast_candidate_t candidate;
     ballast_word_t generation, balancer;
-    apr_uint32_t presence;           /* a ballast_presence_t */
-    apr_uint32_t source;             /* a ballast_source_t */
-    apr_uint32_t evidence;           /* how many answers `latency` stands for */
-    apr_uint32_t in_rotation;        /* was a candidate when a roster last looked */
-    ballast_field_set_t overridden;  /* the fields in which `live` does not follow `configured` */
-    apr_uint64_t position;           /* orders the members of a balancer */
-    apr_uint64_t revision;           /* of the last edit */
-    apr_interval_time_t answer_time; /* for people: `latency` without the charge for failures */
+    apr_uint32_t presence;            /* a ballast_presence_t */
+    apr_uint32_t source;              /* a ballast_source_t */
+    apr_uint32_t evidence;            /* how many answers `latency` stands for */
+    apr_uint32_t streams;             /* those of its busy leases that are open streams */
+    apr_uint32_t streams_asked;       /* and those that may become one */
+    apr_uint32_t in_rotation;         /* was a candidate when a roster last looked */
+    ballast_field_set_t overridden;   /* the fields in which `live` does not follow `configured` */
+    apr_uint64_t position;            /* orders the members of a balancer */
+    apr_uint64_t revision;            /* of the last edit */
+    apr_interval_time_t answer_time;  /* for people: `latency` without the charge for failures */
+    apr_interval_time_t connect_time; /* a moving mean */
     ballast_health_t health;
     ballast_member_counters_t counters;
     ballast_member_settings_t live, configured;
@@ -193,6 +196,7 @@ typedef struct {
     ballast_word_t first_passes;  /* moves when an untested member passes, which is to be saved */
     apr_uint32_t method_reset;    /* an edit calls for a foreign method's reset() */
     ballast_word_t waiting;       /* leases in the queue */
+    ballast_word_t parked;        /* those of them that hold no thread */
     _Atomic ballast_field_set_t overridden;
     apr_uint32_t busy;          /* of all its members */
     apr_uint32_t next_to_probe; /* the index at which the prober's next round begins */
@@ -243,12 +247,16 @@ typedef enum {
 #define BALLAST_ORPHAN APR_UINT32_MAX
 #define BALLAST_MOST_AVOIDED 8
 
+typedef enum { BALLAST_NO_STREAM, BALLAST_STREAM_ASKED, BALLAST_STREAM_OPEN } ballast_stream_t;
+
 typedef struct {
     _Alignas(64) ballast_word_t owner; /* a process id, BALLAST_ORPHAN, or 0 while free */
     ballast_word_t state;              /* a ballast_lease_state_t; a waiter sleeps on it */
     ballast_word_t balancer;
     apr_uint32_t member; /* the one held, or the only one that a waiter will take */
-    apr_uint32_t sticky, trial, unanswered;
+    apr_byte_t sticky, trial, unanswered;
+    apr_byte_t stream;      /* a ballast_stream_t */
+    apr_uint32_t parks;     /* it waits without a thread, so the bell is rung for it */
     ballast_word_t carried; /* a copy of the lease in this slot of the former scoreboard */
     apr_uint64_t ticket;    /* its place in the queue */
     apr_uint64_t client;    /* a hash of its address */
@@ -268,8 +276,10 @@ typedef struct {
     ballast_word_t committing;
     ballast_word_t superseded; /* newer children use a larger scoreboard */
     ballast_word_t balancers_used, members_used, leases_used; /* slots from here on are untouched */
-    ballast_word_t configuration;                             /* counts start-ups and reloads */
-    ballast_word_t tick_process;                              /* the id of ballast-tick, or 0 */
+    ballast_word_t first_free_lease;                          /* a hint: those below it are taken */
+    ballast_word_t bell;          /* is rung when a lease that parks is granted */
+    ballast_word_t configuration; /* counts start-ups and reloads */
+    ballast_word_t tick_process;  /* the id of ballast-tick, or 0 */
     struct {
         ballast_word_t holder; /* a process id, or 0 */
         _Atomic apr_time_t seen;
@@ -360,6 +370,10 @@ void ballast_board_settle(const ballast_board_t *board);
 
 void ballast_balancer_lock(ballast_board_t *board, ballast_balancer_t *balancer);
 void ballast_balancer_unlock(ballast_board_t *board, ballast_balancer_t *balancer);
+
+/* Adds a held lease to its member's count of streams, or with -1 takes it off. Open streams raise
+ * the candidate's `limit`, so that methods need not know of them. Needs the balancer's lock. */
+void ballast_count_stream(ballast_member_t *member, ballast_stream_t stream, int change);
 
 /* Derives a balancer's busy counts and waiters from the leases again. Needs its lock. */
 void ballast_balancer_recount(ballast_board_t *board, ballast_balancer_t *balancer);

@@ -184,11 +184,12 @@ static ballast_decision_t rank(const search_t *search, ballast_candidate_t *cons
                                int count)
 {
     ballast_roster_t *roster = search->roster;
+    const ballast_exceptions_t *exceptions = &search->criteria->exceptions;
 
     /* Sifting out the full members would cost a large pool a scan for every request. */
     if (!roster->limited || count > BALLAST_SMALL_POOL) {
         ballast_member_t *member = ask_method(search, candidates, count);
-        if (!member || ballast_member_has_room(member)) {
+        if (!member || ballast_member_has_room_for(member, exceptions)) {
             return chosen(member);
         }
     }
@@ -198,7 +199,7 @@ static ballast_decision_t rank(const search_t *search, ballast_candidate_t *cons
     ballast_candidate_t *awaited = candidates[roster->balancer->next_ticket % (apr_uint64_t)count];
     int open = 0;
     for (int i = 0; i < count; i++) {
-        if (ballast_member_has_room(ballast_member_of(candidates[i]))) {
+        if (ballast_member_has_room_for(ballast_member_of(candidates[i]), exceptions)) {
             roster->scratch[open++] = candidates[i];
         }
     }
@@ -315,7 +316,7 @@ ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_criter
     if (!decision.member && !bound) {
         decision = place_anew(&search, decision.claim);
     }
-    if (decision.member && !ballast_member_has_room(decision.member)) {
+    if (decision.member && !ballast_member_has_room_for(decision.member, &criteria->exceptions)) {
         decision.reason = BALLAST_ALL_BUSY;
     }
     return decision;

@@ -45,6 +45,8 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
     copy->state = ballast_member_state(member, now);
     copy->share = member->in_rotation && !member->health.fault ? member->candidate.weight : 0;
     copy->answer_time = member->answer_time;
+    copy->connect_time = member->connect_time;
+    copy->streams = member->streams;
     copy->health = member->health;
     copy->candidate = member->candidate;
     copy->counters = member->counters;
@@ -79,6 +81,7 @@ static void copy_members(apr_pool_t *pool, ballast_board_t *board,
     for (int i = 0; i < copy->count; i++) {
         ballast_member_snapshot_t *member = &copy->members[i];
         member->share = shares > 0 ? member->share / shares : 0;
+        member->is_async = copy->live.async || member->streams || member->counters.connects;
         member->url = BALLAST_DUP(pool, members[i]->url);
         member->id = apr_psprintf(pool, "%016" APR_UINT64_T_HEX_FMT, member->candidate.id);
     }

@@ -26,7 +26,9 @@ typedef struct {
     char reason[BALLAST_REASON_SIZE];
     ballast_state_t state;
     double share; /* of the new sessions that its load factor entitles it to; 0 out of rotation */
-    apr_interval_time_t answer_time;
+    apr_interval_time_t answer_time, connect_time;
+    bool is_async; /* its balancer is, in some virtual host */
+    apr_uint32_t streams;
     ballast_health_t health;
     ballast_candidate_t candidate;
     ballast_member_counters_t counters;

@@ -41,6 +41,7 @@ bool ballast_upkeep(ballast_board_t *board)
         return false;
     }
     ballast_reclaim_orphans(board);
+    board->header->first_free_lease = 0;
     for (apr_uint32_t slot = 0; slot < ballast_balancer_slots(board); slot++) {
         keep_balancer(&board->rosters[slot], now);
     }

@@ -139,6 +139,11 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *memb
     for (int i = 0; i < BALLAST_COUNT_OF(classes); i++) {
         put(counters, classes[i], json_integer((json_int_t)member->counters.responses[i]));
     }
+    if (member->is_async) {
+        put(object, "connecttime", fraction(member->connect_time, APR_USEC_PER_SEC));
+        put(counters, "streams", json_integer(member->streams));
+        put(counters, "connects", json_integer((json_int_t)member->counters.connects));
+    }
     put(object, "counters", counters);
     return object;
 }

@@ -103,6 +103,14 @@ static void write_responses(const family_t *family, const subject_t *subject)
     }
 }
 
+static void write_sum(const family_t *family, const subject_t *subject, apr_uint64_t microseconds,
+                      apr_uint64_t count)
+{
+    ballast_putf(family->sink, "%s_sum{%s} " UINT64 ".%06d\n%s_count{%s} " UINT64 "\n",
+                 family->name, subject->labels, microseconds / APR_USEC_PER_SEC,
+                 (int)(microseconds % APR_USEC_PER_SEC), family->name, subject->labels, count);
+}
+
 static void write_histogram(const family_t *family, const subject_t *subject)
 {
     const ballast_member_counters_t *counters = &subject->member->counters;
@@ -113,10 +121,7 @@ static void write_histogram(const family_t *family, const subject_t *subject)
         ballast_putf(family->sink, "%s_bucket{%s,le=\"%s\"} " UINT64 "\n", family->name,
                      subject->labels, bounds[i], total);
     }
-    ballast_putf(family->sink, "%s_sum{%s} " UINT64 ".%06d\n%s_count{%s} " UINT64 "\n",
-                 family->name, subject->labels, counters->latency_sum / APR_USEC_PER_SEC,
-                 (int)(counters->latency_sum % APR_USEC_PER_SEC), family->name, subject->labels,
-                 total);
+    write_sum(family, subject, counters->latency_sum, total);
 }
 
 static void write_counters(const ballast_sink_t *sink, const ballast_counter_t *counter,
@@ -161,6 +166,33 @@ static void write_members(const ballast_sink_t *sink, const apr_array_header_t *
     }
     write_family((family_t){sink, "ballast_member_first_byte_seconds", bounds}, "histogram",
                  "Time to the first byte of the member's answer.", members, write_histogram);
+}
+
+static void write_streams(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, subject->member->streams);
+}
+
+static void write_connects(const family_t *family, const subject_t *subject)
+{
+    const ballast_member_counters_t *counters = &subject->member->counters;
+    write_sum(family, subject, counters->connect_sum, counters->connects);
+}
+
+static void write_async_members(const ballast_sink_t *sink, const apr_array_header_t *members)
+{
+    apr_array_header_t *chosen = apr_array_make(sink->pool, 0, sizeof(subject_t));
+    for (int i = 0; i < members->nelts; i++) {
+        if (APR_ARRAY_IDX(members, i, subject_t).member->is_async) {
+            APR_ARRAY_PUSH(chosen, subject_t) = APR_ARRAY_IDX(members, i, subject_t);
+        }
+    }
+    if (chosen->nelts) {
+        write_family((family_t){sink, "ballast_member_streams", NULL}, "gauge",
+                     "Open tunnels and event streams on the member.", chosen, write_streams);
+        write_family((family_t){sink, "ballast_member_connect_seconds", NULL}, "summary",
+                     "Time that a connect to the member took.", chosen, write_connects);
+    }
 }
 
 static void write_discovered(const family_t *family, const subject_t *subject)
@@ -246,4 +278,5 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
         write_discoveries(sink, discoveries);
     }
     write_members(sink, members);
+    write_async_members(sink, members);
 }

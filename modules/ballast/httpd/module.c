@@ -1,6 +1,7 @@
 /* The module: its two names, and what happens at each stage of httpd's life. */
 #include "core/board.h"
 #include "core/text.h"
+#include "httpd/config/async_plan.h"
 #include "httpd/config/directives.h"
 #include "httpd/config/lint.h"
 #include "httpd/config/lint_members.h"
@@ -115,6 +116,7 @@ static int check_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratc
     error = error ? error : ballast_member_lines_resolve(scratch);
     error = error ? error : ballast_spawn_lines_resolve(scratch);
     if (!error) {
+        ballast_async_plan(scratch);
         ballast_lint_plan(scratch);
         ballast_lint_members(scratch);
         ballast_store_lint();
@@ -150,6 +152,7 @@ static int post_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch
     ap_log_error(APLOG_MARK, APLOG_NOTICE, 0, server,
                  "mod_ballast " APR_STRINGIFY(BALLAST_VERSION) " runs %d balancer%s.",
                  ballast.locals->nelts, ballast.locals->nelts == 1 ? "" : "s");
+    ballast_async_announce(scratch);
     return OK;
 }
 

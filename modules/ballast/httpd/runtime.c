@@ -2,7 +2,23 @@
 
 #include "core/values.h"
 
+#include <ap_mpm.h>
+
 ballast_runtime_t ballast;
+
+int ballast_mpm_figure(int query)
+{
+    int value = 0;
+    ap_mpm_query(query, &value);
+    return value;
+}
+
+bool ballast_is_due(_Atomic apr_time_t *next, apr_interval_time_t interval)
+{
+    apr_time_t now = ballast_now();
+    apr_time_t due = *next;
+    return now >= due && atomic_compare_exchange_strong(next, &due, now + interval);
+}
 
 static int out_of_memory(int status)
 {

@@ -28,6 +28,7 @@ typedef struct {
     apr_array_header_t *servers; /* all that have a view of it, that one first */
     ballast_view_t *own_view;    /* that server's */
     const char *tls_lacks;       /* what keeps its members from being reached over TLS, or NULL */
+    bool is_async;               /* in some virtual host, and the MPM allows it */
     ballast_roster_t *roster;
     struct ballast_spawn_line *spawn; /* NULL unless it has a BallastSpawn line */
 
@@ -73,6 +74,8 @@ typedef struct {
     apr_array_header_t *discover_lines; /* of ballast_discover_line_t * */
     apr_array_header_t *resolvers;      /* BallastResolver's, as "address:port" */
     bool has_hcheck;
+    bool is_async;        /* some balancer is */
+    int most_connections; /* that the event MPM lets one child have */
     pid_t parent;
     apr_time_t started; /* when this child did */
 } ballast_runtime_t;
@@ -81,6 +84,12 @@ extern ballast_runtime_t ballast;
 
 /* A filter type that sorts before every one of httpd's. */
 #define BALLAST_FTYPE_FIRST ((ap_filter_type)1)
+
+/* What ap_mpm_query() says, or 0. */
+int ballast_mpm_figure(int query);
+
+/* True for at most one caller in each `interval`. */
+bool ballast_is_due(_Atomic apr_time_t *next, apr_interval_time_t interval);
 
 /* A pool with no parent, which any thread may create or destroy at any time. */
 apr_pool_t *ballast_pool_create(void);

@@ -15,8 +15,8 @@
 #include <apr_shm.h>
 #include <unistd.h>
 
-#define FEWEST_LEASES 16384
-#define LEASES_PER_THREAD 8 /* HTTP/2 workers, subrequests, reservations and admissions */
+#define FEWEST_LEASES 262144 /* for `async`; those that are never used take no memory */
+#define LEASES_PER_THREAD 8  /* HTTP/2 workers, subrequests, reservations and admissions */
 
 /* What outlives the module's own code. Every release must be able to read this structure, so it
  * never changes; `layout` tells whether the segment can be understood. */
@@ -50,8 +50,7 @@ static retained_t *find_retained(void)
 
 static apr_uint32_t mpm_figure(int query)
 {
-    int value = 0;
-    ap_mpm_query(query, &value);
+    int value = ballast_mpm_figure(query);
     return value > 0 ? (apr_uint32_t)value : 1;
 }
 

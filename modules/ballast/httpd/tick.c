@@ -165,22 +165,16 @@ void ballast_tick_if_threadless(void)
     }
 }
 
-static int mpm_figure(int query)
-{
-    int value = 0;
-    ap_mpm_query(query, &value);
-    return value;
-}
-
 void ballast_tick_start(apr_pool_t *child)
 {
     if (!ballast.locals->nelts) {
         return;
     }
     follow_members();
-    is_threadless = mpm_figure(AP_MPMQ_IS_THREADED) == AP_MPMQ_NOT_SUPPORTED && may_change_user();
+    is_threadless =
+        ballast_mpm_figure(AP_MPMQ_IS_THREADED) == AP_MPMQ_NOT_SUPPORTED && may_change_user();
     bool has_work = ballast_has_probes() || ballast.discover_lines->nelts;
-    if (is_threadless || (has_work && mpm_figure(AP_MPMQ_MAX_REQUESTS_DAEMON) > 0)) {
+    if (is_threadless || (has_work && ballast_mpm_figure(AP_MPMQ_MAX_REQUESTS_DAEMON) > 0)) {
         start_tick_process();
     }
     int error = is_threadless ? 0 : start_without_signals();

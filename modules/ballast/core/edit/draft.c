@@ -142,7 +142,7 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
         member->revision = board->header->revision;
     }
     commit_probe(board, member, who);
-    member->candidate.limit = (apr_uint32_t)next->maxbusy;
+    ballast_count_stream(member, BALLAST_NO_STREAM, 0);
     member->overridden = member->draft.overridden;
     member->presence = member->draft.presence;
     member->source = member->draft.source;

@@ -32,6 +32,9 @@ typedef struct {
     pthread_cond_t returned;
     ballast_lane_t *idle; /* the most recently used first */
     int borrowed;
+    int blocked; /* threads that wait for `returned` */
+    unsigned turns;
+    struct ballast_lane_waiter *waiters, **last_waiter; /* errands that wait */
 } ballast_lanes_t;
 
 void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *pattern,
@@ -41,15 +44,15 @@ void ballast_lanes_init(ballast_lanes_t *lanes, const proxy_worker_shared *patte
 void ballast_lanes_renew(ballast_lanes_t *lanes, const proxy_worker_shared *pattern, int most);
 
 /* Never gives a lane that is past its `ttl`. Waits while `most` are out. NULL after `acquire` has
- * passed, or if no lane can be made. A thread that holds a lane already, as for a page with an
+ * passed, or if no lane can be made. A request that holds a lane already, as for a page with an
  * include, does not wait: it might be for itself. The lane is new, or has `address_version`. */
-ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, server_rec *server,
+ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, request_rec *r,
                                     apr_uint32_t address_version);
 void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane);
 
 /* These two only set lanes aside, since closing can block and they run under a balancer's lock.
- * The first takes those beyond `smax` that are past their `ttl`; the second all, when none is
- * borrowed. */
+ * The first takes those beyond `smax` that are past their `ttl`, and those left over from a burst
+ * of async requests; the second all, when none is borrowed. */
 void ballast_lanes_expire(ballast_lanes_t *lanes, apr_time_t now);
 void ballast_lanes_destroy(ballast_lanes_t *lanes);
 

@@ -403,7 +403,7 @@ void ballast_members_follow(ballast_roster_t *roster)
     }
     bool has_checks = false;
     bool has_probes = false;
-    bool has_ttl = false;
+    bool has_ttl = local->is_async;
     for (int i = 0; i < roster->count; i++) {
         ballast_member_t *member = roster->members[i];
         ballast_local_member_t *own = local_member_of(member);

@@ -21,6 +21,7 @@ int ap_proxy_canon_url(request_rec *r);
 #pragma weak proxy_run_scheme_handler
 #pragma weak ap_proxy_acquire_connection
 #pragma weak ap_proxy_backend_broke
+#pragma weak ap_proxy_buckets_lifetime_transform
 #pragma weak ap_proxy_canon_netloc
 #pragma weak ap_proxy_canon_url
 #pragma weak ap_proxy_check_connection

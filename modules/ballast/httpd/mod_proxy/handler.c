@@ -1,5 +1,6 @@
 #include "httpd/mod_proxy/handler.h"
 
+#include "async/fiber.h"
 #include "core/text.h"
 #include "httpd/mod_proxy/error_trap.h"
 #include "httpd/mod_proxy/http2.h"
@@ -118,13 +119,17 @@ ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker 
     return own;
 }
 
-/* The transport that this thread runs. Attempts can nest. */
-static _Thread_local ballast_sending_t *current;
+/* The transport that is running. Attempts can nest. */
+static ballast_sending_t *running(void)
+{
+    return *ballast_fiber_local(BALLAST_FIBER_SENDING);
+}
 
 /* mod_ssl leaves its verdict on the connection, which mod_proxy closes before it returns. */
 static apr_status_t note_handshake(void *data)
 {
     const conn_rec *c = data;
+    ballast_sending_t *current = running();
     if (current && current->connection == c) {
         const char *verdict = apr_table_get(c->notes, "SSL_connect_rv");
         current->handshake_failed = verdict && strcmp(verdict, "err") == 0;
@@ -136,6 +141,7 @@ static apr_status_t note_handshake(void *data)
 static int watch_connection(conn_rec *c, void *socket)
 {
     (void)socket;
+    ballast_sending_t *current = running();
     if (current && c->outgoing) {
         current->connected = true;
         current->connection = c;
@@ -153,14 +159,32 @@ static int steer_handler(request_rec *r, proxy_worker *worker, proxy_server_conf
     (void)url;
     (void)proxy_host;
     (void)proxy_port;
+    const ballast_sending_t *current = running();
     if (current && current->worker == worker && current->plain_script_name) {
         name_script_plainly(r, worker);
     }
     return DECLINED;
 }
 
+/* Of the handlers that run this hook, only mod_proxy_http has made room for the body by then. */
+static int interpose(request_rec *r)
+{
+    ballast_sending_t *current = running();
+    void *prefetched = NULL;
+    if (current && current->interposer && current->r == r) {
+        apr_pool_userdata_get(&prefetched, HTTP_PREFETCHED, r->pool);
+    }
+    if (prefetched) {
+        ballast_interpose(current->interposer, r);
+        current->interposer = NULL;
+    }
+    return DECLINED;
+}
+
 void ballast_handler_register(void)
 {
+    ballast_interposer_register();
+    APR_OPTIONAL_HOOK(proxy, fixups, interpose, NULL, NULL, APR_HOOK_REALLY_LAST);
     proxy_hook_scheme_handler(steer_handler, NULL, NULL, APR_HOOK_FIRST - 1);
     ap_hook_pre_connection(watch_connection, NULL, NULL, APR_HOOK_MIDDLE);
     ballast_naming_register();
@@ -188,7 +212,7 @@ static void run_scheme_handler(ballast_sending_t *sending)
     r->args = disguised ? NULL : r->args;
 }
 
-void ballast_run_transport(ballast_sending_t *sending)
+void ballast_prepare_transport(const ballast_sending_t *sending)
 {
     request_rec *r = sending->r;
     proxy_worker *worker = sending->worker;
@@ -200,6 +224,12 @@ void ballast_run_transport(ballast_sending_t *sending)
         ballast_lane_worker_disconnect(worker, r->server);
         worker->s->transferred = 0;
     }
+}
+
+void ballast_run_transport(ballast_sending_t *sending)
+{
+    request_rec *r = sending->r;
+    proxy_worker *worker = sending->worker;
     bool http2 = ballast_speaks(worker, "mod_proxy_http2.c");
     proxy_worker *outer_worker = ballast_http2_send_once(http2 ? worker : NULL, r->server);
     ballast_error_trap_t *trap = http2 ? ballast_error_trap_insert(r) : NULL;
@@ -208,10 +238,10 @@ void ballast_run_transport(ballast_sending_t *sending)
 
     /* mod_proxy zeroes this count when it connects, which mod_proxy_http2 asks it to every time. */
     worker->s->retries = 1;
-    ballast_sending_t *outer = current;
-    current = sending;
+    ballast_sending_t *outer = running();
+    *ballast_fiber_local(BALLAST_FIBER_SENDING) = sending;
     run_scheme_handler(sending);
-    current = outer;
+    *ballast_fiber_local(BALLAST_FIBER_SENDING) = outer;
     sending->connected |= !http2 && !worker->s->retries;
 
     if (trap) {

@@ -2,7 +2,7 @@
 #ifndef BALLAST_MOD_PROXY_HANDLER_H
 #define BALLAST_MOD_PROXY_HANDLER_H
 
-#include "httpd/mod_proxy/base.h"
+#include "httpd/mod_proxy/interposer.h"
 
 /* Points the request at `path` on the member, and lets the member's transport encode it. */
 int ballast_aim_request(request_rec *r, const proxy_worker_shared *member, const char *path);
@@ -22,18 +22,20 @@ bool ballast_overrides(const ap_conf_vector_t *config, int status);
  * for the caller to apply and to put back. Otherwise NULL. */
 ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker *worker);
 
-/* One run of a handler. The caller sets the first six fields and zeroes the rest. */
+/* One run of a handler. The caller sets the first seven fields and zeroes the rest. */
 typedef struct {
     request_rec *r;
     proxy_server_conf *conf;
     proxy_worker *worker;
     bool needs_new_connection;
-    bool plain_script_name; /* FastCGI is to act as under ProxyFCGIBackendType GENERIC */
-    const char *name;       /* the member's, if its URL has only an address; or empty */
+    bool plain_script_name;           /* FastCGI is to act as under ProxyFCGIBackendType GENERIC */
+    const char *name;                 /* the member's, if its URL has only an address; or empty */
+    ballast_interposer_t *interposer; /* for mod_proxy_http; may be NULL */
 
-    int status;          /* what it returned */
-    bool had_connection; /* there was an open one for it to reuse */
-    bool connected;      /* it made a new one */
+    apr_interval_time_t stream_timeout; /* what has replaced the member's timeout, or 0 */
+    int status;                         /* what it returned */
+    bool had_connection;                /* there was an open one for it to reuse */
+    bool connected;                     /* it made a new one */
     bool handshake_failed;
     const conn_rec *connection; /* the newest that it made, if it uses httpd's filters */
     const char *content_type;   /* the request's, before it ran */
@@ -42,7 +44,11 @@ typedef struct {
 /* Registers the hooks through which a handler is watched and steered. */
 void ballast_handler_register(void);
 
-/* Runs the transport, through a ProxyRemote if one applies. It sends the request at most once. */
+/* Closes the worker's connection if the request must have a new one. */
+void ballast_prepare_transport(const ballast_sending_t *sending);
+
+/* Then this runs the transport, through a ProxyRemote if one applies. It sends the request at most
+ * once. */
 void ballast_run_transport(ballast_sending_t *sending);
 
 /* Whether the transport stops quietly when an output filter refuses the response. */

@@ -78,6 +78,29 @@ apr_sockaddr_t *ballast_lane_worker_moved(const proxy_worker *worker, const void
     return conn->addr;
 }
 
+/* Releasing the record would replace it, if the worker's address is not reusable. */
+proxy_conn_rec *ballast_lane_worker_connection(proxy_worker *worker, server_rec *server)
+{
+    proxy_conn_rec *conn;
+    if (!worker->cp->conn && ap_proxy_acquire_connection("ballast", &conn, worker, server) == OK) {
+        worker->cp->conn = conn;
+    }
+    return worker->cp->conn;
+}
+
+/* mod_proxy's own record of the addresses begins with the list. */
+apr_sockaddr_t *ballast_first_address(const proxy_conn_rec *conn)
+{
+    return conn->address ? *(apr_sockaddr_t **)conn->address : conn->addr;
+}
+
+bool ballast_address_has_moved(proxy_conn_rec *conn, server_rec *server)
+{
+    return !conn->uds_path && conn->worker->s->is_address_reusable &&
+           ap_proxy_determine_address("ballast", conn, conn->hostname, conn->port,
+                                      PROXY_DETERMINE_ADDRESS_CHECK, NULL, server) == APR_SUCCESS;
+}
+
 void ballast_lane_worker_disconnect(proxy_worker *worker, server_rec *server)
 {
     proxy_conn_rec *conn;

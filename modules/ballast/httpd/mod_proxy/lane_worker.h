@@ -27,6 +27,13 @@ const void *ballast_lane_worker_direct(proxy_worker *worker, request_rec *r,
  * since `*mark` was set, this returns them and moves the mark. Otherwise NULL. */
 apr_sockaddr_t *ballast_lane_worker_moved(const proxy_worker *worker, const void **mark);
 
+/* The record that the worker's next request will use, whether or not it is connected; or NULL. */
+proxy_conn_rec *ballast_lane_worker_connection(proxy_worker *worker, server_rec *server);
+
+/* Where a connect begins, and after all addresses have failed, whether DNS now has others. */
+apr_sockaddr_t *ballast_first_address(const proxy_conn_rec *conn);
+bool ballast_address_has_moved(proxy_conn_rec *conn, server_rec *server);
+
 /* Closes the worker's connection, if it has one. */
 void ballast_lane_worker_disconnect(proxy_worker *worker, server_rec *server);
 

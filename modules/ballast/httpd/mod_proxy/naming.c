@@ -1,12 +1,16 @@
 #include "httpd/mod_proxy/naming.h"
 
+#include "async/fiber.h"
 #include "core/text.h"
 #include "httpd/mod_proxy/tls.h"
 
-/* Attempts can nest. */
-static _Thread_local const ballast_naming_t *current;
-
 static ap_filter_rec_t *reuse_filter;
+
+/* Attempts can nest. */
+static const ballast_naming_t *running(void)
+{
+    return *ballast_fiber_local(BALLAST_FIBER_NAMING);
+}
 
 /* Where the host ends in a URL that has an address. */
 static const char *after_host(const char *url)
@@ -24,6 +28,7 @@ static const char *with_name(apr_pool_t *pool, const proxy_worker_shared *member
 /* mod_proxy_http has just set Host, in a copy of the request's headers. */
 static int name_host(request_rec *r)
 {
+    const ballast_naming_t *current = running();
     if (current && current->r == r) {
         const char *rest = after_host(current->member->name_ex);
         apr_table_setn(
@@ -36,6 +41,7 @@ static int name_host(request_rec *r)
 /* mod_proxy_http2 notes the URL, finds its connection, and then takes :authority from that note. */
 static void name_authority(void)
 {
+    const ballast_naming_t *current = running();
     const apr_array_header_t *notes = apr_table_elts(current->r->notes);
     for (int i = 0; i < notes->nelts; i++) {
         apr_table_entry_t *note = &APR_ARRAY_IDX(notes, i, apr_table_entry_t);
@@ -50,7 +56,7 @@ static void name_authority(void)
 static apr_status_t filter_reuse(ap_filter_t *filter, apr_bucket_brigade *brigade,
                                  ap_input_mode_t mode, apr_read_type_e block, apr_off_t length)
 {
-    if (current && mode == AP_MODE_SPECULATIVE) {
+    if (running() && mode == AP_MODE_SPECULATIVE) {
         name_authority();
     }
     return ap_get_brigade(filter->next, brigade, mode, block, length);
@@ -60,6 +66,7 @@ static int name_connection(conn_rec *c, void *socket)
 {
     static const char tls_name[] = "proxy-request-hostname";
     (void)socket;
+    const ballast_naming_t *current = running();
     if (!current || !c->outgoing) {
         return DECLINED;
     }
@@ -83,14 +90,15 @@ void ballast_naming_register(void)
 
 const ballast_naming_t *ballast_naming_begin(const ballast_naming_t *naming)
 {
-    const ballast_naming_t *outer = current;
-    current = naming && !ballast_preserves_host(naming->r->per_dir_config) ? naming : NULL;
+    const ballast_naming_t *outer = running();
+    ballast_naming_resume(naming && !ballast_preserves_host(naming->r->per_dir_config) ? naming
+                                                                                       : NULL);
     return outer;
 }
 
 void ballast_naming_resume(const ballast_naming_t *outer)
 {
-    current = outer;
+    *ballast_fiber_local(BALLAST_FIBER_NAMING) = (void *)outer;
 }
 
 void ballast_naming_reverse(request_rec *r, const proxy_worker_shared *member, const char *name)

@@ -44,12 +44,19 @@ bool ballast_returned_status_of_answer(const ballast_sending_t *sending)
     return apr_table_get(r->notes, "proxy-error-override") != NULL;
 }
 
-bool ballast_reaches_timeout(const ballast_sending_t *sending, apr_interval_time_t silence)
+apr_interval_time_t ballast_timeout_of(const ballast_sending_t *sending)
 {
     const proxy_worker_shared *member = sending->worker->s;
     const proxy_server_conf *conf = sending->conf;
     apr_interval_time_t usual = conf->timeout_set ? conf->timeout : sending->r->server->timeout;
-    return silence >= (member->timeout_set ? member->timeout : usual) * 19 / 20;
+    return member->timeout_set ? member->timeout : usual;
+}
+
+bool ballast_reaches_timeout(const ballast_sending_t *sending, apr_interval_time_t silence)
+{
+    apr_interval_time_t timeout =
+        sending->stream_timeout ? sending->stream_timeout : ballast_timeout_of(sending);
+    return silence >= timeout * 19 / 20;
 }
 
 const char *ballast_name_from_client(const ballast_sending_t *sending)

@@ -13,6 +13,9 @@ int ballast_status_of_answer(const request_rec *r, int inherited, const char *in
 /* Whether the transport's status stands for the member's answer, as under ProxyErrorOverride. */
 bool ballast_returned_status_of_answer(const ballast_sending_t *sending);
 
+/* How long the member may be silent, unless it is in a stream. */
+apr_interval_time_t ballast_timeout_of(const ballast_sending_t *sending);
+
 /* Whether a silence this long ends in the member's timeout. */
 bool ballast_reaches_timeout(const ballast_sending_t *sending, apr_interval_time_t silence);
 

@@ -89,18 +89,47 @@ static bool is_stream(const request_rec *r)
            ballast_is_event_stream(r->content_type);
 }
 
+static bool counts_as_stream(const ballast_attempt_t *attempt, int status)
+{
+    const ballast_request_t *request = attempt->request;
+    return request->settings->async && !attempt->gate.ended &&
+           (status == HTTP_SWITCHING_PROTOCOLS ||
+            (status == HTTP_OK && ballast_is_event_stream(request->r->content_type)));
+}
+
+static void note_connect(ballast_attempt_t *attempt)
+{
+    request_rec *r = attempt->request->r;
+    apr_interval_time_t time = attempt->outcome.connect_time = attempt->delivery.connect_time;
+    if (time) {
+        apr_table_setn(r->subprocess_env, "BALLAST_CONNECT_US",
+                       apr_psprintf(r->pool, "%" APR_TIME_T_FMT, time));
+    }
+}
+
 static bool on_answer(void *context)
 {
     ballast_attempt_t *attempt = context;
     ballast_head_t head = attempt->transport->read_head(&attempt->delivery);
     attempt->is_overridden = head.is_overridden;
     attempt->is_stream = is_stream(attempt->request->r);
+    attempt->outcome.is_stream = counts_as_stream(attempt, head.status);
+    note_connect(attempt);
     take_answer(attempt, head.status);
     if (attempt->is_replaced || attempt->is_overridden) {
         return true;
     }
     pin_client(attempt);
+    if (attempt->outcome.is_stream) {
+        attempt->transport->begin_stream(&attempt->delivery);
+    }
     return false;
+}
+
+static void on_upgraded(void *context)
+{
+    ballast_attempt_t *attempt = context;
+    attempt->transport->relay(&attempt->delivery);
 }
 
 static bool client_ended_it(const ballast_attempt_t *attempt)
@@ -220,8 +249,10 @@ static void send_request(ballast_attempt_t *attempt)
     if (delivery->lanes->has_name) {
         attempt->reservation.started = ballast_now();
     }
-    attempt->gate = (ballast_gate_t){
-        .on_answer = on_answer, .context = attempt, .may_cut = delivery->stops_quietly};
+    attempt->gate = (ballast_gate_t){.on_answer = on_answer,
+                                     .on_upgraded = on_upgraded,
+                                     .context = attempt,
+                                     .may_cut = delivery->stops_quietly};
     ballast_gate_insert(&attempt->gate, delivery->r);
     attempt->transport->send(delivery);
     ballast_gate_remove(&attempt->gate);
@@ -270,6 +301,7 @@ void ballast_attempt_run(ballast_attempt_t *attempt)
         .name = reservation->name,
         .needs_new_connection = attempt->is_reconnect || reservation->needs_new_connection,
         .is_spawned = member->source == BALLAST_SOURCE_SPAWN,
+        .stream_timeout = request->settings->async ? reservation->stream_timeout : 0,
         .down_for = reservation->down_for,
     };
     ballast_result_t failure = BALLAST_RESULT_NO_LANE;

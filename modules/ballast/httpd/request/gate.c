@@ -1,5 +1,6 @@
 #include "httpd/request/gate.h"
 
+#include "httpd/async/link.h"
 #include "httpd/runtime.h"
 
 /* Reading a dropped answer to its end keeps the connection, but is worth only so much. */
@@ -54,7 +55,7 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
         }
     }
     if (gate->state == BALLAST_GATE_OPEN) {
-        apr_status_t status = ap_pass_brigade(filter->next, brigade);
+        apr_status_t status = ballast_link_pass(filter->c, filter->next, brigade);
         gate->client_failed |= status != APR_SUCCESS;
         gate->last_passed = gate->ended || gate->cut_short ? gate->last_passed : ballast_now();
         return status;
@@ -89,12 +90,23 @@ static apr_status_t filter_upgrade(ap_filter_t *filter, apr_bucket_brigade *brig
         if (gate->upgrade_cookie) {
             add_cookie(gate, brigade);
         }
-        gate->ended = true;
-        gate->upgrade_filter = NULL;
-        filter->ctx = NULL;
-        ap_remove_output_filter(filter);
+        gate->ended = gate->is_upgrading = true;
     }
-    return ap_pass_brigade(filter->next, brigade);
+
+    /* A long head comes in several parts, and the last is flushed. */
+    if (!gate || !gate->is_upgrading || APR_BRIGADE_EMPTY(brigade) ||
+        !APR_BUCKET_IS_FLUSH(APR_BRIGADE_LAST(brigade))) {
+        return ap_pass_brigade(filter->next, brigade);
+    }
+    gate->upgrade_filter = NULL;
+    filter->ctx = NULL;
+    ap_remove_output_filter(filter);
+    apr_status_t status = ap_pass_brigade(filter->next, brigade);
+    apr_brigade_cleanup(brigade);
+    if (status == APR_SUCCESS) {
+        gate->on_upgraded(gate->context);
+    }
+    return status;
 }
 
 void ballast_gate_register(void)

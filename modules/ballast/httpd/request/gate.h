@@ -17,13 +17,14 @@ typedef struct {
     /* Is told that an answer with r->status has begun, and says whether to drop it. `ended` then
      * tells whether all of it has come. */
     bool (*on_answer)(void *context);
+    void (*on_upgraded)(void *context); /* the head of a 101 has been sent */
     void *context;
     bool may_cut; /* stop the transport at once when dropping, instead of reading on */
 
     request_rec *r;
     ap_filter_t *filter, *upgrade_filter;
     ballast_gate_state_t state;
-    bool ended, cut_short, client_failed;
+    bool ended, cut_short, client_failed, is_upgrading;
     bool unbounded; /* the answer is not known to be small */
     apr_off_t bytes;
     apr_time_t last_passed;      /* when the transport last went back to wait for the member */
@@ -33,7 +34,7 @@ typedef struct {
 
 void ballast_gate_register(void);
 
-/* Set the first three fields and zero the rest. The gate must stay where it is until removed. */
+/* Set the first four fields and zero the rest. The gate must stay where it is until removed. */
 void ballast_gate_insert(ballast_gate_t *gate, request_rec *r);
 void ballast_gate_remove(ballast_gate_t *gate);
 

@@ -1,5 +1,6 @@
 #include "httpd/request/replay.h"
 
+#include "httpd/async/link.h"
 #include "httpd/mod_proxy/handler.h"
 #include "httpd/runtime.h"
 
@@ -78,7 +79,7 @@ static apr_status_t read_client(ballast_replay_t *replay, apr_bucket_brigade *ou
         before[i] = apr_table_get(replay->r->headers_in, body_headers[i]);
     }
     apr_time_t start = ballast_now();
-    apr_status_t status = ap_get_brigade(replay->filter->next, out, AP_MODE_READBYTES, block, most);
+    apr_status_t status = ballast_link_read_body(replay->r, replay->filter->next, out, block, most);
     replay->client_wait += ballast_now() - start;
     for (int i = 0; i < BALLAST_BODY_HEADERS; i++) {
         const char *after = apr_table_get(replay->r->headers_in, body_headers[i]);

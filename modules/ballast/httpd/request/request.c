@@ -1,7 +1,10 @@
 #include "httpd/request/request.h"
 
+#include "httpd/async/client.h"
+#include "httpd/async/errand.h"
 #include "httpd/members/members.h"
 #include "httpd/members/methods.h"
+#include "httpd/mod_proxy/result.h"
 #include "httpd/request/affinity.h"
 #include "httpd/request/attempt.h"
 #include "httpd/request/blame.h"
@@ -17,6 +20,9 @@
 #define READ_CHECKS_EVERY apr_time_from_msec(10)
 #define LOG_REFUSALS_EVERY apr_time_from_sec(10)
 
+/* For the log. It is nginx's status for this, which log readers know. */
+#define CLIENT_CLOSED_REQUEST 499
+
 /* mod_proxy's own loop cannot retry safely, so it is given this worker, which no transport takes
  * and no error marks. Our scheme handler recognises it and runs all attempts itself. */
 static proxy_worker_shared token_shared = {
@@ -25,12 +31,20 @@ static proxy_worker_shared token_shared = {
 };
 static proxy_worker token = {.s = &token_shared, .local_status = PROXY_WORKER_INITIALIZED};
 
-/* True for at most one caller in each `interval`. */
-static bool is_due(_Atomic apr_time_t *next, apr_interval_time_t interval)
+/* Each look takes the balancer's lock, so a long queue of errands looks less often. They are woken
+ * when their clients leave. */
+static void await_member(const ballast_request_t *request, const ballast_reservation_t *reservation)
 {
-    apr_time_t now = ballast_now();
-    apr_time_t due = *next;
-    return now >= due && atomic_compare_exchange_strong(next, &due, now + interval);
+    ballast_errand_t *errand = ballast_errand_of(request->r);
+    if (!errand) {
+        ballast_await(reservation, LOOK_FOR_CLIENT_EVERY);
+        return;
+    }
+    apr_interval_time_t left = reservation->deadline - ballast_now();
+    apr_interval_time_t pause =
+        LOOK_FOR_CLIENT_EVERY + (apr_interval_time_t)reservation->roster->balancer->parked * 500;
+    ballast_errand_await_word(errand, &reservation->lease->state, BALLAST_LEASE_WAITING,
+                              left < pause ? left : pause);
 }
 
 static bool take_member(ballast_attempt_t *attempt)
@@ -45,7 +59,7 @@ static bool take_member(ballast_attempt_t *attempt)
     apr_time_t start = status == BALLAST_WAIT ? ballast_now() : 0;
     while (status == BALLAST_WAIT) {
         ballast_spawn_demand(request->view->local);
-        ballast_await(reservation, LOOK_FOR_CLIENT_EVERY);
+        await_member(request, reservation);
         if (ballast_client_has_left(request->r->connection)) {
             ballast_abandon(reservation);
             reservation->decision.reason = BALLAST_CLIENT_LEFT;
@@ -97,7 +111,7 @@ static int refuse(const ballast_request_t *request)
         apr_table_setn(r->err_headers_out, "Retry-After", "1");
     }
     if (reason != BALLAST_CLIENT_LEFT) {
-        bool aloud = is_due(&local->next_refusal_log, LOG_REFUSALS_EVERY);
+        bool aloud = ballast_is_due(&local->next_refusal_log, LOG_REFUSALS_EVERY);
         ap_log_rerror(APLOG_MARK, aloud ? APLOG_ERR : APLOG_INFO, 0, r,
                       "%s: request refused (%s): %s.", BALLAST_LABEL(&local->plan),
                       ballast_reason_names[reason], advice_on(reason));
@@ -128,6 +142,13 @@ static int conclude(ballast_attempt_t *last)
     ballast_result_t result = last->outcome.result;
     int status = last->is_replaced ? HTTP_BAD_GATEWAY : last->status;
     ballast_blame_settle(last);
+    const ballast_errand_t *errand = ballast_errand_of(request->r);
+    if (errand && errand->client_left && last->gate.state != BALLAST_GATE_OPEN) {
+        set_variables(request, ballast_reason_names[BALLAST_CLIENT_LEFT]);
+        request->r->status = CLIENT_CLOSED_REQUEST;
+        request->r->status_line = NULL;
+        return DONE;
+    }
     if (status <= OK || (last->outcome.status && !last->is_replaced)) {
         return status;
     }
@@ -167,6 +188,16 @@ static int attempt_until_done(ballast_request_t *request)
     }
 }
 
+static bool asks_for_stream(const request_rec *r)
+{
+    const char *upgrade = apr_table_get(r->headers_in, "Upgrade");
+    const char *accepted = apr_table_get(r->headers_in, "Accept");
+
+    /* Some clients offer HTTP/2 with every request. */
+    return (upgrade && ap_cstr_casecmpn(upgrade, "h2", 2) != 0) ||
+           ballast_is_event_stream(accepted);
+}
+
 static ballast_reservation_t first_reservation(const ballast_request_t *request)
 {
     request_rec *r = request->r;
@@ -174,6 +205,7 @@ static ballast_reservation_t first_reservation(const ballast_request_t *request)
     const ballast_balancer_settings_t *settings = request->settings;
     ballast_criteria_t criteria = {
         .settings = settings, .method = ballast_view_method(view, settings), .request = r};
+    criteria.exceptions.asks_stream = settings->async && asks_for_stream(r);
     ballast_method_prepare(r, view, criteria.method);
     if (criteria.method->wants_key) {
         criteria.key = ballast_request_key(r, view);
@@ -187,15 +219,17 @@ static ballast_reservation_t first_reservation(const ballast_request_t *request)
     }
     return (ballast_reservation_t){.roster = view->local->roster,
                                    .generation = view->local->plan.ref.generation,
-                                   .criteria = criteria};
+                                   .criteria = criteria,
+                                   .parks = ballast_errand_of(r) != NULL};
 }
 
-static int balance(ballast_request_t *request)
+static int balance(void *context)
 {
+    ballast_request_t *request = context;
     request_rec *r = request->r;
     ballast_local_balancer_t *local = request->view->local;
     ballast_tick_if_threadless();
-    if (local->has_checks && is_due(&local->next_check_reading, READ_CHECKS_EVERY)) {
+    if (local->has_checks && ballast_is_due(&local->next_check_reading, READ_CHECKS_EVERY)) {
         ballast_members_exchange(local, false);
     }
     request->settings = ballast_view_settings(r->pool, request->view);
@@ -276,13 +310,16 @@ static int handle_request(request_rec *r, proxy_worker *worker, proxy_server_con
     ballast_request_t *request = ap_get_module_config(r->request_config, &ballast_module);
     if (!request->finished) {
         request->finished = true;
-        request->status = balance(request);
+        request->status = request->view->configured.async
+                              ? ballast_client_serve(r, balance, request)
+                              : balance(request);
     }
     return request->status;
 }
 
 void ballast_request_register(void)
 {
+    ballast_client_register();
     ballast_gate_register();
     ballast_replay_register();
     proxy_hook_canon_handler(check_url, NULL, NULL, APR_HOOK_FIRST);

@@ -145,12 +145,13 @@ static ballast_attempt_t *append_attempt(ballast_attempt_t *attempt)
         .reservation = {.roster = last->roster,
                         .generation = last->generation,
                         .criteria = last->criteria,
+                        .parks = last->parks,
                         .is_retry = attempt->ruling.resend == BALLAST_RESEND_RETRY,
                         .deadline = last->deadline},
     };
     ballast_criteria_t *criteria = &next->reservation.criteria;
-    criteria->exceptions =
-        (ballast_exceptions_t){(const apr_uint64_t *)request->tried->elts, request->tried->nelts};
+    criteria->exceptions.tried = (const apr_uint64_t *)request->tried->elts;
+    criteria->exceptions.tried_count = request->tried->nelts;
     if (next->reservation.is_retry) {
         criteria->resent = true;
         criteria->lbset = last->lbset;

@@ -6,12 +6,15 @@
 #include "httpd/mod_proxy/lane_worker.h"
 #include "httpd/mod_proxy/naming.h"
 #include "httpd/mod_proxy/result.h"
+#include "httpd/transport/async_http.h"
 
 typedef struct {
     ballast_sending_t sending;
     ballast_name_t name;
     bool by_name; /* we give the lane its addresses */
     ballast_lane_t *lane;
+    proxy_conn_rec *conn;          /* the lane's, if it may need a stream's timeout */
+    ballast_async_http_t http;     /* zeroes unless the request is an errand */
     ap_conf_vector_t *real_config; /* from ballast_take_over_override() */
 
     /* As they were before the handler ran. An ErrorDocument has those of its error. */
@@ -27,7 +30,7 @@ static bool take_lane(ballast_delivery_t *delivery, state_t *state, ballast_resu
         *failure = BALLAST_RESULT_NO_ADDRESS;
         return false;
     }
-    ballast_lane_t *lane = state->lane = ballast_lane_borrow(delivery->lanes, r->server, version);
+    ballast_lane_t *lane = state->lane = ballast_lane_borrow(delivery->lanes, r, version);
     if (!lane) {
         *failure = BALLAST_RESULT_NO_LANE;
         return false;
@@ -69,12 +72,34 @@ static bool open_delivery(ballast_delivery_t *delivery, ballast_result_t *failur
     return true;
 }
 
+static void run_transport(const ballast_delivery_t *delivery, state_t *state)
+{
+    request_rec *r = delivery->r;
+    proxy_worker *worker = state->sending.worker;
+    bool is_http = ballast_speaks(worker, "mod_proxy_http.c");
+    bool is_async =
+        is_http && ballast_errand_of(r) && !ballast_goes_through_remote(r, delivery->conf);
+
+    /* This comes first, as it may replace the record of the connection. */
+    ballast_prepare_transport(&state->sending);
+    if (is_http && delivery->stream_timeout) {
+        state->conn = ballast_lane_worker_connection(worker, r->server);
+    }
+    if (is_async) {
+        ballast_async_http_begin(&state->http, &state->sending);
+    }
+    ballast_run_transport(&state->sending);
+    if (is_async) {
+        ballast_async_http_end(&state->http);
+    }
+}
+
 static void send_request(ballast_delivery_t *delivery)
 {
     state_t *state = delivery->state;
     request_rec *r = delivery->r;
     state->real_config = ballast_take_over_override(r, state->sending.worker);
-    ballast_run_transport(&state->sending);
+    run_transport(delivery, state);
     r->per_dir_config = state->real_config ? state->real_config : r->per_dir_config;
     delivery->status = state->sending.status;
     if (delivery->status == DECLINED) {
@@ -98,6 +123,7 @@ static ballast_head_t read_head(ballast_delivery_t *delivery)
     request_rec *r = delivery->r;
     ballast_head_t head = {
         .status = ballast_status_of_answer(r, state->inherited_status, state->inherited_line)};
+    delivery->connect_time = state->http.connect_time;
     head.is_overridden = state->real_config && ballast_overrides(state->real_config, head.status);
 
     if (*delivery->name) {
@@ -116,6 +142,25 @@ static ballast_head_t read_head(ballast_delivery_t *delivery)
     return head;
 }
 
+/* The connection would keep the timeout, so it is not used again. */
+static void begin_stream(ballast_delivery_t *delivery)
+{
+    state_t *state = delivery->state;
+    if (state->conn && state->conn->sock) {
+        state->sending.stream_timeout = delivery->stream_timeout;
+        apr_socket_timeout_set(state->conn->sock, delivery->stream_timeout);
+        state->conn->close = 1;
+    }
+}
+
+static void relay(ballast_delivery_t *delivery)
+{
+    const state_t *state = delivery->state;
+    if (state->http.has_started) {
+        ballast_async_http_relay(&state->http, delivery->stream_timeout);
+    }
+}
+
 static const ballast_sending_t *sending_of(const ballast_delivery_t *delivery)
 {
     return &((const state_t *)delivery->state)->sending;
@@ -130,6 +175,9 @@ static bool returned_answer(const ballast_delivery_t *delivery)
 static ballast_result_t failure_of(const ballast_delivery_t *delivery, bool broken,
                                    apr_interval_time_t waited)
 {
+    if (((const state_t *)delivery->state)->http.lacked_descriptor) {
+        return BALLAST_RESULT_LOCAL;
+    }
     ballast_result_t result = ballast_failure_of(sending_of(delivery), broken, waited);
     if (result != BALLAST_RESULT_NAME_REFUSED) {
         return result;
@@ -163,6 +211,8 @@ const ballast_transport_t ballast_scheme_handlers = {
     .open = open_delivery,
     .send = send_request,
     .read_head = read_head,
+    .begin_stream = begin_stream,
+    .relay = relay,
     .returned_answer = returned_answer,
     .failure = failure_of,
     .reaches_timeout = reaches_timeout,

@@ -21,12 +21,14 @@ typedef struct {
     const char *name; /* for Host and TLS, if the URL has only an address; or empty */
     bool needs_new_connection;
     bool is_spawned;
-    apr_interval_time_t down_for; /* if the connect should fail; only for the log */
+    apr_interval_time_t stream_timeout; /* 0 for the member's usual one */
+    apr_interval_time_t down_for;       /* if the connect should fail; only for the log */
 
-    int status;               /* for httpd: OK, DONE, or that of an error page */
-    bool stops_quietly;       /* when an output filter refuses the answer */
-    apr_off_t sent, received; /* as far as the transport counts them; set by close() */
-    void *state;              /* the transport's own */
+    int status;                       /* for httpd: OK, DONE, or that of an error page */
+    bool stops_quietly;               /* when an output filter refuses the answer */
+    apr_off_t sent, received;         /* as far as the transport counts them; set by close() */
+    apr_interval_time_t connect_time; /* 0 for no connect, or if unknown; set by read_head() */
+    void *state;                      /* the transport's own */
 } ballast_delivery_t;
 
 /* An answer that has just begun. */
@@ -44,6 +46,12 @@ typedef struct {
 
     /* During send(), when the answer's first bytes reach the output filters. */
     ballast_head_t (*read_head)(ballast_delivery_t *delivery);
+
+    /* During send(), when an answer that has not ended turns out to be a stream. */
+    void (*begin_stream)(ballast_delivery_t *delivery);
+
+    /* During send(), when the head of a 101 has been sent. It may return only after the tunnel. */
+    void (*relay)(ballast_delivery_t *delivery);
 
     /* These two follow a send() that passed nothing on. The first says whether `status` is the
      * member's answer all the same. The second gives the result otherwise: `broken` says that the

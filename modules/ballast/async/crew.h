@@ -1,0 +1,28 @@
+/* The threads that run strands.
+ *
+ * A step may block, since it runs other people's code. So there is always an idle thread, up to
+ * `usual` threads besides those that are stuck in a step. Threads that stay idle end. */
+#ifndef BALLAST_ASYNC_CREW_H
+#define BALLAST_ASYNC_CREW_H
+
+#include "core/lock.h"
+
+typedef struct {
+    int usual;
+    int descriptors;      /* the process's limit */
+    size_t stack_size;    /* 0 for the system's */
+    ballast_word_t *bell; /* see alarm.h */
+
+    /* Each thread calls these first and last. */
+    void (*on_start)(void);
+    void (*on_end)(void);
+} ballast_crew_plan_t;
+
+/* Sets up this whole folder, once in a process. The threads have the caller's signal mask. Returns
+ * 0 or an error number. */
+int ballast_crew_start(const ballast_crew_plan_t *plan);
+
+/* Lets no further step begin. Returns whether all have ended within `patience`. */
+bool ballast_crew_halt(apr_interval_time_t patience);
+
+#endif

@@ -1,0 +1,76 @@
+#include "httpd/mod_proxy/interposer.h"
+
+static ap_filter_rec_t *read_filter, *write_filter;
+
+static apr_status_t connect_on_read(ap_filter_t *filter, apr_bucket_brigade *brigade,
+                                    ap_input_mode_t mode, apr_read_type_e block, apr_off_t length)
+{
+    (void)mode;
+    (void)block;
+    (void)length;
+    ballast_interposer_t *interposer = filter->ctx;
+    proxy_conn_rec *conn = interposer->conn;
+    conn->connection = interposer->real;
+    conn->tmp_bb = interposer->real_brigade;
+    interposer->connect(interposer);
+
+    /* mod_proxy empties this next. */
+    conn->tmp_bb = conn->tmp_bb ? conn->tmp_bb : brigade;
+    if (!conn->sock) {
+        conn->worker->s->status |= PROXY_WORKER_IN_ERROR;
+        return APR_EPIPE;
+    }
+    if (!conn->connection) {
+        conn->worker->s->retries = 0;
+    }
+    return APR_EAGAIN;
+}
+
+/* mod_proxy flushes the connection while it spools a body. */
+static apr_status_t ignore_write(ap_filter_t *filter, apr_bucket_brigade *brigade)
+{
+    (void)filter;
+    return apr_brigade_cleanup(brigade);
+}
+
+void ballast_interposer_register(void)
+{
+    read_filter =
+        ap_register_input_filter("BALLAST_CONNECT", connect_on_read, NULL, AP_FTYPE_NETWORK);
+    write_filter =
+        ap_register_output_filter("BALLAST_UNCONNECTED", ignore_write, NULL, AP_FTYPE_NETWORK);
+}
+
+void ballast_interpose(ballast_interposer_t *interposer, request_rec *r)
+{
+    proxy_conn_rec *conn = interposer->conn;
+    struct {
+        conn_rec c;
+        ap_filter_t in, out;
+    } *stand_in = apr_palloc(r->pool, sizeof *stand_in);
+    stand_in->c = *r->connection;
+    stand_in->c.aborted = 0;
+    stand_in->c.keepalive = AP_CONN_UNKNOWN;
+    stand_in->c.input_filters = &stand_in->in;
+    stand_in->c.output_filters = &stand_in->out;
+    stand_in->in = (ap_filter_t){.frec = read_filter, .ctx = interposer, .c = &stand_in->c};
+    stand_in->out = (ap_filter_t){.frec = write_filter, .c = &stand_in->c};
+
+    interposer->real = conn->connection;
+    interposer->real_brigade = conn->tmp_bb;
+    conn->connection = &stand_in->c;
+    conn->tmp_bb = apr_brigade_create(r->pool, r->connection->bucket_alloc);
+    interposer->on_start(interposer);
+}
+
+bool ballast_awaits_continue(const request_rec *r)
+{
+    return apr_table_get(r->notes, "proxy-100-continue") != NULL;
+}
+
+/* It begins by waiting until a side can be written to, and then flushes that side. */
+void ballast_preempt_tunnel(const proxy_conn_rec *conn)
+{
+    conn->connection->aborted = 1;
+    apr_socket_shutdown(conn->sock, APR_SHUTDOWN_READWRITE);
+}
