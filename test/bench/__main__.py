@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 
-from bench import discovery, faults, latency, memory, pick, probes, report, scale, spawn, throughput
+from bench import discovery, faults, latency, memory, pick, probes, report, scale, spawn, throughput, waiting
 from bench.products import OURS
 from bench.rounds import Bench
 from rig.httpd import made
@@ -28,6 +28,11 @@ SCENARIOS = {
     "throughput": throughput.few,
     "throughput-2000": throughput.many,
     "settings": throughput.settings,
+    "held": waiting.held,
+    "sockets": waiting.sockets,
+    "async": waiting.kept_alive,
+    "async-others": waiting.other_clients,
+    "concurrent": waiting.concurrent,
     "memory": memory.run,
     "growth": scale.growth,
     "polling": scale.polling,

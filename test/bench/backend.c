@@ -5,7 +5,8 @@
  * A member serves SLOTS requests at once, and the rest wait in order of arrival. AT seconds after
  * the first request to any member, it makes its CHANGE: a time such as 100ms, or 503, reset, hang
  * or close. In a URL, cost=N multiplies the service time and id=N chooses the random draw. Requests
- * have no body and are not pipelined.
+ * have no body and are not pipelined. /socket gets a 101 and /events an event stream, both of which
+ * then stay silent. /poll gets no answer, and /large gets a megabyte.
  *
  * It prints "ready" once it listens. When its input ends, or after LIFETIME seconds, it prints what
  * each member saw as JSON.
@@ -13,6 +14,7 @@
 #include "common.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -22,7 +24,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MOST_FDS = 65536, HEAD_SIZE = 1024 };
+enum { MOST_FDS = 65536, HEAD_SIZE = 1024, LARGE_SIZE = 1 << 20 };
 
 typedef enum { SERVES, ANSWERS_503, RESETS, HANGS, CLOSED } conduct_t;
 
@@ -56,10 +58,15 @@ static const char OK[] = "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n"
                          "Content-Length: 3\r\n\r\nok\n";
 static const char UNAVAILABLE[] = "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n";
 
+static const char UPGRADED[] = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\n"
+                               "Upgrade: websocket\r\n\r\n";
+static const char EVENTS[] = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
+                             "Transfer-Encoding: chunked\r\n\r\n3\r\n:\n\n\r\n";
+
 static endpoint_t endpoints[MOST_FDS];
 static member_t *members;
 static int member_count;
-static job_t *in_service; /* the first to end comes first */
+static job_t *in_service, *last_in_service; /* the first to end comes first */
 static uint64_t seed, serials, requests;
 static double began, next_change = INFINITY;
 static bool input_ended;
@@ -100,12 +107,14 @@ static void start_job(job_t *job, double time)
 {
     job->member->free_slots--;
     job->ends = time + job->size * job->member->mean;
-    job_t **place = &in_service;
+    job_t **place =
+        in_service && last_in_service->ends <= job->ends ? &last_in_service->next : &in_service;
     while (*place && (*place)->ends <= job->ends) {
         place = &(*place)->next;
     }
     job->next = *place;
     *place = job;
+    last_in_service = job->next ? last_in_service : job;
 }
 
 static void end_job(job_t *job)
@@ -162,6 +171,34 @@ static void admit(int fd)
     member->last_waiting = job;
 }
 
+/* It blocks, which is brief, as a proxy under test reads on. */
+static void answer_at_length(int fd)
+{
+    static char text[LARGE_SIZE + HEAD_SIZE];
+    if (!*text) {
+        int head = sprintf(text, "HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n", LARGE_SIZE);
+        memset(text + head, 'x', LARGE_SIZE);
+    }
+    fcntl(fd, F_SETFL, 0);
+    answer(fd, text);
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+}
+
+static bool serve_by_path(int fd)
+{
+    const char *path = endpoints[fd].head + strlen("GET ");
+    if (strncmp(path, "/socket", strlen("/socket")) == 0) {
+        answer(fd, UPGRADED);
+    } else if (strncmp(path, "/events", strlen("/events")) == 0) {
+        answer(fd, EVENTS);
+    } else if (strncmp(path, "/large", strlen("/large")) == 0) {
+        answer_at_length(fd);
+    } else {
+        return strncmp(path, "/poll", strlen("/poll")) == 0;
+    }
+    return true;
+}
+
 static void take_request(int fd)
 {
     member_t *member = endpoints[fd].member;
@@ -169,6 +206,9 @@ static void take_request(int fd)
         began = next_change = now();
     }
     member->requests++;
+    if (serve_by_path(fd)) {
+        return;
+    }
     if (member->conduct == ANSWERS_503) {
         answer(fd, UNAVAILABLE);
     } else if (member->conduct == RESETS) {

@@ -5,7 +5,7 @@ import pathlib
 import tempfile
 
 from bench.tools import Spoiled
-from rig.httpd import Httpd, balancer, load
+from rig.httpd import ASYNC, Httpd, balancer, load
 from rig.net import HOST, free_port
 from rig.programs import Program, find
 
@@ -46,12 +46,15 @@ class Apache:
     sizing: str = threaded(2, 64)
     extra: str = ""
     modules: tuple = ()
+    is_async: bool = ASYNC
 
     def conf(self, members):
         if self.kind == "plain":
             proxy = f'ProxyPass "/" "{members[0].url}/" {self.parameters}\n'
         else:
             proxy = balancer([(member, self.parameters) for member in members], self.settings)
+        if self.kind == OURS and self.mpm == "event":
+            proxy += f"BallastSet async={'On' if self.is_async else 'Off'}\n"
         return f"KeepAliveTimeout 60\nProxyTimeout {self.timeout}\n{proxy}{self.extra}\n"
 
     @contextlib.contextmanager
@@ -93,6 +96,7 @@ class HAProxy(_Peer):
     method: str = "roundrobin"
     timeout: int = 30
     options: tuple = ()
+    connections: int = 4000
 
     def command(self, conf):
         return [find("haproxy"), "-db", "-f", conf]
@@ -103,7 +107,7 @@ class HAProxy(_Peer):
         return f"""
 global
 nbthread 2
-maxconn 4000
+maxconn {self.connections}
 tune.pool-low-fd-ratio 80
 tune.pool-high-fd-ratio 90
 listen app
@@ -123,6 +127,8 @@ class Nginx(_Peer):
     method: str = ""
     timeout: int = 30
     options: str = ""
+    connections: int = 4096
+    listening: str = ""
 
     def command(self, conf):
         return [find("nginx"), "-p", conf.parent, "-e", "stderr", "-c", conf]
@@ -136,11 +142,12 @@ daemon off;
 pid nginx.pid;
 error_log stderr;
 worker_processes 2;
-events {{ worker_connections 4096; }}
+events {{ worker_connections {self.connections}; }}
 http {{
     access_log off;
     {paths}
     keepalive_requests 1000000000;
+    map $http_upgrade $connection_upgrade {{ default upgrade; '' ''; }}
     upstream app {{
         zone app 1m;
         {self.method}
@@ -149,11 +156,12 @@ http {{
         keepalive_requests 1000000000;
     }}
     server {{
-        listen {HOST}:{port};
+        listen {HOST}:{port} {self.listening};
         location / {{
             proxy_pass http://app;
             proxy_http_version 1.1;
-            proxy_set_header Connection "";
+            proxy_set_header Connection $connection_upgrade;
+            proxy_set_header Upgrade $http_upgrade;
             proxy_connect_timeout {self.timeout}s;
             proxy_read_timeout {self.timeout}s;
             {self.options}

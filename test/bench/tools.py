@@ -104,9 +104,9 @@ def flawless(result):
     return result
 
 
-def wrk(port, seconds):
+def wrk(port, seconds, *options, scheme="http", path="/"):
     """Returns the number of requests and their rate. None may fail."""
-    command = [find("wrk"), "-t1", f"-c{WRK_CONNECTIONS}", f"-d{seconds}s", f"http://{HOST}:{port}/"]
+    command = [find("wrk"), "-t1", f"-c{WRK_CONNECTIONS}", f"-d{seconds}s", *options, f"{scheme}://{HOST}:{port}{path}"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 30)
     errors = re.findall(r"(?:Socket errors|Non-2xx).*", done.stdout)
     count = re.search(r"([1-9]\d*) requests in", done.stdout)

@@ -5,10 +5,12 @@
 /* Nearly every deadline is moved before it comes. So setting one is a store, and the thread looks
  * through all strands when the earliest may have come, though not more often than this. */
 #define BETWEEN_LOOKS apr_time_from_msec(10)
+#define BETWEEN_PATROLS apr_time_from_msec(5)
 #define LONGEST_SLEEP apr_time_from_sec(3600)
 
 static ballast_word_t *bell;
-static void (*on_look)(void);
+static bool (*patrol)(void);
+static atomic_bool is_patrolling;
 static _Atomic apr_time_t earliest = APR_INT64_MAX;
 static atomic_int watchers;
 
@@ -34,39 +36,59 @@ static void look_at(ballast_strand_t *strand, apr_time_t now)
     }
 }
 
+/* These two return when they are next due. */
+static apr_time_t look_if_due(apr_time_t now)
+{
+    static apr_time_t not_before;
+    if (watchers || (now >= earliest && now >= not_before)) {
+        not_before = now + BETWEEN_LOOKS;
+        earliest = APR_INT64_MAX;
+        for (int number = 0, count = ballast_strand_count(); number < count; number++) {
+            look_at(ballast_strand_at(number), now);
+        }
+    }
+    apr_time_t due = earliest;
+    return due > not_before ? due : not_before;
+}
+
+static apr_time_t patrol_if_due(apr_time_t now)
+{
+    static apr_time_t due;
+    if (due && now >= due) {
+        due = 0;
+        is_patrolling = false;
+        if (patrol()) {
+            is_patrolling = true;
+        }
+    }
+    due = due || !is_patrolling ? due : now + BETWEEN_PATROLS;
+    return due ? due : now + LONGEST_SLEEP;
+}
+
 static void *keep_time(void *unused)
 {
-    for (apr_time_t looked = 0;;) {
+    for (;;) {
         apr_uint32_t rung = *bell;
         apr_time_t now = ballast_now();
-        if (watchers || (now >= earliest && now >= looked + BETWEEN_LOOKS)) {
-            looked = now;
-            earliest = APR_INT64_MAX;
-            for (int number = 0, count = ballast_strand_count(); number < count; number++) {
-                look_at(ballast_strand_at(number), now);
-            }
-            on_look();
-        }
-        apr_time_t due = earliest;
-        apr_interval_time_t left =
-            (due > looked + BETWEEN_LOOKS ? due : looked + BETWEEN_LOOKS) - now;
-        ballast_word_wait(bell, rung, left < LONGEST_SLEEP ? left : LONGEST_SLEEP);
+        apr_time_t look = look_if_due(now);
+        apr_time_t round = patrol_if_due(now);
+        ballast_word_wait(bell, rung, (look < round ? look : round) - now);
     }
     return unused;
 }
 
-int ballast_alarm_start(ballast_word_t *shared_bell, void (*callback)(void))
+int ballast_alarm_start(ballast_word_t *shared_bell, bool (*callback)(void))
 {
     pthread_t thread;
     bell = shared_bell;
-    on_look = callback;
+    patrol = callback;
     int error = pthread_create(&thread, NULL, keep_time, NULL);
     return error ? error : pthread_detach(thread);
 }
 
-void ballast_alarm_look_by(apr_time_t time)
+void ballast_alarm_patrol(void)
 {
-    if (lower_earliest(time)) {
+    if (!is_patrolling && !atomic_exchange(&is_patrolling, true)) {
         ballast_word_ring(bell);
     }
 }
@@ -74,7 +96,9 @@ void ballast_alarm_look_by(apr_time_t time)
 void ballast_alarm_set(ballast_strand_t *strand, apr_time_t deadline)
 {
     strand->deadline = deadline;
-    ballast_alarm_look_by(deadline);
+    if (lower_earliest(deadline)) {
+        ballast_word_ring(bell);
+    }
 }
 
 void ballast_alarm_watch(ballast_strand_t *strand, ballast_word_t *word, apr_uint32_t value)

@@ -5,8 +5,8 @@
 #include "async/strand.h"
 
 /* Whoever changes a word that a strand may watch then calls ballast_word_ring() on `bell`.
- * `on_look` is called each time that the thread has woken. Returns 0 or an error number. */
-int ballast_alarm_start(ballast_word_t *bell, void (*on_look)(void));
+ * Returns 0 or an error number. */
+int ballast_alarm_start(ballast_word_t *bell, bool (*patrol)(void));
 
 /* Wakes the strand at this time or a few milliseconds later, instead of at an earlier deadline. */
 void ballast_alarm_set(ballast_strand_t *strand, apr_time_t deadline);
@@ -14,7 +14,7 @@ void ballast_alarm_set(ballast_strand_t *strand, apr_time_t deadline);
 /* Wakes the strand when `*word` ceases to be `value`. NULL ends that. */
 void ballast_alarm_watch(ballast_strand_t *strand, ballast_word_t *word, apr_uint32_t value);
 
-/* Has `on_look` called by this time. */
-void ballast_alarm_look_by(apr_time_t time);
+/* Has `patrol` called every few milliseconds, until it returns false. */
+void ballast_alarm_patrol(void);
 
 #endif

@@ -1,14 +1,15 @@
 /* The threads that run strands.
  *
- * A step may block, since it runs other people's code. So there is always an idle thread, up to
- * `usual` threads besides those that are stuck in a step. Threads that stay idle end. */
+ * More running threads than cores would only switch among themselves. But a step may block, since
+ * it runs other people's code. So while no thread is idle, a patrol counts those that really run,
+ * and starts or ends threads until `width` do. */
 #ifndef BALLAST_ASYNC_CREW_H
 #define BALLAST_ASYNC_CREW_H
 
 #include "core/lock.h"
 
 typedef struct {
-    int usual;
+    int width;
     int descriptors;      /* the process's limit */
     size_t stack_size;    /* 0 for the system's */
     ballast_word_t *bell; /* see alarm.h */

@@ -1,7 +1,10 @@
+/* The fortified longjmp() refuses to go to another stack. */
+#undef _FORTIFY_SOURCE
+
 #include "async/fiber.h"
 
 #include <pthread.h>
-#include <stdint.h>
+#include <setjmp.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
@@ -24,10 +27,12 @@
 #define MOST_SPARE 128
 #define GUARD_SIZE ((size_t)64 * 1024)
 
-/* It stands at the top of its own mapping, above its stack. */
+/* It stands at the top of its own mapping, above its stack. Only the first switch to it uses
+ * ucontext, which makes a system call each time. */
 struct ballast_fiber {
-    ucontext_t own;
-    ucontext_t *caller;
+    sigjmp_buf own;
+    sigjmp_buf *caller;
+    bool has_begun;
     void (*run)(void *context); /* NULL once it has ended */
     void *context;
     void *locals[BALLAST_FIBER_LOCALS];
@@ -72,9 +77,11 @@ static void leave(ballast_fiber_t *fiber)
 {
     FOR_ASAN(void *saved);
     FOR_ASAN(__sanitizer_start_switch_fiber(&saved, fiber->caller_stack, fiber->caller_stack_size));
-    ucontext_t *caller = fiber->caller;
-    FOR_TSAN(__tsan_switch_to_fiber(fiber->traced_caller, 0));
-    swapcontext(&fiber->own, caller);
+    sigjmp_buf *caller = fiber->caller;
+    if (!sigsetjmp(fiber->own, 0)) {
+        FOR_TSAN(__tsan_switch_to_fiber(fiber->traced_caller, 0));
+        siglongjmp(*caller, 1);
+    }
     FOR_ASAN(
         __sanitizer_finish_switch_fiber(saved, &fiber->caller_stack, &fiber->caller_stack_size));
 }
@@ -92,12 +99,32 @@ static void enter(void)
     }
 }
 
-static void prepare(ballast_fiber_t *fiber)
+static void begin(ballast_fiber_t *fiber)
 {
-    getcontext(&fiber->own);
-    fiber->own.uc_stack = (stack_t){.ss_sp = stack_of(fiber), .ss_size = stack_size_of(fiber)};
-    makecontext(&fiber->own, enter, 0);
-    FOR_TSAN(fiber->traced = __tsan_create_fiber(0));
+    ucontext_t context;
+    fiber->has_begun = true;
+    getcontext(&context);
+    context.uc_link = NULL;
+    context.uc_stack = (stack_t){.ss_sp = stack_of(fiber), .ss_size = stack_size_of(fiber)};
+    makecontext(&context, enter, 0);
+    FOR_TSAN(__tsan_switch_to_fiber(fiber->traced, 0));
+    setcontext(&context);
+}
+
+/* Returns when the fiber leaves. */
+static void switch_to(ballast_fiber_t *fiber)
+{
+    sigjmp_buf caller;
+    fiber->caller = &caller;
+    if (sigsetjmp(caller, 0)) {
+        fiber->caller = NULL;
+        return;
+    }
+    if (!fiber->has_begun) {
+        begin(fiber);
+    }
+    FOR_TSAN(__tsan_switch_to_fiber(fiber->traced, 0));
+    siglongjmp(fiber->own, 1);
 }
 
 static ballast_fiber_t *map_fiber(void)
@@ -113,7 +140,7 @@ static ballast_fiber_t *map_fiber(void)
     }
     ballast_fiber_t *fiber = (ballast_fiber_t *)(mapping + mapping_size) - 1;
     fiber->mapping = mapping;
-    prepare(fiber);
+    FOR_TSAN(fiber->traced = __tsan_create_fiber(0));
     return fiber;
 }
 
@@ -153,18 +180,13 @@ static void retire(ballast_fiber_t *fiber)
 
 bool ballast_fiber_resume(ballast_fiber_t *fiber)
 {
-    ucontext_t caller;
-    caller.uc_stack = (stack_t){0};
-    fiber->caller = &caller;
     running = fiber;
     FOR_ASAN(void *saved);
     FOR_ASAN(__sanitizer_start_switch_fiber(&saved, stack_of(fiber), stack_size_of(fiber)));
     FOR_TSAN(fiber->traced_caller = __tsan_get_current_fiber());
-    FOR_TSAN(__tsan_switch_to_fiber(fiber->traced, 0));
-    swapcontext(&caller, &fiber->own);
+    switch_to(fiber);
     FOR_ASAN(__sanitizer_finish_switch_fiber(saved, NULL, NULL));
     running = NULL;
-    fiber->caller = NULL;
     if (fiber->run) {
         return false;
     }

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 
 #define OF_THE_QUEUE APR_UINT64_MAX
 #define EVENT_BITS APR_UINT64_C(0xffffffff)
@@ -61,26 +60,31 @@ int ballast_port_take(int fd, ballast_strand_t *strand, int events)
     return come;
 }
 
-static ballast_strand_t *deliver(struct epoll_event event)
+static void deliver(struct epoll_event event)
 {
     port_t *port = &ports[event.data.u64 & EVENT_BITS];
     apr_uint64_t seen = port->events;
     do {
         if ((seen ^ event.data.u64) & ~EVENT_BITS) {
-            return NULL;
+            return;
         }
     } while (!atomic_compare_exchange_weak(&port->events, &seen, seen | event.events));
     ballast_strand_t *strand = (apr_uint32_t)port->wanted & event.events ? port->strand : NULL;
-    return strand && ballast_strand_claim(strand) ? strand : NULL;
+    if (strand) {
+        ballast_strand_wake(strand);
+    }
 }
 
-/* One event at a time, as others that this thread took would wait for a step that blocks. */
-bool ballast_ports_await(int timeout, ballast_strand_t **strand)
+int ballast_ports_await(struct epoll_event *events, int room, int timeout)
 {
-    struct epoll_event event;
-    if (epoll_wait(set, &event, 1, timeout) != 1) {
-        return false;
+    return epoll_wait(set, events, room, timeout);
+}
+
+void ballast_ports_deliver(const struct epoll_event *events, int count)
+{
+    for (int i = 0; i < count; i++) {
+        if (events[i].data.u64 != OF_THE_QUEUE) {
+            deliver(events[i]);
+        }
     }
-    *strand = event.data.u64 == OF_THE_QUEUE ? ballast_run_queue_next(false) : deliver(event);
-    return true;
 }

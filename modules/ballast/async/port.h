@@ -7,6 +7,8 @@
 
 #include "async/strand.h"
 
+#include <sys/epoll.h>
+
 /* Once in a process, after ballast_strands_init(), for descriptors below `limit`. */
 bool ballast_ports_init(int limit);
 
@@ -17,8 +19,9 @@ bool ballast_port_open(int fd);
  * wait for them. If there are none, the next one wakes the strand. A hang-up or an error stays. */
 int ballast_port_take(int fd, ballast_strand_t *strand, int events);
 
-/* Waits for up to `timeout` milliseconds. Returns false if nothing came. Otherwise `*strand` is a
- * strand that is now the caller's to run, or NULL. */
-bool ballast_ports_await(int timeout, ballast_strand_t **strand);
+/* Waits for up to `timeout` milliseconds for events or the run queue's signal, and returns how many
+ * came. The second function then wakes their strands. */
+int ballast_ports_await(struct epoll_event *events, int room, int timeout);
+void ballast_ports_deliver(const struct epoll_event *events, int count);
 
 #endif

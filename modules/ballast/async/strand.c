@@ -13,6 +13,7 @@ typedef struct {
     pthread_mutex_t mutex;
     ballast_strand_t *first, *last;
     int signal;
+    atomic_int sleepers;
 } queue_t;
 
 static queue_t queues[2] = {{.mutex = PTHREAD_MUTEX_INITIALIZER},
@@ -84,7 +85,7 @@ static void enqueue(ballast_strand_t *strand)
     *(was_empty ? &queue->first : &queue->last->next) = strand;
     queue->last = strand;
     pthread_mutex_unlock(&queue->mutex);
-    if (was_empty) {
+    if (was_empty && queue->sleepers) {
         eventfd_write(queue->signal, 1);
     }
 }
@@ -92,6 +93,11 @@ static void enqueue(ballast_strand_t *strand)
 int ballast_run_queue_signal(bool pinned)
 {
     return queues[pinned].signal;
+}
+
+void ballast_run_queue_count_sleeper(bool pinned, int change)
+{
+    queues[pinned].sleepers += change;
 }
 
 /* The taker may be busy for long, so it calls another thread to the rest. */
@@ -103,7 +109,7 @@ ballast_strand_t *ballast_run_queue_next(bool pinned)
     queue->first = strand ? strand->next : NULL;
     bool has_more = queue->first != NULL;
     pthread_mutex_unlock(&queue->mutex);
-    if (has_more) {
+    if (has_more && queue->sleepers) {
         eventfd_write(queue->signal, 1);
     }
     return strand;
@@ -126,18 +132,13 @@ void ballast_strand_park(ballast_strand_t *strand)
     }
 }
 
-bool ballast_strand_claim(ballast_strand_t *strand)
+void ballast_strand_wake(ballast_strand_t *strand)
 {
     int state = strand->state;
     while (
         !atomic_compare_exchange_weak(&strand->state, &state, state == PARKED ? RUNNING : WOKEN)) {
     }
-    return state == PARKED;
-}
-
-void ballast_strand_wake(ballast_strand_t *strand)
-{
-    if (ballast_strand_claim(strand)) {
+    if (state == PARKED) {
         enqueue(strand);
     }
 }

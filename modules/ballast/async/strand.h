@@ -40,15 +40,16 @@ void ballast_strand_park(ballast_strand_t *strand);
 /* Makes sure that the strand takes another step. */
 void ballast_strand_wake(ballast_strand_t *strand);
 
-/* The same, but a strand that was parked is then the caller's to run, and this returns true. */
-bool ballast_strand_claim(ballast_strand_t *strand);
-
 /* Steps the strand until it waits, ends, or needs the other kind of thread. */
 void ballast_strand_run(ballast_strand_t *strand, bool on_pinned_thread);
 
-/* An eventfd that is written when the queue has a strand, and the next strand in it or NULL. */
-int ballast_run_queue_signal(bool pinned);
+/* The next strand in a queue, which is then the caller's; or NULL. */
 ballast_strand_t *ballast_run_queue_next(bool pinned);
+
+/* An eventfd that is written when the queue has a strand and a thread sleeps. A thread counts
+ * itself with a `change` of 1, looks at the queue once more, and only then waits for this. */
+int ballast_run_queue_signal(bool pinned);
+void ballast_run_queue_count_sleeper(bool pinned, int change);
 
 /* All strands that have ever been made, by number. */
 int ballast_strand_count(void);

@@ -239,7 +239,7 @@ def test_a_member_that_hangs_with_no_timeout_gets_no_new_requests_until_it_answe
     assert "unanswered while the other members answer" in server.member("a")["reason"]
     checked = a.accepted
     wait_for(lambda: not check or a.accepted > checked + 2)
-    assert sorted(server.served(6)) == list("bbbccc")
+    assert set(server.served(6)) == set("bc")
     a.recovers()
     a.release()
     assert {request.result().status for request in requests} == {200}

@@ -8,6 +8,7 @@
 #include <ap_mpm.h>
 #include <mpm_common.h>
 #include <pthread.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -35,14 +36,22 @@ static void leave_thread(void)
     }
 }
 
+/* Half the cores, as at least two children are likely to share them. */
+static int crew_width(void)
+{
+    cpu_set_t set;
+    int cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
+    return ballast_mpm_figure(AP_MPMQ_MAX_DAEMONS) > 1 ? (cores + 1) / 2 : cores;
+}
+
 static void start_crew(void)
 {
     if (ap_thread_stacksize) {
         ballast_fiber_set_stack_size(ap_thread_stacksize);
     }
-    int error = ballast_crew_start(&(ballast_crew_plan_t){
-        ballast_mpm_figure(AP_MPMQ_MAX_THREADS), descriptors, ap_thread_stacksize,
-        &ballast.board->header->bell, enter_thread, leave_thread});
+    int error = ballast_crew_start(
+        &(ballast_crew_plan_t){crew_width(), descriptors, ap_thread_stacksize,
+                               &ballast.board->header->bell, enter_thread, leave_thread});
     is_running = !error;
     if (error) {
         ap_log_error(APLOG_MARK, APLOG_ERR, error, ballast.main_server,
