@@ -59,7 +59,8 @@ static const char OK[] = "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\n"
 static const char UNAVAILABLE[] = "HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n";
 
 static const char UPGRADED[] = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\n"
-                               "Upgrade: websocket\r\n\r\n";
+                               "Upgrade: websocket\r\n"
+                               "Sec-WebSocket-Accept: ICX+Yqv66kxgM0FcWaLWlFLwTAI=\r\n\r\n";
 static const char EVENTS[] = "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
                              "Transfer-Encoding: chunked\r\n\r\n3\r\n:\n\n\r\n";
 

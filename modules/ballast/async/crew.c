@@ -14,7 +14,8 @@
 #define MOST_THREADS 1024
 #define STUCK_AFTER apr_time_from_msec(50) /* even if it computes */
 #define EVENTS_AT_ONCE 64
-#define IDLE_MS 10000
+#define IDLE_MS 5000
+#define BETWEEN_LEAVES apr_time_from_msec(20)
 
 typedef struct {
     _Alignas(64) _Atomic apr_time_t busy_since; /* or 0 */
@@ -27,6 +28,7 @@ static seat_t seats[MOST_THREADS], pinned_seat;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* for `is_taken` */
 static atomic_int threads, idle, seats_used;
 static atomic_bool halted, has_surplus, was_short;
+static _Atomic apr_time_t next_leave;
 
 static void run(seat_t *seat, ballast_strand_t *strand)
 {
@@ -51,10 +53,19 @@ static int start_thread(void *(*work)(void *seat), seat_t *seat)
     return error;
 }
 
-/* A thread that is counted as idle may go if another is, or if the patrol has found too many. */
+/* Events go round, so a thread that is not needed may still never be idle for long. */
+static bool has_been_calm(void)
+{
+    apr_time_t now = ballast_now();
+    apr_time_t due = next_leave;
+    return now >= due && atomic_compare_exchange_strong(&next_leave, &due, now + BETWEEN_LEAVES);
+}
+
+/* For a thread that is counted as idle. */
 static bool leaves(bool has_waited_in_vain)
 {
-    if (!has_waited_in_vain && !(has_surplus && atomic_exchange(&has_surplus, false))) {
+    if (threads <= plan.width || !(has_waited_in_vain || (idle > 1 && has_been_calm()) ||
+                                   (has_surplus && atomic_exchange(&has_surplus, false)))) {
         return false;
     }
     pthread_mutex_lock(&mutex);
@@ -172,6 +183,7 @@ static bool patrol(void)
         blocked += since && (now - since > STUCK_AFTER || !is_runnable(seats[number].thread));
     }
     int running = threads - blocked;
+    next_leave = now + apr_time_from_msec(IDLE_MS);
     if (!idle && running < plan.width) {
         /* Many steps that block may be waiting behind those that do. */
         add_threads(running ? plan.width - running : blocked + 1);

@@ -163,6 +163,9 @@ static bool idling(client_t *client)
     if (event != HAS_COME) {
         return event == TOO_LATE && shut(client);
     }
+    if (ballast_link_has_request(client->link, client->scratch)) {
+        return process(client);
+    }
     ballast_link_begin_read(client->link);
     apr_status_t status = ap_check_pipeline(client->c, client->scratch, DEFAULT_LIMIT_BLANK_LINES);
     apr_brigade_cleanup(client->scratch);

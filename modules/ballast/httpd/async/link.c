@@ -141,6 +141,22 @@ static apr_status_t read_above_tls(ap_filter_t *filter, apr_bucket_brigade *out,
     return ap_get_brigade(filter->next, out, mode, block, most);
 }
 
+bool ballast_link_has_request(const ballast_link_t *link, apr_bucket_brigade *scratch)
+{
+    ap_filter_t *core = link->c->input_filters;
+    while (core->next) {
+        core = core->next;
+    }
+    char first = '\n';
+    apr_size_t length = 1;
+    if (!link->has_tls &&
+        ap_get_brigade(core, scratch, AP_MODE_SPECULATIVE, APR_NONBLOCK_READ, 1) == APR_SUCCESS) {
+        apr_brigade_flatten(scratch, &first, &length);
+        apr_brigade_cleanup(scratch);
+    }
+    return first != '\r' && first != '\n';
+}
+
 /* httpd does this only for a read that blocks. */
 static void ask_for_body(request_rec *r)
 {
@@ -367,14 +383,13 @@ static int attach(conn_rec *c, void *socket)
         return DECLINED;
     }
     ballast_link_t *link = apr_palloc(c->pool, sizeof *link);
-    *link =
-        (ballast_link_t){c, socket, {.fd = fd}, .has_tls = c->outgoing && ap_ssl_conn_is_ssl(c)};
+    *link = (ballast_link_t){c, socket, {.fd = fd}, .has_tls = ap_ssl_conn_is_ssl(c)};
     ap_set_module_config(c->conn_config, &ballast_module, link);
     link->bottom = ap_add_output_filter_handle(bottom_filter, link, NULL, c);
     if (c->outgoing) {
         ap_add_output_filter_handle(top_output_filter, link, NULL, c);
     }
-    if (link->has_tls) {
+    if (c->outgoing && link->has_tls) {
         ap_add_input_filter_handle(top_input_filter, link, NULL, c);
     }
     return DECLINED;

@@ -13,9 +13,9 @@ typedef struct {
     apr_socket_t *apr_socket;
     ballast_socket_t socket;
     struct ballast_client *client; /* once a client's connection has had an errand */
-    bool has_tls;                  /* of a member's */
-    bool trusts_events;            /* a read that would not block takes `is_drained` at its word */
-    bool has_read;                 /* since ballast_link_begin_read() */
+    bool has_tls;
+    bool trusts_events; /* a read that would not block takes `is_drained` at its word */
+    bool has_read;      /* since ballast_link_begin_read() */
 
     ap_filter_t *bottom;
     apr_pool_t *deferring;    /* while writes must not block: what keeps their buckets valid */
@@ -36,6 +36,10 @@ apr_interval_time_t ballast_link_timeout(const ballast_link_t *link);
  * more, as mod_ssl does after a session ticket. So wait only if the read has starved. */
 void ballast_link_begin_read(ballast_link_t *link);
 bool ballast_link_has_starved(const ballast_link_t *link);
+
+/* Whether a client without TLS has sent what may be a request. Unlike a look through the filters,
+ * this one is not counted by mod_logio. */
+bool ballast_link_has_request(const ballast_link_t *link, apr_bucket_brigade *scratch);
 
 /* Writes what it can of all that is due. APR_EAGAIN if the rest needs POLLOUT. */
 apr_status_t ballast_link_push(ballast_link_t *link);

@@ -86,7 +86,10 @@ void ballast_async_announce(apr_pool_t *scratch)
     if (!ballast.is_async) {
         return;
     }
-    apr_int64_t most = (apr_int64_t)ballast_mpm_figure(AP_MPMQ_MAX_THREADS) * (1 + worker_factor());
+
+    /* The factor counts for each idle thread, and the listener has always claimed one. */
+    apr_int64_t threads = ballast_mpm_figure(AP_MPMQ_MAX_THREADS);
+    apr_int64_t most = threads + (threads - 1) * worker_factor();
     ballast.most_connections = most < APR_INT32_MAX ? (int)most : APR_INT32_MAX;
     for (int i = 0; i < ballast.locals->nelts; i++) {
         const ballast_local_balancer_t *local =

@@ -68,9 +68,24 @@ bool ballast_awaits_continue(const request_rec *r)
     return apr_table_get(r->notes, "proxy-100-continue") != NULL;
 }
 
-/* It begins by waiting until a side can be written to, and then flushes that side. */
-void ballast_preempt_tunnel(const proxy_conn_rec *conn)
+/* It makes a pollset in the request's pool first, which would hold a descriptor to the end. */
+int ballast_preempt_tunnel(ballast_interposer_t *interposer, request_rec *r)
 {
+    proxy_conn_rec *conn = interposer->conn;
+    int fd;
+    int none = -1;
+    apr_os_sock_get(&fd, conn->sock);
+    apr_os_sock_put(&conn->sock, &none, conn->scpool);
     conn->connection->aborted = 1;
-    apr_socket_shutdown(conn->sock, APR_SHUTDOWN_READWRITE);
+    interposer->request_pool = r->pool;
+    apr_pool_create(&r->pool, conn->worker->cp->pool);
+    return fd;
+}
+
+void ballast_interposer_end(const ballast_interposer_t *interposer, request_rec *r)
+{
+    if (interposer->request_pool) {
+        apr_pool_destroy(r->pool);
+        r->pool = interposer->request_pool;
+    }
 }

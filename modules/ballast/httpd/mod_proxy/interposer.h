@@ -21,6 +21,7 @@ struct ballast_interposer {
 
     conn_rec *real;
     apr_bucket_brigade *real_brigade;
+    apr_pool_t *request_pool; /* while the request has another */
 };
 
 void ballast_interposer_register(void);
@@ -31,7 +32,9 @@ void ballast_interpose(ballast_interposer_t *interposer, request_rec *r);
 /* Whether mod_proxy_http waits for "100 Continue" before it sends the body. */
 bool ballast_awaits_continue(const request_rec *r);
 
-/* Makes mod_proxy's own tunnel, which follows a 101, end at once. */
-void ballast_preempt_tunnel(const proxy_conn_rec *conn);
+/* After a 101: takes the member's descriptor from mod_proxy_http, which then cannot make its own
+ * tunnel, logs that, and returns 500. Call the second function when it has. */
+int ballast_preempt_tunnel(ballast_interposer_t *interposer, request_rec *r);
+void ballast_interposer_end(const ballast_interposer_t *interposer, request_rec *r);
 
 #endif

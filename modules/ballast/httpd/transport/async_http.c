@@ -1,9 +1,10 @@
 #include "httpd/transport/async_http.h"
 
 #include "httpd/async/engine.h"
-#include "httpd/async/tunnel.h"
 #include "httpd/mod_proxy/lane_worker.h"
 #include "httpd/mod_proxy/result.h"
+
+#include <unistd.h>
 
 #define NAME "ballast"
 
@@ -168,20 +169,44 @@ void ballast_async_http_end(ballast_async_http_t *http)
 {
     http->errand->is_patient = http->errand->minds_client = false;
     http->sending->r->log = http->log;
+    ballast_interposer_end(&http->interposer, http->sending->r);
+    if (http->tunnel_timeout) {
+        http->sending->status = DONE;
+    }
 }
 
-void ballast_async_http_relay(const ballast_async_http_t *http, apr_interval_time_t timeout)
+void ballast_async_http_relay(ballast_async_http_t *http, apr_interval_time_t timeout,
+                              bool may_leave_lane)
 {
     const proxy_conn_rec *conn = http->interposer.conn;
     request_rec *r = http->sending->r;
-    ballast_link_t *member = ballast_link_of(conn->connection);
+    ballast_link_t *link = ballast_link_of(conn->connection);
 
     /* mod_proxy_http may still have the request's body to send, and keeps such a tunnel. */
-    if (member && !ballast_awaits_continue(r)) {
-        ballast_tunnel_bytes_t bytes = ballast_tunnel_run(http->errand, member, timeout);
+    if (!link || ballast_awaits_continue(r)) {
+        return;
+    }
+    apr_interval_time_t own = ballast_link_timeout(link);
+    apr_interval_time_t clients = ballast_link_timeout(ballast_link_of(r->connection));
+    http->tunnel_timeout = timeout ? timeout : own > clients ? own : clients;
+    if (may_leave_lane && !link->has_tls) {
+        http->member = ballast_bare_side(r, link);
+        http->has_tunnel_left = true;
+        ballast_preempt_tunnel(&http->interposer, r);
+    } else {
+        ballast_tunnel_bytes_t bytes =
+            ballast_tunnel_run(http->errand, &(ballast_side_t){.link = link}, http->tunnel_timeout);
         conn->worker->s->transferred += bytes.sent;
         conn->worker->s->read += bytes.received;
-        ballast_hush(r);
-        ballast_preempt_tunnel(conn);
+        close(ballast_preempt_tunnel(&http->interposer, r));
     }
+    ballast_hush(r);
+}
+
+ballast_tunnel_bytes_t ballast_async_http_finish_tunnel(ballast_async_http_t *http)
+{
+    ballast_tunnel_bytes_t bytes =
+        ballast_tunnel_run(http->errand, &http->member, http->tunnel_timeout);
+    close(http->member.bare.fd);
+    return bytes;
 }

@@ -72,6 +72,21 @@ static bool open_delivery(ballast_delivery_t *delivery, ballast_result_t *failur
     return true;
 }
 
+static void return_lane(ballast_delivery_t *delivery)
+{
+    state_t *state = delivery->state;
+    ballast_lane_t *lane = state->lane;
+    delivery->sent = lane->shared.transferred;
+    delivery->received = lane->shared.read;
+    apr_sockaddr_t *found =
+        state->by_name ? ballast_lane_worker_moved(&lane->worker, &lane->address) : NULL;
+    if (found) {
+        ballast_addresses_publish(&state->name, found);
+    }
+    ballast_lane_return(delivery->lanes, lane);
+    state->lane = NULL;
+}
+
 static void run_transport(const ballast_delivery_t *delivery, state_t *state)
 {
     request_rec *r = delivery->r;
@@ -108,6 +123,12 @@ static void send_request(ballast_delivery_t *delivery)
                       "and mod_ssl for TLS.",
                       BALLAST_LABEL(&delivery->local->plan), delivery->lanes->pattern->name_ex);
         delivery->status = HTTP_INTERNAL_SERVER_ERROR;
+    }
+    if (state->http.has_tunnel_left) {
+        return_lane(delivery);
+        ballast_tunnel_bytes_t bytes = ballast_async_http_finish_tunnel(&state->http);
+        delivery->sent += bytes.sent;
+        delivery->received += bytes.received;
     }
 }
 
@@ -153,11 +174,12 @@ static void begin_stream(ballast_delivery_t *delivery)
     }
 }
 
+/* A tunnel counts towards max= by keeping its lane. */
 static void relay(ballast_delivery_t *delivery)
 {
-    const state_t *state = delivery->state;
+    state_t *state = delivery->state;
     if (state->http.has_started) {
-        ballast_async_http_relay(&state->http, delivery->stream_timeout);
+        ballast_async_http_relay(&state->http, delivery->stream_timeout, !delivery->lanes->most);
     }
 }
 
@@ -195,16 +217,9 @@ static bool reaches_timeout(const ballast_delivery_t *delivery, apr_interval_tim
 
 static void close_delivery(ballast_delivery_t *delivery)
 {
-    const state_t *state = delivery->state;
-    ballast_lane_t *lane = state->lane;
-    delivery->sent = lane->shared.transferred;
-    delivery->received = lane->shared.read;
-    apr_sockaddr_t *found =
-        state->by_name ? ballast_lane_worker_moved(&lane->worker, &lane->address) : NULL;
-    if (found) {
-        ballast_addresses_publish(&state->name, found);
+    if (((const state_t *)delivery->state)->lane) {
+        return_lane(delivery);
     }
-    ballast_lane_return(delivery->lanes, lane);
 }
 
 const ballast_transport_t ballast_scheme_handlers = {
