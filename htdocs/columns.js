@@ -147,11 +147,18 @@ export const COLUMNS = [
     hint: "Requests in flight, and maxbusy if the member has one",
     numeric: true,
     key: (member) => member.counters.busy,
-    cell: textCell(({ counters: { busy }, settings: { maxbusy } }) => [
-      format.number(busy) + (maxbusy ? ` / ${format.number(Number(maxbusy))}` : ""),
-      maxbusy && busy >= Number(maxbusy) ? "at its limit" : "",
-      "warn",
-    ]),
+    cell: textCell(({ counters: { busy, streams = 0 }, settings: { maxbusy, maxstreams } }) => {
+      const apart = Math.min(streams, Number(maxstreams));
+      const notes = [
+        maxbusy && busy - apart >= Number(maxbusy) ? "at its limit" : "",
+        streams && maxstreams ? `and ${format.number(apart)} / ${format.plural(Number(maxstreams), "stream")}` : "",
+        streams && !maxstreams ? `with ${format.plural(streams, "stream")}` : "",
+      ];
+      return [
+        format.number(busy - apart) + (maxbusy ? ` / ${format.number(Number(maxbusy))}` : ""),
+        notes.filter(Boolean).join(", "),
+      ];
+    }),
   },
   {
     name: "latency",

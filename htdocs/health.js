@@ -23,7 +23,8 @@ export const isOff = (member) => Boolean(member.settings.disabled || member.sett
 export const isFailing = (member) => FAILING.includes(member.state);
 
 /** @param {Member} member */
-export const isUsable = (member) => !isOff(member) && !member.settings.draining && !member.drainedby && !isFailing(member);
+export const isUsable = (member) =>
+  !isOff(member) && !member.settings.draining && !member.drainedby && !isFailing(member);
 
 /**
  * A member that the operator has taken out is no trouble, whatever its health, once it has no work left.

@@ -30,7 +30,10 @@ function search(members, words) {
   const exact = members.filter((member) => member.url.toLowerCase() === words.join(" "));
   if (exact.length) return exact;
   return members.filter((member) =>
-    hasWords(`${member.url} ${member.name ?? ""} ${member.settings.route} ${memberStatus(member).label} ${member.reason}`, words),
+    hasWords(
+      `${member.url} ${member.name ?? ""} ${member.settings.route} ${memberStatus(member).label} ${member.reason}`,
+      words,
+    ),
   );
 }
 

@@ -10,12 +10,12 @@ import { badge, figure } from "./widgets.js";
 
 /** A field goes under the first heading that it matches, so the last takes any new one. @type {[string, RegExp][]} */
 const GROUPS = [
-  ["Traffic", /^(lb|hash|loadfactor|slowstart|maxbusy)/],
+  ["Traffic", /^(lb|hash|loadfactor|slowstart|maxbusy|maxstreams)/],
   ["Sessions", /^(route|redirect|sticky|scolon|nofailover|affinity)/],
   ["Availability", /^(draining|disabled|stopped|standby|spare)$/],
   ["Retries", /^(retry.|replay|maxattempts)/],
   ["Failures", /^(eject|failon|forcerecovery|ignoreerrors|retry)/],
-  ["Queue and limits", /queue|^timeout|^clientlimit/],
+  ["Queue and limits", /queue|^(stream)?timeout|^clientlimit|^async/],
   ["Health checks", /^(probe|hc)/],
   ["Other", /./],
 ];

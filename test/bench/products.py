@@ -47,6 +47,7 @@ class Apache:
     extra: str = ""
     modules: tuple = ()
     is_async: bool = ASYNC
+    may_fill: bool = False  # httpd may say that it has reached MaxRequestWorkers
 
     def conf(self, members):
         if self.kind == "plain":
@@ -68,7 +69,7 @@ class Apache:
                 yield server
             finally:
                 server.stop()
-            for line in server.log_lines(r"exit signal|reached MaxRequestWorkers"):
+            for line in server.log_lines("exit signal" + "|reached MaxRequestWorkers" * (not self.may_fill)):
                 raise Spoiled(f"httpd logged: {line}")
 
     @contextlib.contextmanager

@@ -14,7 +14,7 @@ ON, OFF = f"{OURS}, async=On", f"{OURS}, async=Off"
 HELD, SOCKETS, CONCURRENT = 10000, 4000, 5000
 UPGRADE = "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
 
-# The factor also shares the connections between the two children.
+# The factor also shares the connections between the children. The MPM counts one that is full as having no idle thread.
 HOLDING = Apache(
     OURS,
     parameters="upgrade=websocket",
@@ -22,6 +22,7 @@ HOLDING = Apache(
     sizing=threaded(2, 32),
     extra="AsyncRequestWorkerFactor 200\nListenBacklog 4096",
     is_async=True,
+    may_fill=True,
 )
 HOLDERS = {
     ON: HOLDING,

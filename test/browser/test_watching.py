@@ -5,6 +5,7 @@ from selenium.webdriver.common.keys import Keys
 from rig.httpd import MANAGER, balancer
 from rig.net import HOST, Load, later, wait_for
 from rig.protocols import Reply
+from rig.waiting import Client, streams
 
 PICTURE = "return document.querySelector('canvas').toDataURL()"
 CONNECT_FAILURES = 'AH00957|AH01114|AH00959|to "down"'
@@ -75,6 +76,17 @@ def test_retries_and_the_queue_reach_their_charts(page, httpd, backends):
         backend.answers(200)
         backend.release()
     assert [request.result().status for request in held] == [200] * 3
+
+
+def test_streams_show_beside_the_requests_that_count_towards_maxbusy(page, httpd, backends, keep):
+    a = streams(*backends("a"))
+    server = httpd(balancer([a], ballast="async=On maxbusy=2 maxstreams=5"))
+    for _ in range(3):
+        keep(Client(server, "/events")).until(b"first")
+    page.open(server, "#balancer=app")
+    page.sees(f"{row(a)} .busy", "0 / 2", "and 3 / 5 streams")
+    server.patch("a", maxstreams=0)
+    page.sees(f"{row(a)} .busy", "3 / 2", "at its limit, with 3 streams")
 
 
 def test_a_members_row_has_its_shares_latency_errors_and_bytes(page, httpd, backends):

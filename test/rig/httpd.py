@@ -18,7 +18,7 @@ OUT = ROOT / os.environ.get("BALLAST_OUT", "out")
 SANITIZED = "BALLAST_PRELOAD" in os.environ
 
 # With this, every server of ours on the event MPM has async=On.
-ASYNC = "BALLAST_ASYNC" in os.environ
+ASYNC = os.environ.get("BALLAST_ASYNC") == "On"
 MANAGER = "/balancer-manager"
 STOCK = ["slotmem_shm", "proxy_balancer", "lbmethod_byrequests", "lbmethod_bytraffic", "lbmethod_bybusyness"]
 MPMS = ["event", "worker", "prefork"]
@@ -31,6 +31,9 @@ HARMLESS = ["AH01882", "AH01873", "AH00542", "AH10034"]
 ASAN_OPTIONS = (
     "detect_leaks=0:quarantine_size_mb=1:thread_local_quarantine_size_kb=16:allocator_release_to_os_interval_ms=0"
 )
+
+# httpd itself is not instrumented, so what it does in the C library would look unordered.
+TSAN_OPTIONS = "ignore_noninstrumented_modules=1:report_signal_unsafe=0:report_thread_leaks=0:die_after_fork=0"
 
 # Several children, so that whatever is not really shared between processes shows.
 THREADED = """
@@ -152,7 +155,7 @@ MaxKeepAliveRequests 0
     def _environment(self):
         """BALLAST_PRELOAD names a sanitizer's runtime, which must come before httpd's libraries."""
         preload = " ".join([os.environ.get("BALLAST_PRELOAD", ""), *self.preload]).strip()
-        return {**os.environ, **self.environment, "LD_PRELOAD": preload, "ASAN_OPTIONS": ASAN_OPTIONS}
+        return {**os.environ, **self.environment, "LD_PRELOAD": preload, "ASAN_OPTIONS": ASAN_OPTIONS, "TSAN_OPTIONS": TSAN_OPTIONS}
 
     def check(self):
         """Runs httpd -t."""

@@ -5,7 +5,7 @@ import socket
 import ssl
 
 from rig.httpd import balancer
-from rig.net import HOST, free_port, read_raw
+from rig.net import HOST, free_port, read_raw, wait_for
 from rig.programs import certificate
 
 FEW_THREADS = """
@@ -53,7 +53,10 @@ Listen {HOST}:{port}
         return server.expect_log("AH01906", "AH01909", *SATURATED)
 
     def __call__(self, *args, **options):
-        return self.configure(*args, **options).start()
+        server = self.configure(*args, **options).start()
+        server.get("/static")
+        server.first_threads = thread_count(server)
+        return server
 
 
 def _pair(member):
@@ -144,6 +147,11 @@ def streams(backend):
 
 def thread_count(server):
     return sum(len(os.listdir(f"/proc/{child}/task")) for child in server.children)
+
+
+def await_few_threads(server):
+    """A wait that blocked would have a thread of its own. Besides those, there are two and one for each core."""
+    wait_for(lambda: thread_count(server) <= server.first_threads + os.cpu_count() + 6, "few threads", timeout=40)
 
 
 def descriptor_count(server):

@@ -99,7 +99,8 @@ static void enter(void)
     }
 }
 
-static void begin(ballast_fiber_t *fiber)
+/* Its frame is abandoned, so AddressSanitizer must leave no marks in it. */
+__attribute__((no_sanitize_address, noinline)) static void begin(ballast_fiber_t *fiber)
 {
     ucontext_t context;
     fiber->has_begun = true;

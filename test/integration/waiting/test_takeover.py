@@ -15,7 +15,7 @@ from rig.net import HOST, Load, connect, send, wait_for
 from rig.programs import find
 from rig.protocols import Reply
 from rig.waiting import FEW_THREADS, MEMBER_FAILED, UPGRADE, Client, counter, descriptor_count, head_of
-from rig.waiting import streams, thread_count
+from rig.waiting import await_few_threads, streams
 
 
 @pytest.fixture
@@ -65,7 +65,8 @@ def test_idle_and_closing_connections_hold_no_threads_and_leave_nothing(site, a)
     a.wait_held(60)
     a.release()
     assert {client.answer().status for client in clients} == {200}
-    wait_for(lambda: thread_count(server) < 20 + os.cpu_count() and server.get().status == 200)
+    await_few_threads(server)
+    assert server.get().status == 200
     for client in clients:
         client.stop()
     wait_for(lambda: descriptor_count(server) < before + 8)
@@ -109,7 +110,7 @@ def test_modules_that_block_on_many_such_connections_delay_no_other(site, a, bac
     assert tunnel.send(b"hi").exactly(2) == b"hi" and other.ask().answer().member == "a" and server.served(2) == "aa"
     slow.release()
     assert {client.answer().member for client in blocked} == {"s"}
-    wait_for(lambda: thread_count(server) < 20 + os.cpu_count(), "the extra threads to end", timeout=40)
+    await_few_threads(server)
 
 
 @pytest.mark.parametrize("stage", ["header", "body"])
@@ -132,10 +133,11 @@ def test_logs_and_mod_status_count_as_without_async(site, a, modules):
         more += f'CustomLog access.log "%r %>s %B %k %X %{{BALANCER_WORKER_ROUTE}}e {"%I" * bool(modules)}"'
         server = site([a], f"async={mode}", more, modules=["status", *modules])
         client = server.open().taken_over()
-        for path in ["/?size=50000", "/static", "/?status=404"] * 5:
-            client.ask(path).answer()
         log = server.directory / "access.log"
-        wait_for(lambda: len(log.read_text().splitlines()) == 16)
+        for count, path in enumerate(["/?size=50000", "/static", "/?status=404"] * 5, 2):
+            time.sleep(0.05)  # mod_logio counts a byte twice if it is there when the last request ends
+            client.ask(path).answer()
+            wait_for(lambda: len(log.read_text().splitlines()) == count)
         lines = log.read_text().splitlines()
         client.stop()
         status = server.get("/status?auto").text

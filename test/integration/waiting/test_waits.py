@@ -11,7 +11,7 @@ from rig.backend import Backend
 from rig.net import HOST, free_port, later, wait_for
 from rig.programs import server_tls
 from rig.protocols import Reply
-from rig.waiting import MEMBER_FAILED, SWITCHING, UPGRADE, counter, descriptor_count, head_of, streams, thread_count
+from rig.waiting import MEMBER_FAILED, SWITCHING, UPGRADE, await_few_threads, counter, descriptor_count, head_of, streams
 
 MANY = 60
 MEGABYTE = 1 << 20
@@ -28,10 +28,9 @@ def member(keep, directory, tls):
 
 
 def assert_holds_no_threads(server, busy=MANY):
-    """A wait that blocked would either stop the server, or have had a thread started for it."""
     wait_for(lambda: sum(counter(server, "busy")) == busy, f"{busy} requests in flight")
     assert server.get("/static").text == "static"
-    wait_for(lambda: thread_count(server) < 14 + os.cpu_count(), "few threads")
+    await_few_threads(server)
 
 
 def test_the_first_byte(site, member, tls):

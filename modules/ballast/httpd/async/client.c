@@ -3,7 +3,8 @@
 #include "async/alarm.h"
 #include "async/fiber.h"
 #include "httpd/async/engine.h"
-#include "httpd/async/link.h"
+#include "httpd/async/input.h"
+#include "httpd/async/output.h"
 #include "httpd/async/totals.h"
 #include "httpd/runtime.h"
 
@@ -13,6 +14,8 @@
 
 /* A connection is worth taking over once it has made this many requests, or waited this long. */
 #define BUSY_AFTER_REQUESTS 3
+#define VAIN_STAYS_IN_A_ROW 16
+#define TRY_A_STAY_EVERY 8
 #ifndef BALLAST_STAY_MS /* The tests also build with 0, to take over every connection. */
 #define BALLAST_STAY_MS 10
 #endif
@@ -51,6 +54,8 @@ struct ballast_client {
     void *context;
     int status;
 };
+
+static atomic_uint vain_stays;
 
 static phase_fn serving, writing, idling, awaiting_event, lingering, closing;
 
@@ -288,6 +293,22 @@ static client_t *client_for(const request_rec *r)
     return link->client;
 }
 
+/* While requests keep outlasting their stay, most do not try, which would only hold threads. */
+static bool is_worth_a_stay(void)
+{
+    unsigned count = atomic_load_explicit(&vain_stays, memory_order_relaxed);
+    return count < VAIN_STAYS_IN_A_ROW || ++vain_stays % TRY_A_STAY_EVERY == 0;
+}
+
+static void note_stay(bool was_in_vain)
+{
+    if (was_in_vain) {
+        vain_stays++;
+    } else if (vain_stays) {
+        vain_stays = 0;
+    }
+}
+
 static void run_errand(void *context)
 {
     client_t *client = context;
@@ -305,23 +326,27 @@ int ballast_client_serve(request_rec *r, int (*handle)(void *context), void *con
         }
         return handle(context);
     }
-    bool stays = !client->is_ours && client->c->keepalives < BUSY_AFTER_REQUESTS;
+    bool stays =
+        !client->is_ours && client->c->keepalives < BUSY_AFTER_REQUESTS && is_worth_a_stay();
     client->errand = (ballast_errand_t){
         r, client->strand, &client->link->socket, client->is_ours,
         .stay_until = stays ? ballast_now() + apr_time_from_msec(BALLAST_STAY_MS) : 0};
     client->handle = handle;
     client->context = context;
     note_server(client, r);
-    if (ballast_fiber_resume(fiber)) {
-        return client->status;
+    bool has_ended = ballast_fiber_resume(fiber);
+    if (stays) {
+        note_stay(!has_ended);
     }
-    client->fiber = fiber;
-    return SUSPENDED;
+    client->fiber = has_ended ? NULL : fiber;
+    return has_ended ? client->status : SUSPENDED;
 }
 
 void ballast_client_register(void)
 {
     ballast_link_register();
+    ballast_input_register();
+    ballast_output_register();
     ballast_engine_register();
     ap_hook_suspend_connection(take_over, NULL, NULL, APR_HOOK_REALLY_LAST);
     ap_hook_log_transaction(note_request, NULL, NULL, APR_HOOK_LAST);

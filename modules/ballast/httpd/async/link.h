@@ -1,8 +1,5 @@
-/* Links: what lets an errand wait for a client's or a member's connection where httpd would block.
- *
- * Reads wait in our own socket bucket, or above mod_ssl, since a fiber must not move while it is
- * inside OpenSSL. Writes are held back just above httpd's core filter, and wait when the other
- * filters have returned. Outside a patient errand a link changes nothing. */
+/* Links: what we keep of each connection, a client's or a member's, so that an errand can wait for
+ * it where httpd would block. Outside a patient errand a link changes nothing. */
 #ifndef BALLAST_ASYNC_LINK_H
 #define BALLAST_ASYNC_LINK_H
 
@@ -31,24 +28,5 @@ void ballast_link_register(void);
 ballast_link_t *ballast_link_of(const conn_rec *c);
 
 apr_interval_time_t ballast_link_timeout(const ballast_link_t *link);
-
-/* Around a read through the filters that does not block. A filter may give nothing though it holds
- * more, as mod_ssl does after a session ticket. So wait only if the read has starved. */
-void ballast_link_begin_read(ballast_link_t *link);
-bool ballast_link_has_starved(const ballast_link_t *link);
-
-/* Whether a client without TLS has sent what may be a request. Unlike a look through the filters,
- * this one is not counted by mod_logio. */
-bool ballast_link_has_request(const ballast_link_t *link, apr_bucket_brigade *scratch);
-
-/* Writes what it can of all that is due. APR_EAGAIN if the rest needs POLLOUT. */
-apr_status_t ballast_link_push(ballast_link_t *link);
-
-/* ap_pass_brigade() on the way to this connection. A patient errand waits without a thread. */
-apr_status_t ballast_link_pass(conn_rec *c, ap_filter_t *next, apr_bucket_brigade *brigade);
-
-/* The same for ap_get_brigade() on the request's body. */
-apr_status_t ballast_link_read_body(request_rec *r, ap_filter_t *next, apr_bucket_brigade *out,
-                                    apr_read_type_e block, apr_off_t most);
 
 #endif

@@ -1,6 +1,8 @@
 #include "httpd/async/tunnel.h"
 
 #include "async/fiber.h"
+#include "httpd/async/input.h"
+#include "httpd/async/output.h"
 
 #define READ_SIZE 32768
 

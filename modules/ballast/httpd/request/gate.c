@@ -1,6 +1,6 @@
 #include "httpd/request/gate.h"
 
-#include "httpd/async/link.h"
+#include "httpd/async/output.h"
 #include "httpd/runtime.h"
 
 /* Reading a dropped answer to its end keeps the connection, but is worth only so much. */

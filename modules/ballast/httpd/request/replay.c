@@ -1,6 +1,6 @@
 #include "httpd/request/replay.h"
 
-#include "httpd/async/link.h"
+#include "httpd/async/input.h"
 #include "httpd/mod_proxy/handler.h"
 #include "httpd/runtime.h"
 

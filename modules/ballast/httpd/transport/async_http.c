@@ -1,6 +1,7 @@
 #include "httpd/transport/async_http.h"
 
 #include "httpd/async/engine.h"
+#include "httpd/async/input.h"
 #include "httpd/mod_proxy/lane_worker.h"
 #include "httpd/mod_proxy/result.h"
 
