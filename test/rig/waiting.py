@@ -54,7 +54,7 @@ Listen {HOST}:{port}
 
     def __call__(self, *args, **options):
         server = self.configure(*args, **options).start()
-        server.get("/static")
+        wait_for(lambda: thread_count(server) >= 10, "mod_http2's and the MPM's threads")
         server.first_threads = thread_count(server)
         return server
 

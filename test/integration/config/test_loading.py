@@ -89,7 +89,7 @@ def test_too_old_an_httpd_is_refused(configured, directory):
         ),
         (f"{MEMBER}/x maxbusy=-1".replace("//app", "//other"), ["maxbusy must be", '"-1"']),
         (f"{MEMBER}/x probe=health".replace("//app", "//other"), ["starts with /"]),
-        (f"{MEMBER}/x maxbsy=1".replace("//app", "//other"), ["maxbsy=1", "maxbusy, slowstart"]),
+        (f"{MEMBER}/x maxbsy=1".replace("//app", "//other"), ["maxbsy=1", "maxbusy, maxstreams"]),
         (f"{MEMBER}/x hcmethod=GET".replace("//app", "//other"), ["needs mod_proxy_hcheck"]),
         ("ProxyPass /x http://127.0.0.1:2 maxbusy=1", ["only on a BalancerMember line"]),
         ("BallastManager scope=everything", ['scope must be vhost or all, not "everything"']),

@@ -184,13 +184,13 @@ def test_busy_kept_alive_clients_lose_nothing_to_reloads(site, a):
     def post():
         connection = connections.pop()
         try:
-            return send(connection, "POST", "/?delay=0.02", b"x")
+            return send(connection, "POST", "/?delay=0.05", b"x")
         finally:
             connections.insert(0, connection)
 
     with Load(post, pause=0) as load:
-        for _ in range(3):
-            load.more(20)
+        for _ in range(20):
+            load.more(8)
             server.reload()
     assert not load.failures and len(a.requests) == len(load.results)
 

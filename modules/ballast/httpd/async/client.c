@@ -282,6 +282,12 @@ static client_t *client_for(const request_rec *r)
         !ballast_engine_start()) {
         return NULL;
     }
+
+    /* A stopping MPM may have found no connection left just before this one came. It then waits
+     * only for its own threads. */
+    if ((!link->client || !link->client->is_ours) && ballast_engine_is_stopping()) {
+        return NULL;
+    }
     if (!link->client) {
         client_t *client = apr_palloc(c->pool, sizeof *client);
         *client = (client_t){c, link, .strand = ballast_strand_create(step, client)};

@@ -19,7 +19,7 @@
 #define REPEAT_AFTER apr_time_from_sec(60)
 
 static int descriptors;
-static atomic_bool is_running, is_stopping;
+static atomic_bool is_running;
 static atomic_int connections;
 
 /* Modules keep things in the pool of the thread that serves a connection. */
@@ -71,7 +71,7 @@ bool ballast_engine_start(void)
 
 bool ballast_engine_is_stopping(void)
 {
-    return is_stopping;
+    return ballast_mpm_figure(AP_MPMQ_MPM_STATE) == AP_MPMQ_STOPPING;
 }
 
 void ballast_engine_count(int change)
@@ -139,7 +139,6 @@ static void prepare_child(apr_pool_t *child, server_rec *server)
 static void note_stopping(apr_pool_t *child, int graceful)
 {
     (void)child;
-    is_stopping = true;
     for (int number = 0; graceful && is_running && number < ballast_strand_count(); number++) {
         ballast_strand_wake(ballast_strand_at(number));
     }

@@ -10,7 +10,7 @@ void ballast_engine_register(void);
  * be had; that has been logged. */
 bool ballast_engine_start(void);
 
-/* Whether the child has been told to stop gracefully. All strands are woken when that begins. */
+/* Whether the child has been told to stop. All strands are woken when a graceful stop begins. */
 bool ballast_engine_is_stopping(void);
 
 /* Counts connections that are taken over or closed, to warn when the MPM will accept no more. */
