@@ -66,7 +66,11 @@ def replacing(bench):
     )
     report.medians(results, {"p50, ms": "p50", "p99, ms": "p99", "Slowest, ms": "max"})
     report.comparisons(
-        (f"p99, replaced through {how} / not replaced", report.ratios(results[how], results[NOTHING], "p99"), report.Target(2))
+        (
+            f"p99, replaced through {how} / not replaced",
+            report.ratios(results[how], results[NOTHING], "p99"),
+            report.Target(2),
+        )
         for how in results
         if how != NOTHING
     )
@@ -97,10 +101,16 @@ def churn(bench):
     report.heading(
         "Ten thousand replacements",
         f"""{AT_ONCE} members are replaced by new ones again and again, with 20 requests after each time. Memory is the
-        sum of PSS, and is read with the children's open files before and after {REPLACEMENTS:,} replacements. {LAPS - 1} times
+        sum of PSS, and is read with the children's open files before and after {REPLACEMENTS:,} replacements.
+        {LAPS - 1} times
         as many come first, and httpd has only 8 threads, so that each has all the buffers that it will keep.""",
     )
-    titles = {"Before, MB": "before", "After, MB": "after", "Files before": "files before", "Files after": "files after"}
+    titles = {
+        "Before, MB": "before",
+        "After, MB": "after",
+        "Files before": "files before",
+        "Files after": "files after",
+    }
     report.medians(results, titles)
     report.comparisons(
         ("Memory after / before", [each["after"] / each["before"] for each in series.rounds], report.Target(1.02))
@@ -167,4 +177,6 @@ def following(bench):
         every second. The members close each connection, as HAProxy would go on using those to the old address.""",
     )
     report.medians(results, {"Mean, ms": "mean", "Longest, ms": "longest", "Failed requests": "failed"})
-    report.comparisons([("Mean, ballast / HAProxy", report.ratios(results.get(OURS), results.get("HAProxy"), "mean"), None)])
+    report.comparisons(
+        [("Mean, ballast / HAProxy", report.ratios(results.get(OURS), results.get("HAProxy"), "mean"), None)]
+    )

@@ -37,7 +37,9 @@ def _holding(port, paths):
     with contextlib.ExitStack() as stack:
         held = []
         for first in range(0, len(paths), 100):
-            batch = [(path, stack.enter_context(socket.create_connection((HOST, port), 30))) for path in paths[first:][:100]]
+            batch = [
+                (path, stack.enter_context(socket.create_connection((HOST, port), 30))) for path in paths[first:][:100]
+            ]
             for path, client in batch:
                 client.sendall(f"GET {path} HTTP/1.1\r\nHost: bench\r\n{UPGRADE * (path == '/socket')}\r\n".encode())
             for path, client in batch:
@@ -109,7 +111,9 @@ def sockets(bench):
     )
     report.medians(results, {"KB for each": "KB"})
     ours = results.get(ON)
-    report.comparisons([(f"KB for each, {ON}", ours.values("KB") if ours and not ours.problems else [], report.Target(48))])
+    report.comparisons(
+        [(f"KB for each, {ON}", ours.values("KB") if ours and not ours.problems else [], report.Target(48))]
+    )
 
 
 def _measure_rate(product, seconds, *options, **target):
@@ -172,7 +176,8 @@ def concurrent(bench):
     results = bench.interleave(bench.chosen(HOLDERS), lambda product, _: _measure_concurrent(product, seconds))
     report.heading(
         f"{CONCURRENT:,} requests at once",
-        f"wrk with {CONCURRENT:,} connections for {seconds} s, to 4 members that take 1 s. httpd has 2 children of 32 threads.",
+        f"""wrk with {CONCURRENT:,} connections for {seconds} s, to 4 members that take 1 s. httpd has 2 children of 32
+        threads.""",
     )
     report.medians(results, {"Requests a second": "rate"})
     ratios = report.ratios(results.get(ON), results.get("nginx"), "rate")

@@ -155,7 +155,13 @@ MaxKeepAliveRequests 0
     def _environment(self):
         """BALLAST_PRELOAD names a sanitizer's runtime, which must come before httpd's libraries."""
         preload = " ".join([os.environ.get("BALLAST_PRELOAD", ""), *self.preload]).strip()
-        return {**os.environ, **self.environment, "LD_PRELOAD": preload, "ASAN_OPTIONS": ASAN_OPTIONS, "TSAN_OPTIONS": TSAN_OPTIONS}
+        return {
+            **os.environ,
+            **self.environment,
+            "LD_PRELOAD": preload,
+            "ASAN_OPTIONS": ASAN_OPTIONS,
+            "TSAN_OPTIONS": TSAN_OPTIONS,
+        }
 
     def check(self):
         """Runs httpd -t."""

@@ -24,6 +24,8 @@
 #define FOR_TSAN(statement)
 #endif
 
+#define UNSANITIZED __attribute__((no_sanitize_address, noinline))
+
 #define MOST_SPARE 128
 #define GUARD_SIZE ((size_t)64 * 1024)
 
@@ -100,7 +102,7 @@ static void enter(void)
 }
 
 /* Its frame is abandoned, so AddressSanitizer must leave no marks in it. */
-__attribute__((no_sanitize_address, noinline)) static void begin(ballast_fiber_t *fiber)
+static UNSANITIZED void begin(ballast_fiber_t *fiber)
 {
     ucontext_t context;
     fiber->has_begun = true;

@@ -37,7 +37,9 @@ def test_the_manual_lists_every_setting(httpd, backends):
 
 
 def with_a_missing_file(server):
-    server.expect_log("discovery changed").reload(server.conf.replace("</Proxy>", "BallastDiscover file none\n</Proxy>"))
+    server.expect_log("discovery changed").reload(
+        server.conf.replace("</Proxy>", "BallastDiscover file none\n</Proxy>")
+    )
     wait_for(lambda: server.balancer()["discovery"][0]["error"])
     return server
 

@@ -74,7 +74,9 @@ def test_dnsmasqs_srv_records_give_port_route_weight_and_set(httpd, keep, direct
 
     def records(*rows):
         hosts = [f"--host-record={member.name}.test,{HOST}" for member in (a, b, c)]
-        return hosts + [f"--srv-host=_web._tcp.test,{m.name}.test,{m.port},{order},{weight}" for m, order, weight in rows]
+        return hosts + [
+            f"--srv-host=_web._tcp.test,{m.name}.test,{m.port},{order},{weight}" for m, order, weight in rows
+        ]
 
     dnsmasq = keep(Dnsmasq(directory, *records((a, 10, 3), (b, 10, 1), (c, 20, 0))))
     conf = discovering(f"srv http://_web._tcp.test {QUICK}", more="ProxySet stickysession=S", resolver=dnsmasq)
@@ -114,7 +116,9 @@ def test_an_srv_target_that_cannot_be_looked_up_stays_while_the_others_change(ht
     a, b, c = backends("abc")
 
     def publish(*members):
-        dns.zone = "".join(f"_w._tcp.test. 0 SRV 0 1 {m.port} {m.name}.test.\n{m.name}.test. 0 A {HOST}\n" for m in members)
+        dns.zone = "".join(
+            f"_w._tcp.test. 0 SRV 0 1 {m.port} {m.name}.test.\n{m.name}.test. 0 A {HOST}\n" for m in members
+        )
 
     publish(a, b)
     server = httpd(discovering(f"srv http://_w._tcp.test {QUICK}", resolver=dns)).expect_log(FAILING)
@@ -147,7 +151,9 @@ def test_requests_and_probes_use_the_name_and_go_to_the_address(httpd, keep, dir
     a, b = replicas(keep, "ab", "h2c" if "2" in scheme else "http", tls=tls)
     dns.has(a, b)
     conf = discovering(f"dns {scheme}://app.test:{a.port} probe=/health", resolver=dns)
-    conf += f"SSLProxyEngine On\nSSLProxyVerify require\nSSLProxyCACertificateFile {certificate(directory, 'app.test')}\n"
+    conf += (
+        f"SSLProxyEngine On\nSSLProxyVerify require\nSSLProxyCACertificateFile {certificate(directory, 'app.test')}\n"
+    )
     server = httpd(conf + "ProxyPassReverse / balancer://app/", modules=["ssl", "http2", "proxy_http2"])
     wait_for(lambda: server.states() == ["up", "up"])
     assert server.served(24) == "ab" * 12 and a.accepted < 10
@@ -163,7 +169,9 @@ def test_requests_and_probes_use_the_name_and_go_to_the_address(httpd, keep, dir
 
 def test_a_certificate_for_another_name_is_refused(httpd, keep, directory, dns):
     (a,) = replicas(keep, "a", tls=server_tls(directory, "other.test"))
-    server = httpd(discovering(f"dns https://app.test:{a.port}", resolver=dns.has(a)) + "SSLProxyEngine On", modules=["ssl"])
+    server = httpd(
+        discovering(f"dns https://app.test:{a.port}", resolver=dns.has(a)) + "SSLProxyEngine On", modules=["ssl"]
+    )
     server.expect_log(*UNREACHABLE)
     await_members(server, a)
     assert server.get().status >= 500 and not a.requests
@@ -404,7 +412,9 @@ def test_a_repeated_answer_changes_nothing(site, dns, pool):
 def test_discovery_goes_on_when_children_end(site, dns, pool, churn):
     a, b, *_ = pool
     sizing = THREADED + "MaxConnectionsPerChild 3\n" * (churn == "short-lived")
-    server = site([a], "refresh=100ms hold=500ms", sizing=sizing).expect_log("killed successively", "AH00484", "AH03490")
+    server = site([a], "refresh=100ms hold=500ms", sizing=sizing).expect_log(
+        "killed successively", "AH00484", "AH03490"
+    )
     if churn == "killed":
         server.kill_children()
     dns.has(b)

@@ -64,7 +64,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(site, kind):
 BROKEN = [
     (f"{B}\r\n\r\n{SIX} loadfactor=1,5\r\n", "Line 3: loadfactor must be"),
     (f"{B} weight=2", 'Line 1: "weight" is no setting'),
-    (f"{B} timeout=2", "Line 1: \"timeout\" is no setting of a member, but a connection parameter"),
+    (f"{B} timeout=2", 'Line 1: "timeout" is no setting of a member, but a connection parameter'),
     (f"{B} {SIX}", "Give each member a line of its own"),
     (f'#\n{B} route="b', "Line 2: A quote is never closed"),
     (f"{B} route=1\n{B} route=2", f"Line 2: {B} is listed twice"),
@@ -146,7 +146,10 @@ def test_a_pool_of_the_largest_size_can_be_replaced_again_and_again_under_linger
         return "".join(f"{HOST}:{first + n}\n" for n in range(3000))
 
     def ports():
-        return {int(member["url"].rpartition(":")[2]) for member in server.get(f"{MANAGER}/api/v1/balancers/app").json()["members"]}
+        return {
+            int(member["url"].rpartition(":")[2])
+            for member in server.get(f"{MANAGER}/api/v1/balancers/app").json()["members"]
+        }
 
     server = site(pool(10000), "linger=2s")
     for first in (20000, 30000):
@@ -253,7 +256,11 @@ def test_metrics_and_ballastctl_show_a_source_and_its_error_as_text(site, listin
     server = site(f"{A}\n{B}")
     ctl.aim(server.url)
     good = metrics()
-    assert good.pop("last_success_timestamp_seconds") > 1e9 and good == {"members": 2, "failing": 0, "failures_total": 0}
+    assert good.pop("last_success_timestamp_seconds") > 1e9 and good == {
+        "members": 2,
+        "failing": 0,
+        "failures_total": 0,
+    }
     shown = ctl("status").out
     assert f"discovery file {listing}: 2 members, last success 2" in shown and "*" not in shown
     replace(listing, 'a\\"\x1b[2J')

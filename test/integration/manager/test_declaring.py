@@ -29,7 +29,9 @@ def test_the_list_becomes_the_added_members_and_repeating_it_changes_nothing(sit
     assert [member["source"] for member in first.json()["members"]] == ["config", "api", "api"]
     assert added(site) == {X: 2, Y: 1}
     events, saved = site.events(), (site.directory / "ballast/state.xml").stat()
-    again = site.api("PUT", MEMBERS, [f"{Y}/", {"url": X.upper(), "loadfactor": "2"}], {"If-Match": first.headers["ETag"]})
+    again = site.api(
+        "PUT", MEMBERS, [f"{Y}/", {"url": X.upper(), "loadfactor": "2"}], {"If-Match": first.headers["ETag"]}
+    )
     assert (again.json(), again.headers["ETag"], site.events()) == (first.json(), first.headers["ETag"], events)
     assert (site.directory / "ballast/state.xml").stat().st_mtime_ns == saved.st_mtime_ns
     site.call("PUT", MEMBERS, [X])

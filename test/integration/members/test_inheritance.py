@@ -86,7 +86,9 @@ def test_an_added_member_gets_the_client_certificate(httpd, keep, directory, pla
     a, b = (keep(Backend(name, tls=tls)) for name in "ab")
     lines = f"SSLProxyEngine On\nSSLProxyMachineCertificateFile {certificate(directory, 'proxy.test')}\n"
     conf = balancer([(a, "probe=/")])
-    server = httpd(conf.replace("</Proxy>", f"{lines}</Proxy>") if place == "section" else conf + lines, modules=["ssl"])
+    server = httpd(
+        conf.replace("</Proxy>", f"{lines}</Proxy>") if place == "section" else conf + lines, modules=["ssl"]
+    )
     add(server, b.url, route="b")
     assert sorted(server.served(24)) == list("a" * 12 + "b" * 12) and b.accepted < 8
     wait_for(lambda: server.member("b")["counters"]["probespassed"])

@@ -260,7 +260,11 @@ TLS = "SSLProxyEngine On\nProxyPreserveHost On\n"
 @pytest.mark.parametrize(
     "member, rest, warning",
     [
-        ("http://127.0.0.1:1 probe=/ probescheme=https probeport=2", "", "bound to fail, as it needs SSLProxyEngine On"),
+        (
+            "http://127.0.0.1:1 probe=/ probescheme=https probeport=2",
+            "",
+            "bound to fail, as it needs SSLProxyEngine On",
+        ),
         ("ajp://127.0.0.1:1 probe=/ probescheme=http", "", "Set probeport"),
         ("fcgi://127.0.0.1:1 probe=grpc", "", "Set probeport"),
         ("ajp://127.0.0.1:1 probe=/ probebody=ok", "", "have no effect"),

@@ -145,7 +145,8 @@ def test_four_hanging_balancers_leave_room_for_the_rest(httpd, backends, mpm):
     hanging.hangs()
     names = ["one", "two", "three", "four"]
     conf = "".join(
-        balancer([hanging], name=name, path=f"/{name}/", ballast="maxbusy=2 queuetimeout=90s async=Off") for name in names
+        balancer([hanging], name=name, path=f"/{name}/", ballast="maxbusy=2 queuetimeout=90s async=Off")
+        for name in names
     )
     server = httpd(conf + balancer([well]), mpm=mpm).expect_log(REFUSED, "MaxRequestWorkers", "server seems busy")
     answers = [later(server.get, f"/{name}/", timeout=120) for name in names for _ in range(30)]

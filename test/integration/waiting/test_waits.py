@@ -11,7 +11,16 @@ from rig.backend import Backend
 from rig.net import HOST, free_port, later, wait_for
 from rig.programs import server_tls
 from rig.protocols import Reply
-from rig.waiting import MEMBER_FAILED, SWITCHING, UPGRADE, await_few_threads, counter, descriptor_count, head_of, streams
+from rig.waiting import (
+    MEMBER_FAILED,
+    SWITCHING,
+    UPGRADE,
+    await_few_threads,
+    counter,
+    descriptor_count,
+    head_of,
+    streams,
+)
 
 MANY = 60
 MEGABYTE = 1 << 20

@@ -77,7 +77,7 @@ bool ballast_engine_is_stopping(void)
 void ballast_engine_count(int change)
 {
     static _Atomic apr_time_t next_warning;
-    int count = connections += change;
+    int count = atomic_fetch_add(&connections, change) + change;
     if (change > 0 && count >= ballast.most_connections - ballast.most_connections / 10 &&
         ballast_is_due(&next_warning, REPEAT_AFTER)) {
         ap_log_error(APLOG_MARK, APLOG_WARNING, 0, ballast.main_server,

@@ -42,8 +42,9 @@ ballast_side_t ballast_bare_side(request_rec *r, ballast_link_t *link)
 static apr_status_t receive_bare(flow_t *flow)
 {
     ballast_side_t *side = flow->from;
-    if (!APR_BRIGADE_EMPTY(side->early)) {
+    if (side->early && !APR_BRIGADE_EMPTY(side->early)) {
         APR_BRIGADE_CONCAT(flow->in, side->early);
+        side->early = NULL;
         return APR_SUCCESS;
     }
     char *buffer = apr_bucket_alloc(APR_BUCKET_BUFF_SIZE, flow->in->bucket_alloc);
@@ -70,7 +71,7 @@ static apr_status_t receive(flow_t *flow)
 }
 
 /* This and forward() use errno, and the fiber may move between two calls. */
-BALLAST_PER_THREAD static apr_status_t push(flow_t *flow)
+static BALLAST_PER_THREAD apr_status_t push(flow_t *flow)
 {
     while (!flow->to->link && !APR_BRIGADE_EMPTY(flow->out)) {
         apr_bucket *bucket = APR_BRIGADE_FIRST(flow->out);
@@ -104,7 +105,7 @@ static apr_status_t hand_on(request_rec *r, flow_t *flow)
     return status;
 }
 
-BALLAST_PER_THREAD static apr_status_t forward(request_rec *r, flow_t *flow)
+static BALLAST_PER_THREAD apr_status_t forward(request_rec *r, flow_t *flow)
 {
     apr_status_t status = receive(flow);
     apr_off_t length = 0;
