@@ -10,7 +10,7 @@ import { badge, figure } from "./widgets.js";
 
 /** A field goes under the first heading that it matches, so the last takes any new one. @type {[string, RegExp][]} */
 const GROUPS = [
-  ["Traffic", /^(lb|hash|loadfactor|slowstart|maxbusy|maxstreams)/],
+  ["Traffic", /^(lb|hash|loadfactor|slowstart|maxbusy|maxstreams|hedge)/],
   ["Sessions", /^(route|redirect|sticky|scolon|nofailover|affinity)/],
   ["Availability", /^(draining|disabled|stopped|standby|spare)$/],
   ["Retries", /^(retry.|replay|maxattempts)/],

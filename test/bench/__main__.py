@@ -13,7 +13,7 @@ import sys
 import time
 
 from bench import discovery, faults, latency, memory, pick, probes, report, scale, spawn, throughput, waiting
-from bench.products import OURS
+from bench.products import NEWER, OURS
 from bench.rounds import Bench
 from rig.httpd import made
 from rig.programs import find
@@ -25,6 +25,11 @@ SCENARIOS = {
     "busy": latency.busy,
     "alike": latency.alike,
     "dear": latency.dear,
+    "stalls": latency.stalls,
+    "hedged": latency.hedged,
+    "hedged-full": latency.hedged_full,
+    "pauses": latency.pauses,
+    "hedged-dear": latency.hedged_dear,
     "throughput": throughput.few,
     "throughput-2000": throughput.many,
     "settings": throughput.settings,
@@ -43,7 +48,7 @@ SCENARIOS = {
     "following": discovery.following,
     "spawn": spawn.run,
 }
-PRODUCTS = (OURS, "stock", "haproxy", "nginx", "lighttpd", "plain")
+PRODUCTS = (OURS, "stock", "haproxy", "nginx", "traefik", "lighttpd", "plain")
 DESCRIPTORS = 16384
 
 
@@ -82,9 +87,15 @@ def _allow_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, DESCRIPTORS), hard))
 
 
-def _version(program):
-    done = subprocess.run([program, "-v"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+def _version(program, option="-v"):
+    done = subprocess.run([program, option], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     return re.search(r"\d+\.\d+\.\d+", done.stdout)[0]
+
+
+def _describe_newer(name, path):
+    if not path.exists():
+        return f"**The newest {name} is absent, so the latency tables lack it.**"
+    return f"The latency tables also have {name} {_version(path, 'version' if name == 'Traefik' else '-v')}."
 
 
 def _describe(rounds):
@@ -92,6 +103,7 @@ def _describe(rounds):
     report.heading(
         "Conditions",
         f"""httpd {_version(made("HTTPD"))}, HAProxy {_version(find("haproxy"))} and nginx {_version(find("nginx"))}.
+        {" ".join(_describe_newer(*each) for each in NEWER.items())}
         The product, its members and the load share {len(os.sched_getaffinity(0))} cores
         ({model[1] if model else os.uname().machine}) and talk over loopback; the load average at the start was
         {os.getloadavg()[0]:.1f}. Each figure is the median of its rounds ({rounds}), in which the products take turns

@@ -1,10 +1,14 @@
 /* Members with a known capacity, which spend time on a request but next to no CPU.
  *
- *   backend ADDRESS SEED LIFETIME PORT:SLOTS:fixed|exponential:MS[:AT:CHANGE]...
+ *   backend ADDRESS SEED LIFETIME PORT:SLOTS:SHAPE:MS[:AT:CHANGE]...
+ *
+ * SHAPE is fixed or exponential, or one of two that are exponential too: with stalling, 2% of
+ * attempts take 200 ms more; with pausing, each second another member stops wholly for 300 ms.
  *
  * A member serves SLOTS requests at once, and the rest wait in order of arrival. AT seconds after
  * the first request to any member, it makes its CHANGE: a time such as 100ms, or 503, reset, hang
- * or close. In a URL, cost=N multiplies the service time and id=N chooses the random draw. Requests
+ * or close. In a URL, cost=N multiplies the service time and id=N chooses the random draw,
+ * which is another each time that id comes again. Requests
  * have no body and are not pipelined. /socket gets a 101 and /events an event stream, both of which
  * then stay silent. /poll gets no answer, and /large gets a megabyte.
  *
@@ -28,18 +32,25 @@ enum { MOST_FDS = 65536, HEAD_SIZE = 1024, LARGE_SIZE = 1 << 20 };
 
 typedef enum { SERVES, ANSWERS_503, RESETS, HANGS, CLOSED } conduct_t;
 
+typedef enum { FIXED, EXPONENTIAL, STALLING, PAUSING, SHAPES } shape_t;
+
+#define STALL_SHARE 0.02
+#define STALL 0.2
+#define PAUSE 0.3
+#define MOST_IDS (1 << 24)
+
 typedef struct job {
     struct job *next;
     struct member *member;
     int fd;
     uint64_t serial;
     double size; /* in units of the member's mean service time */
-    double arrived, ends;
+    double stall, arrived, ends;
 } job_t;
 
 typedef struct member {
     int free_slots;
-    bool varies;
+    shape_t shape;
     double mean, next_mean;
     conduct_t conduct, next_conduct;
     double changes_after;
@@ -104,10 +115,26 @@ static void answer(int fd, const char *text)
     }
 }
 
+/* When work that begins at `time` ends. */
+static double end_of(const member_t *member, double time, double work)
+{
+    for (long second = member - members; member->shape == PAUSING; second += member_count) {
+        double pause = began + (double)second;
+        if (pause >= time + work) {
+            break;
+        }
+        if (pause + PAUSE > time) {
+            work -= fmax(0, pause - time);
+            time = pause + PAUSE;
+        }
+    }
+    return time + work;
+}
+
 static void start_job(job_t *job, double time)
 {
     job->member->free_slots--;
-    job->ends = time + job->size * job->member->mean;
+    job->ends = end_of(job->member, time, job->size * job->member->mean + job->stall);
     job_t **place =
         in_service && last_in_service->ends <= job->ends ? &last_in_service->next : &in_service;
     while (*place && (*place)->ends <= job->ends) {
@@ -150,12 +177,16 @@ static double parameter(const char *line, const char *key, double otherwise)
     return value >= 0 && value < 1e15 ? value : otherwise;
 }
 
-static double size_of(const member_t *member, char *head)
+static void draw_job(job_t *job, char *head)
 {
+    static unsigned char times_seen[MOST_IDS];
     head[strcspn(head, "\r")] = '\0';
     uint64_t id = (uint64_t)parameter(head, "id=", (double)requests);
-    double draw = member->varies ? exponential(seed, STREAM_SERVICE, id) : 1;
-    return draw * parameter(head, "cost=", 1);
+    id += (uint64_t)times_seen[id % MOST_IDS]++ << 32;
+    shape_t shape = job->member->shape;
+    job->size =
+        (shape == FIXED ? 1 : exponential(seed, STREAM_SERVICE, id)) * parameter(head, "cost=", 1);
+    job->stall = shape == STALLING && uniform(seed, STREAM_STALL, id) < STALL_SHARE ? STALL : 0;
 }
 
 static void admit(int fd)
@@ -163,7 +194,7 @@ static void admit(int fd)
     member_t *member = endpoints[fd].member;
     job_t *job = zeroed(1, sizeof *job);
     *job = (job_t){.member = member, .fd = fd, .serial = endpoints[fd].serial, .arrived = now()};
-    job->size = size_of(member, endpoints[fd].head);
+    draw_job(job, endpoints[fd].head);
     if (member->free_slots > 0) {
         start_job(job, job->arrived);
         return;
@@ -203,12 +234,12 @@ static bool serve_by_path(int fd)
 static void take_request(int fd)
 {
     member_t *member = endpoints[fd].member;
-    if (requests++ == 0) {
-        began = next_change = now();
-    }
     member->requests++;
     if (serve_by_path(fd)) {
         return;
+    }
+    if (requests++ == 0) {
+        began = next_change = now();
     }
     if (member->conduct == ANSWERS_503) {
         answer(fd, UNAVAILABLE);
@@ -324,10 +355,13 @@ static void parse_member(member_t *member, const char *address, char *text)
     listen_on(loopback(address, strsep(&text, ":")), member);
     member->free_slots = (int)number(strsep(&text, ":"), 1, 1e5);
     const char *shape = strsep(&text, ":");
-    if (!shape || (strcmp(shape, "fixed") != 0 && strcmp(shape, "exponential") != 0)) {
-        refuse(shape, "fixed or exponential");
+    static const char *const shapes[SHAPES] = {"fixed", "exponential", "stalling", "pausing"};
+    while (member->shape < SHAPES && (!shape || strcmp(shape, shapes[member->shape]) != 0)) {
+        member->shape++;
     }
-    member->varies = strcmp(shape, "exponential") == 0;
+    if (member->shape == SHAPES) {
+        refuse(shape, "fixed, exponential, stalling or pausing");
+    }
     member->mean = number(strsep(&text, ":"), 0, 6e4) / 1e3;
     member->changes_after = INFINITY;
     if (text) {

@@ -14,7 +14,7 @@ double now(void);
 
 /* Draw number `index` of one of a seed's independent streams. Since a draw depends on nothing
  * else, a request is the same whichever product carries it and whenever it arrives. */
-typedef enum { STREAM_GAP, STREAM_DEAR, STREAM_SERVICE } stream_t;
+typedef enum { STREAM_GAP, STREAM_DEAR, STREAM_SERVICE, STREAM_STALL } stream_t;
 double uniform(uint64_t seed, stream_t stream, uint64_t index);
 double exponential(uint64_t seed, stream_t stream, uint64_t index);
 

@@ -1,15 +1,20 @@
 """The balancers that are compared. Each has two processes or threads, and keep-alive on both sides."""
 import contextlib
 import dataclasses
+import json
+import os
 import pathlib
 import tempfile
 
 from bench.tools import Spoiled
-from rig.httpd import ASYNC, Httpd, balancer, load
-from rig.net import HOST, free_port
+from rig.httpd import ASYNC, ROOT, Httpd, balancer, load
+from rig.net import HOST, free_port, request, wait_for
 from rig.programs import Program, find
 
 OURS = "ballast"
+
+# Where build/bench puts conda-forge's nginx and Traefik, which are newer than Debian's, if it can.
+NEWER = {name: ROOT / "out/tools/conda" / path for name, path in (("nginx", "sbin/nginx"), ("Traefik", "bin/traefik"))}
 
 
 def threaded(children, threads):
@@ -130,9 +135,10 @@ class Nginx(_Peer):
     options: str = ""
     connections: int = 4096
     listening: str = ""
+    is_newer: bool = False
 
     def command(self, conf):
-        return [find("nginx"), "-p", conf.parent, "-e", "stderr", "-c", conf]
+        return [NEWER["nginx"] if self.is_newer else find("nginx"), "-p", conf.parent, "-e", "stderr", "-c", conf]
 
     def conf(self, members, port):
         servers = "\n".join(f"server {HOST}:{member.port};" for member in members)
@@ -140,6 +146,7 @@ class Nginx(_Peer):
         # Without the zone, each process would count only its own requests in flight.
         return f"""
 daemon off;
+{"user nobody nogroup;" * (os.geteuid() == 0)}
 pid nginx.pid;
 error_log stderr;
 worker_processes 2;
@@ -170,6 +177,36 @@ http {{
     }}
 }}
 """
+
+
+@dataclasses.dataclass(frozen=True)
+class Traefik:
+    strategy: str
+
+    @contextlib.contextmanager
+    def running(self, members):
+        service = {"loadBalancer": {"strategy": self.strategy, "servers": [{"url": each.url} for each in members]}}
+        routes = {"routers": {"app": {"rule": "PathPrefix(`/`)", "service": "app"}}, "services": {"app": service}}
+        with scratch_directory() as directory:
+            port = free_port()
+            (directory / "routes.yml").write_text(json.dumps({"http": routes}))
+            command = [
+                NEWER["Traefik"],
+                "--global.checkNewVersion=false",
+                "--global.sendAnonymousUsage=false",
+                f"--entryPoints.web.address={HOST}:{port}",
+                "--serversTransport.maxIdleConnsPerHost=512",
+                f"--providers.file.filename={directory}/routes.yml",
+                "--entryPoints.web.transport.lifeCycle.graceTimeOut=1s",
+            ]
+            server = Program("Traefik", command, directory / "console.log", port)
+            try:
+                # It listens before it has read its routes. The members answer /large outside their model.
+                server.wait()
+                wait_for(lambda: request(port, "GET", "/large").status == 200, "Traefik's routes")
+                yield server
+            finally:
+                server.stop()
 
 
 @contextlib.contextmanager

@@ -44,6 +44,16 @@ def test_exponential_service_has_its_mean_and_its_tail():
     assert latency["mean"] > 17 and latency["p99"] > 70
 
 
+def test_one_attempt_in_fifty_stalls():
+    latency = against(Member(0.1, shape="stalling"), rate=5000, seconds=0.4)["latency_ms"]
+    assert latency["p99"] >= 200 and latency["min"] < 100
+
+
+def test_a_pausing_member_answers_nothing_until_its_pause_ends():
+    latency = against(Member(0.1, shape="pausing"), seconds=0.1)["latency_ms"]
+    assert latency["min"] > 50 and latency["max"] >= 300
+
+
 def test_dear_requests_take_their_multiple():
     assert against(Member(5), dear_share=1, dear_cost=20)["latency_ms"]["min"] >= 100
 

@@ -24,6 +24,7 @@ METHODS = ["byrequests", "bytraffic", "bybusyness", "least-load", "byhash"]
 # A retry after an answer does not wait for a member, so only members with no maxbusy refuse.
 FAULTS = {"wide": ["dies", "hangs", "resets", "cuts", "refuses"], "narrow": ["dies", "hangs", "resets", "cuts"]}
 SETTINGS = {"wide": "", "narrow": "maxbusy=1 queuetimeout=50s"}
+HEDGING = "hedge=20% hedgeafter=5ms"
 
 # What mod_proxy's transports and the balancer say of failing members, and the parent of missing children.
 COMPLAINTS = r"\[proxy(_\w+)?:(error|warn)\]", r"state changed from", r"\[http2?:", "MaxRequestWorkers", "AH10392"
@@ -42,10 +43,10 @@ class Pool:
         self.extras = members("extra", ["http", "fcgi"])
         self.added = set()
 
-    def conf(self, chance):
+    def conf(self, chance, is_async):
         members = [(member, "smax=0 ttl=1 enablereuse=On") for member in self.anchors + self.victims]
         chance.shuffle(members)
-        ballast = f"ejecttime=100ms hashkey=%{{QUERY_STRING}} {SETTINGS[self.name]}"
+        ballast = f"ejecttime=100ms hashkey=%{{QUERY_STRING}} {SETTINGS[self.name]} {HEDGING * is_async}"
         return balancer(members, name=self.name, path=f"/{self.name}/", ballast=ballast)
 
 
@@ -53,7 +54,7 @@ class Chaos:
     def __init__(self, configured, keep, mpm):
         self.chance = random.Random(SEED)
         self.server = configured(mpm=mpm, modules=["proxy_fcgi", "proxy_ajp", "http2", "proxy_http2", "headers"])
-        self.ledger = Ledger(self.server.port, list(FAULTS))
+        self.ledger = Ledger(self.server.port, list(FAULTS), self.server.is_async)
         self.pools = [Pool(name, self.ledger, keep) for name in FAULTS]
         self.done = collections.Counter()
         self.server.configure(self._conf())
@@ -68,7 +69,7 @@ MaxMemFree 128
 Header always set X-Attempts %{BALLAST_ATTEMPTS}e
 Header always set X-Reason %{BALLAST_REASON}e
 """
-            + "".join(pool.conf(self.chance) for pool in self.pools)
+            + "".join(pool.conf(self.chance, self.server.is_async) for pool in self.pools)
         )
 
     def _recover(self, member):
@@ -173,6 +174,7 @@ def judge(chaos, exchanges):
         print(verdict, each, chaos.ledger.received[each.ident], chaos.server.log_lines(f":{each.port}]"))
     assert not faults and not chaos.ledger.garbled
     assert verdicts["served by a further member"] and counters["narrow"]["queued"], "the run was too tame"
+    assert not chaos.server.is_async or counters["wide"]["hedgeswon"], "no hedge won"
 
 
 def is_at_rest(chaos):
@@ -198,6 +200,7 @@ def check_footprints(chaos, before):
     wait_for(lambda: not any(member.connections for member in members), "connections to members to close")
     (worn,) = wait_for(lambda: len(counts := descriptors(veterans)) == 1 and counts, "descriptors to settle")
     server.reload()
+    worn -= 3 * server.is_async  # an epoll set and two eventfds come with the first request
     wait_for(lambda: worn in descriptors(server.children), "as many descriptors in a new child")
 
 

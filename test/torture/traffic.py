@@ -88,8 +88,8 @@ class Exchange:
 
 
 class Ledger:
-    def __init__(self, port, balancers):
-        self._port, self._balancers = port, balancers
+    def __init__(self, port, balancers, hedges=False):
+        self._port, self._balancers, self.hedges = port, balancers, hedges
         self._idents = itertools.count()
         self.received = collections.defaultdict(list)
         self.answering = {}  # the last member that began a good answer
@@ -133,8 +133,9 @@ class Ledger:
         receivers = self.received.get(exchange.ident, [])
         if exchange.method == "POST" and len(receivers) > 1:
             return "POST RUN TWICE"
+        most = 2 + (self.hedges and exchange.method == "GET")
         # A reused connection that a dying member closes is no retry.
-        if len({member for member in receivers if not self._suffered(member, ("dies",), exchange)}) > 2:
+        if len({member for member in receivers if not self._suffered(member, ("dies",), exchange)}) > most:
             return "RETRIED BEYOND RETRYMAX"
         if exchange.status == 200 and not exchange.error:
             return (

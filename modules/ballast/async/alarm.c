@@ -4,7 +4,8 @@
 
 /* Nearly every deadline is moved before it comes. So setting one is a store, and the thread looks
  * through all strands when the earliest may have come, though not more often than this. */
-#define BETWEEN_LOOKS apr_time_from_msec(10)
+#define BETWEEN_LOOKS apr_time_from_msec(1)
+#define AND_FOR_EACH_STRAND 2 /* microseconds */
 #define BETWEEN_PATROLS apr_time_from_msec(5)
 #define LONGEST_SLEEP apr_time_from_sec(3600)
 
@@ -41,7 +42,7 @@ static apr_time_t look_if_due(apr_time_t now)
 {
     static apr_time_t not_before;
     if (watchers || (now >= earliest && now >= not_before)) {
-        not_before = now + BETWEEN_LOOKS;
+        not_before = now + BETWEEN_LOOKS + AND_FOR_EACH_STRAND * ballast_strand_count();
         earliest = APR_INT64_MAX;
         for (int number = 0, count = ballast_strand_count(); number < count; number++) {
             look_at(ballast_strand_at(number), now);

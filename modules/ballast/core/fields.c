@@ -152,6 +152,13 @@ static const ballast_field_t balancer_fields[] = {
      .help = "Most requests in flight from one client address; 0 for no limit."},
     {BALANCER(async, FLAG, "Off"), .ours = true, .fixed = true,
      .help = "Requests to HTTP members wait without holding a thread, on the event MPM."},
+    {BALANCER(hedge, PERCENT, "0%"), .max = 100, .ours = true,
+     .help = "Under `async`, most extra requests that go to a second member while the first is "
+             "silent, as a share of all. A GET may then run twice."},
+    {BALANCER(hedgeafter, DURATION, "auto"), .min = MILLISECONDS(1), .max = SECONDS(7200),
+     .ours = true,
+     .help = "The silence after which a request is hedged. With auto: the one that `hedge` of "
+             "recent requests exceed."},
     {BALANCER(hashkey, TEXT, ""), .ours = true, .fixed = true,
      .help = "The string expression that `byhash` hashes; if empty, the host and the path."},
     {BALANCER(hashbound, FACTOR, "1.25"), .or_zero = true, .min = 100, .max = 10000, .ours = true,
@@ -234,6 +241,13 @@ const ballast_counter_t ballast_balancer_counters[] = {
      "Requests refused under clientlimit."},
     {OF_BALANCER(queued), "ballast_queued_total", "Requests that had to wait for a member."},
     {OF_BALANCER(refused), "ballast_refused_total", "Requests that were given no member."},
+    {0},
+};
+
+const ballast_counter_t ballast_hedge_counters[] = {
+    {OF_BALANCER(hedges), "ballast_hedges_total",
+     "Requests sent to a second member while the first was silent."},
+    {OF_BALANCER(hedgeswon), "ballast_hedges_won_total", "Hedges that were answered first."},
     {0},
 };
 

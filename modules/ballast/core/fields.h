@@ -39,7 +39,7 @@ typedef struct {
 typedef struct {
     apr_int64_t nofailover, scolonpathdelim, timeout, maxattempts, forcerecovery, failontimeout;
     apr_int64_t retrymax, retrybudget, replaylimit, ejectafter, ejecttime, ejectmax;
-    apr_int64_t maxqueue, queuetimeout, clientlimit, hashbound, overflow, async;
+    apr_int64_t maxqueue, queuetimeout, clientlimit, hashbound, overflow, async, hedge, hedgeafter;
     char lbmethod[BALLAST_METHOD_SIZE], stickysession[128], stickysessionsep[4];
     char failonstatus[512], retryon[128];
     char affinitycookie[64], affinitysamesite[8], affinitykeyfile[256], hashkey[256];
@@ -113,7 +113,7 @@ typedef struct {
 
 typedef struct {
     apr_uint64_t requests, failovers, retries, retriesdenied, queued, refused, clientlimited;
-    apr_uint64_t reconnects, retriesfutile;
+    apr_uint64_t reconnects, retriesfutile, hedges, hedgeswon;
 } ballast_balancer_counters_t;
 
 typedef struct {
@@ -123,9 +123,10 @@ typedef struct {
     const char *help;
 } ballast_counter_t;
 
-/* The plain counters of each structure. Both lists end with a NULL name. */
+/* The plain counters of each structure. Each list ends with a NULL name. */
 extern const ballast_counter_t ballast_member_counters[];
 extern const ballast_counter_t ballast_balancer_counters[];
+extern const ballast_counter_t ballast_hedge_counters[]; /* of a balancer that hedges */
 
 apr_uint64_t ballast_counter_value(const ballast_counter_t *counter, const void *counters);
 

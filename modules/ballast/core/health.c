@@ -121,6 +121,7 @@ void ballast_health_note_result(ballast_board_t *board, ballast_member_t *member
     if (ballast_result_is_answer(result)) {
         health->silence.since = 0;
         health->dropping = 0;
+        health->deserted = 0;
         health->failing = failed ? health->failing + 1 : 0;
         if (!failed && health->fault && health->cause == BALLAST_HUNG) {
             ballast_health_clear_fault(board, member, NULL, "it answered a request");
@@ -146,6 +147,20 @@ void ballast_health_note_result(ballast_board_t *board, ballast_member_t *member
     default:
         break;
     }
+}
+
+bool ballast_health_note_desertion(ballast_balancer_t *balancer, ballast_member_t *member)
+{
+    enum { IN_A_ROW = 3, ANSWERS_PER_DESERTION = 10 };
+    ballast_health_t *health = &member->health;
+    if (!health->deserted++) {
+        health->endings_mark = balancer->endings;
+    }
+    apr_uint32_t answered = balancer->endings.answered - health->endings_mark.answered;
+    apr_uint32_t deserted =
+        ++balancer->endings.deserted - health->endings_mark.deserted - health->deserted;
+    return health->deserted >= IN_A_ROW && answered >= health->deserted / 2 &&
+           deserted <= answered / ANSWERS_PER_DESERTION;
 }
 
 static void end_time_out(ballast_roster_t *roster, ballast_member_t *member, apr_time_t now)

@@ -33,6 +33,12 @@ bool ballast_health_note_grant(ballast_balancer_t *balancer, ballast_member_t *m
 void ballast_health_note_result(ballast_board_t *board, ballast_member_t *member,
                                 ballast_result_t result);
 
+/* Notes that a client has given up waiting for the member. Returns whether that counts as a
+ * failure: it has happened several times in a row, while the other members answer in time.
+ * Otherwise a member that hangs would never reach its timeout, nor hold enough requests to be
+ * noticed. */
+bool ballast_health_note_desertion(ballast_balancer_t *balancer, ballast_member_t *member);
+
 /* A member that has closed a reused connection as a request was sent may well do so again. The
  * first notes that. The second says whether a request that could not be sent again should have a
  * new connection, and counts it. */

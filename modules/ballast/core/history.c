@@ -67,6 +67,8 @@ ballast_sample_t ballast_history_sum(ballast_history_t *history, int seconds, ap
         sum.requests += sample.requests;
         sum.retries += sample.retries;
         sum.wasted += sample.wasted;
+        sum.hedges += sample.hedges;
+        sum.overdue += sample.overdue;
     }
     return sum;
 }

@@ -12,7 +12,8 @@
 typedef struct {
     apr_uint32_t second; /* on the monotonic clock */
     apr_uint32_t requests, retries;
-    apr_uint32_t wasted;        /* retries that failed, or went to a member that was failing */
+    apr_uint32_t hedges, overdue; /* overdue: silent for long enough to be hedged */
+    apr_uint32_t wasted;          /* retries that failed, or went to a member that was failing */
     apr_uint32_t errors;        /* attempts that failed or were answered with a 5xx, and refusals */
     apr_uint32_t waiting;       /* the most at once */
     apr_uint32_t p50, p95, p99; /* microseconds to the first byte; 0 if nothing was answered */
@@ -30,7 +31,7 @@ ballast_sample_t *ballast_history_at(ballast_history_t *history, apr_time_t now)
 void ballast_history_note_latency(ballast_history_t *history, apr_interval_time_t latency,
                                   apr_time_t now);
 
-/* The requests, retries and wasted retries of the last `seconds`, the current one included. */
+/* The counts of requests, retries and hedges in the last `seconds`, the current one included. */
 ballast_sample_t ballast_history_sum(ballast_history_t *history, int seconds, apr_time_t now);
 
 /* Copies the whole seconds before `now`, oldest first. A second with no record is all zeros. */

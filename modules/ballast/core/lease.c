@@ -264,13 +264,19 @@ static bool is_futile(const ballast_reservation_t *reservation, apr_time_t now)
     return least >= 0 && !(blamed && far_less);
 }
 
-/* Counts a new request. Returns false, with the reason in `decision`, for a retry too many. */
+/* Counts a new request. Returns false, with the reason in `decision`, for a retry or a hedge too
+ * many. */
 static bool charge(ballast_reservation_t *reservation, apr_time_t now)
 {
     ballast_balancer_t *balancer = reservation->roster->balancer;
     if (!reservation->criteria.exceptions.tried_count) {
         balancer->counters.requests++;
         ballast_history_at(&balancer->history, now)->requests++;
+    } else if (reservation->is_hedge &&
+               (balancer->waiting ||
+                !ballast_hedging_allows(&balancer->history, reservation->criteria.settings, now))) {
+        reservation->decision = (ballast_decision_t){.reason = BALLAST_OVER_BUDGET};
+        return false;
     } else if (reservation->is_retry &&
                !ballast_budget_has_room(balancer, reservation->criteria.settings, now)) {
         balancer->counters.retriesdenied++;
@@ -315,8 +321,14 @@ static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
     if (reservation->is_retry) {
         roster->balancer->counters.retries++;
         ballast_history_at(&roster->balancer->history, now)->retries++;
+    } else if (reservation->is_hedge) {
+        roster->balancer->counters.hedges++;
+        ballast_history_at(&roster->balancer->history, now)->hedges++;
     } else if (reservation->criteria.exceptions.tried_count) {
         roster->balancer->counters.failovers++;
+    } else if (reservation->criteria.may_be_hedged) {
+        reservation->hedge_delay =
+            ballast_hedging_delay(&roster->balancer->hedging, reservation->criteria.settings);
     }
 
     /* Waiting for it to time out would let many more such retries begin. */
@@ -429,15 +441,30 @@ ballast_lease_t *ballast_admit(ballast_reservation_t *reservation, const char *c
     return lease;
 }
 
+/* Once for each lease: at the first byte, or at the end if there was none. */
+static void measure(const ballast_reservation_t *reservation, const ballast_outcome_t *outcome,
+                    apr_time_t now)
+{
+    ballast_roster_t *roster = reservation->roster;
+    ballast_member_t *member = reservation->decision.member;
+    const ballast_criteria_t *criteria = &reservation->criteria;
+    ballast_measure_latency(member, outcome, now);
+    ballast_count_connect(member, outcome);
+    roster->balancer->endings.answered += outcome->result == BALLAST_RESULT_ANSWERED;
+    ballast_health_note_result(roster->board, member, outcome->result);
+    if (criteria->may_be_hedged && !criteria->exceptions.tried_count &&
+        (outcome->was_outrun || outcome->result == BALLAST_RESULT_ANSWERED)) {
+        ballast_hedging_note(&roster->balancer->hedging, criteria->settings, outcome->latency);
+    }
+}
+
 void ballast_answer_begins(ballast_reservation_t *reservation, const ballast_outcome_t *outcome)
 {
     ballast_roster_t *roster = reservation->roster;
     ballast_member_t *member = reservation->decision.member;
     apr_time_t now = roster->board->host.now();
     ballast_roster_lock(roster, now);
-    ballast_measure_latency(member, outcome, now);
-    ballast_count_connect(member, outcome);
-    ballast_health_note_result(roster->board, member, outcome->result);
+    measure(reservation, outcome, now);
     stop_awaiting_answer(reservation->lease, member);
     set_stream(reservation->lease, member,
                outcome->is_stream ? BALLAST_STREAM_OPEN : BALLAST_NO_STREAM);
@@ -448,6 +475,14 @@ void ballast_answer_begins(ballast_reservation_t *reservation, const ballast_out
         end_trial(roster, reservation->lease, member);
     }
     ballast_queue_serve(roster, now);
+    ballast_roster_unlock(roster);
+}
+
+void ballast_hedge_wins(const ballast_reservation_t *reservation)
+{
+    ballast_roster_t *roster = reservation->roster;
+    ballast_balancer_lock(roster->board, roster->balancer);
+    roster->balancer->counters.hedgeswon++;
     ballast_roster_unlock(roster);
 }
 
@@ -503,16 +538,17 @@ void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t
 
     ballast_roster_lock(roster, now);
     if (reservation->lease->unanswered) {
-        ballast_measure_latency(member, outcome, now);
-        ballast_count_connect(member, outcome);
-        ballast_health_note_result(roster->board, member, outcome->result);
+        measure(reservation, outcome, now);
     }
     if (ballast_result_is_failure(outcome->result)) {
         count_as_wasted(reservation, now);
     }
     ballast_count_outcome(roster->balancer, member, outcome, reservation->lease->sticky, now);
-    ballast_health_judge(roster, member, reservation->criteria.settings, outcome->verdict,
-                         reservation->trial, outcome->reason);
+    bool hangs = outcome->was_deserted && ballast_health_note_desertion(roster->balancer, member);
+    ballast_health_judge(roster, member, reservation->criteria.settings,
+                         hangs ? BALLAST_FAILED : outcome->verdict, reservation->trial,
+                         hangs ? "its clients give up waiting while the other members answer"
+                               : outcome->reason);
     withhold_if_stalled(roster->board, member);
     give_up_and_serve(roster, reservation->lease, now);
     ballast_roster_unlock(roster);

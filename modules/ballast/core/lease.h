@@ -23,6 +23,7 @@ typedef struct {
     bool impatient; /* refuse rather than wait */
     bool parks;     /* it would wait without a thread, woken through the header's `bell` */
     bool is_retry;  /* the next lease is charged to the retry budget */
+    bool is_hedge;  /* the next lease is charged to `hedge` */
     bool is_wasted; /* it has been counted as a retry in vain */
 
     ballast_decision_t decision;
@@ -37,6 +38,7 @@ typedef struct {
     apr_int64_t lbset;
     apr_interval_time_t down_for; /* if the connect should fail */
     apr_interval_time_t stream_timeout;
+    apr_interval_time_t hedge_delay; /* 0 unless it may be hedged */
     bool ignores_errors;
     bool was_dropping;
     bool needs_new_connection; /* to show whether it still is, or to be safe */
@@ -59,6 +61,9 @@ void ballast_abandon(ballast_reservation_t *reservation);
 void ballast_answer_begins(ballast_reservation_t *reservation, const ballast_outcome_t *outcome);
 
 void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t *outcome);
+
+/* Counts a hedge that has been answered first. */
+void ballast_hedge_wins(const ballast_reservation_t *reservation);
 
 /* Counts a second attempt on the lease's member, which keeps the lease. */
 void ballast_reconnect(const ballast_reservation_t *reservation);

@@ -23,10 +23,15 @@ void ballast_measure_latency(ballast_member_t *member, const ballast_outcome_t *
                              apr_time_t now)
 {
     ballast_candidate_t *candidate = &member->candidate;
-    if (!outcome->status && !ballast_result_is_failure(outcome->result)) {
+    bool failed =
+        outcome->status ? outcome->status >= 500 : ballast_result_is_failure(outcome->result);
+
+    /* An attempt that was outrun would have taken longer than it did, but may have begun late. */
+    bool was_slow = outcome->was_outrun && outcome->latency > candidate->latency;
+    if (!outcome->status && !failed && !was_slow) {
         return;
     }
-    apr_interval_time_t least = !outcome->status || outcome->status >= 500 ? FAILURE_LATENCY : 100;
+    apr_interval_time_t least = failed ? FAILURE_LATENCY : 100;
     float sample = (float)(outcome->latency > least ? outcome->latency : least);
     if (now - candidate->measured > PAUSE && member->evidence > EVIDENCE_AFTER_PAUSE) {
         member->evidence = EVIDENCE_AFTER_PAUSE;

@@ -33,7 +33,7 @@
 #include "ballast_lbmethod.h"
 #include "core/event_ring.h"
 #include "core/fields.h"
-#include "core/history.h"
+#include "core/hedging.h"
 #include "core/lock.h"
 #include "core/source.h"
 
@@ -77,6 +77,11 @@ typedef struct {
     apr_uint64_t mark; /* how many leases the other members had been given by then */
 } ballast_silence_t;
 
+/* Attempts that were answered, and that their clients gave up on. */
+typedef struct {
+    apr_uint32_t answered, deserted;
+} ballast_endings_t;
+
 typedef struct {
     apr_uint32_t fault;         /* a ballast_fault_t: what its own traffic has shown */
     apr_uint32_t cause;         /* a ballast_verdict_t: the one that gave it the fault */
@@ -96,6 +101,8 @@ typedef struct {
     apr_uint32_t announced;     /* the state of its last event */
     ballast_tally_t tally;
     ballast_silence_t silence;
+    apr_uint32_t deserted;          /* attempts since its last answer */
+    ballast_endings_t endings_mark; /* the balancer's, before the first of those */
     apr_time_t dropping;   /* since when its connections have only closed or failed; or 0 */
     apr_time_t went_stale; /* when it last closed a reused connection on a request */
     apr_time_t faulted;    /* when it was last taken out */
@@ -202,6 +209,7 @@ typedef struct {
     apr_uint32_t next_to_probe; /* the index at which the prober's next round begins */
     apr_uint64_t next_ticket, choices, turn;
     apr_uint64_t grants; /* leases given to its members */
+    ballast_endings_t endings;
     apr_uint64_t typical_bytes;
     apr_uint64_t revision; /* of the last edit of it or of a member */
     apr_time_t decayed;    /* when recent figures were last halved */
@@ -232,6 +240,7 @@ typedef struct {
     } draft;
 
     ballast_history_t history;
+    ballast_hedging_t hedging;
 
     apr_uint32_t discovery_count;
     ballast_discovery_t discoveries[BALLAST_MAX_DISCOVERIES];

@@ -16,6 +16,8 @@ typedef struct {
     ballast_exceptions_t exceptions;
     bool unrepeatable; /* it could not be sent again if its connection closed */
 
+    bool may_be_hedged;
+
     /* The request has been sent before, and goes only to an active member of this lbset. */
     bool resent;
     apr_int64_t lbset;

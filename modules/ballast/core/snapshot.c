@@ -141,6 +141,8 @@ static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t
     ballast_balancer_lock(board, balancer);
     copy->waiting = balancer->waiting;
     copy->counters = balancer->counters;
+    copy->hedges = copy->live.hedge || copy->counters.hedges;
+    copy->hedge_delay = ballast_hedging_delay(&balancer->hedging, &copy->live);
     ballast_balancer_unlock(board, balancer);
 }
 

@@ -47,6 +47,8 @@ typedef struct {
     ballast_field_set_t overridden;
     apr_uint32_t variants[BALLAST_MAX_FIELDS];
     apr_uint32_t waiting;
+    bool hedges; /* or has done so */
+    apr_interval_time_t hedge_delay;
     apr_uint64_t revision;
     ballast_balancer_counters_t counters;
     struct {

@@ -195,6 +195,14 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
                  balancer->overridden, NULL);
     put(object, "counters",
         counters_of("waiting", balancer->waiting, ballast_balancer_counters, &balancer->counters));
+    if (balancer->hedges) {
+        json_t *counters = json_object_get(object, "counters");
+        for (const ballast_counter_t *each = ballast_hedge_counters; each->name; each++) {
+            put(counters, each->name,
+                json_integer((json_int_t)ballast_counter_value(each, &balancer->counters)));
+        }
+        put(object, "hedgedelay", fraction(balancer->hedge_delay, APR_USEC_PER_SEC));
+    }
     if (balancer->spawning.enabled) {
         put(object, "spawn",
             json_pack("{si sb so}", "starting", (int)balancer->spawning.starting, "restarting",

@@ -179,14 +179,40 @@ static void write_connects(const family_t *family, const subject_t *subject)
     write_sum(family, subject, counters->connect_sum, counters->connects);
 }
 
-static void write_async_members(const ballast_sink_t *sink, const apr_array_header_t *members)
+/* A feature that is not configured shows nothing. */
+static const apr_array_header_t *those(const apr_array_header_t *subjects,
+                                       bool (*has_feature)(const subject_t *subject))
 {
-    apr_array_header_t *chosen = apr_array_make(sink->pool, 0, sizeof(subject_t));
-    for (int i = 0; i < members->nelts; i++) {
-        if (APR_ARRAY_IDX(members, i, subject_t).member->is_async) {
-            APR_ARRAY_PUSH(chosen, subject_t) = APR_ARRAY_IDX(members, i, subject_t);
+    apr_array_header_t *chosen = apr_array_make(subjects->pool, 0, sizeof(subject_t));
+    for (int i = 0; i < subjects->nelts; i++) {
+        if (has_feature(&APR_ARRAY_IDX(subjects, i, subject_t))) {
+            APR_ARRAY_PUSH(chosen, subject_t) = APR_ARRAY_IDX(subjects, i, subject_t);
         }
     }
+    return chosen;
+}
+
+static bool is_async(const subject_t *subject)
+{
+    return subject->member->is_async;
+}
+
+static bool hedges(const subject_t *subject)
+{
+    return subject->balancer->hedges;
+}
+
+static void write_hedges(const ballast_sink_t *sink, const apr_array_header_t *balancers)
+{
+    const apr_array_header_t *chosen = those(balancers, hedges);
+    if (chosen->nelts) {
+        write_counters(sink, ballast_hedge_counters, chosen);
+    }
+}
+
+static void write_async_members(const ballast_sink_t *sink, const apr_array_header_t *members)
+{
+    const apr_array_header_t *chosen = those(members, is_async);
     if (chosen->nelts) {
         write_family((family_t){sink, "ballast_member_streams", NULL}, "gauge",
                      "Open tunnels and event streams on the member.", chosen, write_streams);
@@ -272,6 +298,7 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
         }
     }
     write_counters(sink, ballast_balancer_counters, balancers);
+    write_hedges(sink, balancers);
     write_family((family_t){sink, "ballast_requests_waiting", NULL}, "gauge",
                  "Requests that are waiting for a member.", balancers, write_waiting);
     if (discoveries->nelts) {

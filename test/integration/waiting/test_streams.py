@@ -119,6 +119,30 @@ def test_a_departed_client_frees_its_member_and_blames_no_one(site, pool, path, 
     assert logged(server, path[:5])[0][:2] == (["200", "method"] if path == "/events" else ["499", "client-left"])
 
 
+@pytest.mark.parametrize("parameters, headers", [("ping=5", {}), ("", {"Expect": "100-continue"})])
+def test_a_departed_client_is_noticed_after_a_body_that_was_held_back(site, pool, parameters, headers):
+    server = site([(pool[0], parameters)])
+    client = server.open("/?hold=1", {"Content-Length": 4, **headers}, "POST").send(b"body")
+    pool[0].wait_held()
+    time.sleep(0.05)
+    client.stop()
+    wait_for(lambda: counter(server, "busy") == [0])
+
+
+@pytest.mark.parametrize("hanging, states", [("a", ["ejected", "up"]), ("ab", ["up", "up"])])
+def test_a_member_is_ejected_if_clients_give_up_on_it_alone(site, pool, hanging, states):
+    server = site(pool, "ejecttime=1h").expect_log("clients give up waiting")
+    for member in pool[: len(hanging)]:
+        member.hangs()
+    for number in range(1, 21):
+        client = server.open("/")
+        wait_for(lambda: sum(len(member.requests) for member in pool) == number)
+        time.sleep(0.05)
+        client.stop()
+        wait_for(lambda: counter(server, "busy") == [0, 0])
+    assert server.states() == states and len(pool[0].requests) == (7 if hanging == "a" else 10)
+
+
 def test_a_departed_client_leaves_the_queue(site, pool):
     server = site(pool[:1], "maxbusy=1 queuetimeout=60")
     opened(server, "/socket")
@@ -128,11 +152,12 @@ def test_a_departed_client_leaves_the_queue(site, pool):
     wait_for(lambda: server.balancer()["counters"]["waiting"] == 0)
 
 
-def test_a_client_that_shuts_its_side_after_its_request_gets_the_answer(site, pool):
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_client_that_shuts_its_side_after_its_requests_gets_the_answers(site, pool, count):
     client = site(pool).open()
-    client.sock.send(head_of("/?delay=0.3"), socket.MSG_MORE)
+    client.sock.send(head_of("/?delay=0.3") * count, socket.MSG_MORE)
     client.sock.shutdown(socket.SHUT_WR)
-    assert client.answer().status == 200
+    assert client.rest().count(b"HTTP/1.1 200") == count
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])

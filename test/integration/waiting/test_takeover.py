@@ -172,7 +172,7 @@ def test_a_reload_loses_no_request_and_the_old_child_leaves_with_its_last_stream
     answer = poll.answer()
     assert answer.status == 200 and answer.headers["Connection"] == "close"
     assert tunnel.send(b"hi").exactly(2) == b"hi" and old in server.children
-    for client in (idle, poll, tunnel):
+    for client in (poll, tunnel):
         client.stop()
     wait_for(lambda: old not in server.children, "the old child to leave")
 

@@ -228,3 +228,23 @@ def test_connections_left_over_from_a_burst_are_closed(site, backends):
     a.release()
     assert {client.answer().status for client in clients} == {200}
     wait_for(lambda: len(a.connections) == 4, "one for each thread to be left")
+
+
+def test_a_unix_socket_is_connected_to_again_and_again(site, keep, directory):
+    a = keep(Backend("a", socket_path=directory / "a.sock"))
+    a.answers(body=b"a", headers={"Connection": "close"})
+    assert site([a]).served(4) == "aaaa" and a.accepted == 4
+
+
+def test_an_upload_in_pieces_passes_a_filter_that_must_block(site, backends):
+    (a,) = backends("a")
+    server = site([a], more="<Location />\nKeptBodySize 1000\n</Location>", modules=["request"])
+    client = server.open("/", {"Content-Length": 10}, "POST").send(b"first")
+    wait_for(lambda: counter(server, "busy") == [1])
+    assert client.send(b"later").answer().status == 200 and a.requests[0].body == b"firstlater"
+
+
+def test_a_body_that_does_not_wait_for_100_continue_keeps_the_connection(site, backends):
+    client = site(backends("a"), more="Proxy100Continue Off").open()
+    client.send(head_of("/", {"Content-Length": 4, "Expect": "100-continue"}, "POST") + b"body")
+    assert client.answer().status == client.ask().answer().status == 200

@@ -24,6 +24,7 @@
 #define IDLE_WHILE_STOPPING apr_time_from_sec(1)
 
 /* As in the MPM. */
+#define BRIEF_LINGER_NOTE "short-lingering-close"
 #define LINGER_FOR apr_time_from_sec(30)
 #define LINGER_BRIEFLY apr_time_from_sec(2)
 
@@ -89,6 +90,13 @@ static event_t expect(client_t *client, int event, apr_interval_time_t timeout)
 static bool shut(client_t *client)
 {
     return begin(client, ap_start_lingering_close(client->c) ? closing : lingering);
+}
+
+/* A client that keeps connections in a pool may not notice the close for long. */
+static bool shut_idle(client_t *client)
+{
+    apr_table_setn(client->c->notes, BRIEF_LINGER_NOTE, "1");
+    return shut(client);
 }
 
 static bool follow_state(client_t *client)
@@ -166,7 +174,7 @@ static bool idling(client_t *client)
                         ? expect(client, POLLIN, is_brief ? IDLE_WHILE_STOPPING : timeout)
                         : HAS_COME;
     if (event != HAS_COME) {
-        return event == TOO_LATE && shut(client);
+        return event == TOO_LATE && shut_idle(client);
     }
     if (ballast_link_has_request(client->link, client->scratch)) {
         return process(client);
@@ -188,13 +196,13 @@ static bool awaiting_event(client_t *client)
     struct pollfd now = {client->link->socket.fd, writes ? POLLOUT : POLLIN, 0};
     event_t event =
         poll(&now, 1, 0) == 1 ? HAS_COME : expect(client, now.events, client->server->timeout);
-    return event == HAS_COME ? process(client) : event == TOO_LATE && shut(client);
+    return event == HAS_COME ? process(client) : event == TOO_LATE && shut_idle(client);
 }
 
 /* Closing with unread input would reset the connection, and could destroy the last answer. */
 static bool lingering(client_t *client)
 {
-    bool is_brief = apr_table_get(client->c->notes, "short-lingering-close") != NULL;
+    bool is_brief = apr_table_get(client->c->notes, BRIEF_LINGER_NOTE) != NULL;
     apr_interval_time_t timeout = is_brief ? LINGER_BRIEFLY : LINGER_FOR;
     char ignored[4096];
     ssize_t length = recv(client->link->socket.fd, ignored, sizeof ignored, MSG_DONTWAIT);
@@ -337,6 +345,9 @@ int ballast_client_serve(request_rec *r, int (*handle)(void *context), void *con
     client->errand = (ballast_errand_t){
         r, client->strand, &client->link->socket, client->is_ours,
         .stay_until = stays ? ballast_now() + apr_time_from_msec(BALLAST_STAY_MS) : 0};
+
+    /* The end of a pipeline may have come long before this request's turn. */
+    client->errand.client_half_closed = client->c->data_in_input_filters;
     client->handle = handle;
     client->context = context;
     note_server(client, r);

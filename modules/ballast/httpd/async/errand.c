@@ -132,13 +132,24 @@ apr_status_t ballast_errand_await(ballast_errand_t *errand, ballast_socket_t *so
     apr_time_t deadline = timeout < 0 ? APR_INT64_MAX : ballast_now() + timeout;
     bool minds_client = errand->minds_client && event == POLLIN && socket != errand->client;
     do {
-        ballast_watch_t watches[] = {
-            {socket, event, 0}, {errand->client, errand->client_half_closed ? 0 : POLLRDHUP, 0}};
-        ballast_errand_wait(errand, watches, 1 + minds_client, deadline);
+        const ballast_rival_t *rival = errand->rival;
+        ballast_watch_t watches[BALLAST_MOST_WATCHES] = {{socket, event, 0}};
+        int count = 1;
+        if (rival) {
+            watches[count++] = (ballast_watch_t){rival->socket, POLLIN, 0};
+        }
+        if (minds_client) {
+            watches[count++] =
+                (ballast_watch_t){errand->client, errand->client_half_closed ? 0 : POLLRDHUP, 0};
+        }
+        ballast_errand_wait(errand, watches, count, deadline);
+        if (rival && watches[1].come && rival->has_won(rival->context)) {
+            return ECANCELED;
+        }
         if (watches[0].come) {
             return APR_SUCCESS;
         }
-        if (minds_client && client_has_left(errand, watches[1].come)) {
+        if (minds_client && client_has_left(errand, watches[count - 1].come)) {
             return APR_ECONNABORTED;
         }
     } while (ballast_now() < deadline);

@@ -20,6 +20,15 @@ typedef struct {
 /* As ballast_port_take(), for a socket that may have no port yet. */
 int ballast_socket_take(ballast_socket_t *socket, ballast_strand_t *strand, int events);
 
+/* Another member that has been asked the same. `has_won` is called when its socket has input. */
+typedef struct {
+    ballast_socket_t *socket;
+    bool (*has_won)(void *context);
+    void *context;
+} ballast_rival_t;
+
+struct ballast_link;
+
 typedef struct {
     request_rec *r;
     ballast_strand_t *strand;
@@ -32,7 +41,14 @@ typedef struct {
 
     /* The member has the whole request, so a wait for it ends if the client leaves. */
     bool minds_client;
+    bool has_written; /* to this member, so the next write is of a body that was held back */
     bool client_half_closed, client_left;
+
+    /* For hedging; both may be NULL. The first is called once, after the next write to a member,
+     * and its status is that write's. */
+    apr_status_t (*on_sent)(void *context, struct ballast_link *member);
+    void *context;
+    const ballast_rival_t *rival;
 } ballast_errand_t;
 
 /* The errand that this code runs in, or NULL. */
@@ -50,14 +66,14 @@ typedef struct {
     int come;
 } ballast_watch_t;
 
-#define BALLAST_MOST_WATCHES 2
+#define BALLAST_MOST_WATCHES 3
 
 /* Waits for an event or the deadline. It also returns when the errand's strand is woken. */
 void ballast_errand_wait(ballast_errand_t *errand, ballast_watch_t *watches, int count,
                          apr_time_t deadline);
 
 /* Waits for POLLIN or POLLOUT; for ever if `timeout` is negative. Returns APR_TIMEUP, or
- * APR_ECONNABORTED if it minds the client, and that has left. */
+ * APR_ECONNABORTED if it minds the client and that has left, or ECANCELED if the rival has won. */
 apr_status_t ballast_errand_await(ballast_errand_t *errand, ballast_socket_t *socket, int event,
                                   apr_interval_time_t timeout);
 

@@ -1,5 +1,7 @@
 #include "httpd/async/input.h"
 
+#include <apr_date.h>
+
 /* mod_reqtimeout looks at its clock only when it is asked for something. */
 #define ASK_AGAIN_AFTER apr_time_from_msec(500)
 #define MOST_FRUITLESS_READS 1000
@@ -132,6 +134,36 @@ bool ballast_link_has_request(const ballast_link_t *link, apr_bucket_brigade *sc
     return first != '\r' && first != '\n';
 }
 
+static int status_in(apr_bucket_brigade *brigade)
+{
+    char line[sizeof "HTTP/1.1 200"] = "HTTP/1.1 200";
+    apr_size_t length = sizeof line - 1;
+    apr_brigade_flatten(brigade, line, &length);
+    apr_brigade_cleanup(brigade);
+    return apr_date_checkmask(line, "HTTP/1.# ###") && line[strlen("HTTP/1.1 ")] != '0'
+               ? (int)apr_atoi64(line + strlen("HTTP/1.1 "))
+               : BALLAST_PEEK_GARBLED;
+}
+
+int ballast_link_peek_status(ballast_link_t *link)
+{
+    link->peeked =
+        link->peeked ? link->peeked : apr_brigade_create(link->c->pool, link->c->bucket_alloc);
+    apr_bucket_brigade *scratch = link->peeked;
+    for (int fruitless = 0; fruitless < MOST_FRUITLESS_READS; fruitless++) {
+        ballast_link_begin_read(link);
+        apr_status_t status = ap_get_brigade(link->c->input_filters, scratch, AP_MODE_SPECULATIVE,
+                                             APR_NONBLOCK_READ, (apr_off_t)strlen("HTTP/1.1 200"));
+        if (!found_nothing(status, scratch)) {
+            return status == APR_SUCCESS ? status_in(scratch) : BALLAST_PEEK_CLOSED;
+        }
+        if (ballast_link_has_starved(link)) {
+            break;
+        }
+    }
+    return BALLAST_PEEK_NOTHING;
+}
+
 /* httpd does this only for a read that blocks. */
 static void ask_for_body(request_rec *r)
 {
@@ -152,6 +184,7 @@ static apr_status_t await_body(ballast_errand_t *errand, ap_filter_t *next, apr_
     ballast_link_t *link = ballast_link_of(errand->r->connection);
     apr_interval_time_t timeout = ballast_link_timeout(link);
     apr_time_t heard = ballast_now();
+    ask_for_body(errand->r);
     for (int fruitless = 0; fruitless < MOST_FRUITLESS_READS; fruitless++) {
         ballast_link_begin_read(link);
         apr_status_t status = ap_get_brigade(next, out, AP_MODE_READBYTES, APR_NONBLOCK_READ, most);
@@ -160,7 +193,6 @@ static apr_status_t await_body(ballast_errand_t *errand, ap_filter_t *next, apr_
         }
         if (ballast_link_has_starved(link)) {
             fruitless = 0;
-            ask_for_body(errand->r);
             if (ballast_errand_await(errand, &link->socket, POLLIN, ASK_AGAIN_AFTER) ==
                 APR_SUCCESS) {
                 heard = ballast_now();
@@ -174,6 +206,16 @@ static apr_status_t await_body(ballast_errand_t *errand, ap_filter_t *next, apr_
     return ap_get_brigade(next, out, AP_MODE_READBYTES, APR_BLOCK_READ, most);
 }
 
+/* A request's filter may take a read that finds nothing for an error. mod_request's then crashes.
+ */
+static bool can_read_in_parts(const ap_filter_t *filter)
+{
+    while (filter->frec->ftype < AP_FTYPE_PROTOCOL && strcmp(filter->frec->name, "deflate") == 0) {
+        filter = filter->next;
+    }
+    return filter->frec->ftype >= AP_FTYPE_PROTOCOL;
+}
+
 apr_status_t ballast_link_read_body(request_rec *r, ap_filter_t *next, apr_bucket_brigade *out,
                                     apr_read_type_e block, apr_off_t most)
 {
@@ -182,7 +224,7 @@ apr_status_t ballast_link_read_body(request_rec *r, ap_filter_t *next, apr_bucke
         return ap_get_brigade(next, out, AP_MODE_READBYTES, block, most);
     }
     errand->is_patient = false;
-    apr_status_t status = block == APR_BLOCK_READ && errand->r == r
+    apr_status_t status = block == APR_BLOCK_READ && errand->r == r && can_read_in_parts(next)
                               ? await_body(errand, next, out, most)
                               : ap_get_brigade(next, out, AP_MODE_READBYTES, block, most);
     errand->is_patient = true;

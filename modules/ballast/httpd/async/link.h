@@ -5,7 +5,7 @@
 
 #include "httpd/async/errand.h"
 
-typedef struct {
+typedef struct ballast_link {
     conn_rec *c;
     apr_socket_t *apr_socket;
     ballast_socket_t socket;
@@ -13,6 +13,7 @@ typedef struct {
     bool has_tls;
     bool trusts_events; /* a read that would not block takes `is_drained` at its word */
     bool has_read;      /* since ballast_link_begin_read() */
+    apr_bucket_brigade *peeked;
 
     ap_filter_t *bottom;
     apr_pool_t *deferring;    /* while writes must not block: what keeps their buckets valid */

@@ -161,11 +161,21 @@ static apr_status_t shake_hands(ballast_errand_t *errand, ap_filter_t *filter)
 
 static apr_status_t write_at_top(ap_filter_t *filter, apr_bucket_brigade *brigade)
 {
-    const ballast_link_t *link = filter->ctx;
+    ballast_link_t *link = filter->ctx;
     ballast_errand_t *errand = ballast_patient_errand();
     bool is_new = errand && link->has_tls && !apr_table_get(filter->c->notes, "SSL_connect_rv");
     apr_status_t status = is_new ? shake_hands(errand, filter) : APR_SUCCESS;
-    return status ? status : ballast_link_pass(filter->c, filter->next, brigade);
+    status = status ? status : ballast_link_pass(filter->c, filter->next, brigade);
+    if (errand) {
+        errand->minds_client |= errand->has_written;
+        errand->has_written = true;
+    }
+    if (status != APR_SUCCESS || !errand || !errand->on_sent) {
+        return status;
+    }
+    apr_status_t (*on_sent)(void *, ballast_link_t *) = errand->on_sent;
+    errand->on_sent = NULL;
+    return on_sent(errand->context, link);
 }
 
 static int add_filters(conn_rec *c, void *socket)

@@ -35,6 +35,8 @@ static void lint(const ballast_local_balancer_t *local, bool is_possible)
         ballast_warn("%s has async=On, but its requests still hold a thread each. Use the event "
                      "MPM.",
                      BALLAST_LABEL(plan));
+    } else if (plan->settings.hedge && !local->is_async) {
+        ballast_warn("%s has hedge, which has no effect without async=On.", BALLAST_LABEL(plan));
     } else if (has_streams && !local->is_async) {
         ballast_warn("%s has maxstreams or streamtimeout, which have no effect without async=On.",
                      BALLAST_LABEL(plan));

@@ -185,10 +185,10 @@ static bool take_turn(ballast_lanes_t *lanes, const request_rec *r)
 }
 
 ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, request_rec *r,
-                                    apr_uint32_t address_version)
+                                    apr_uint32_t address_version, bool only_if_free)
 {
     pthread_mutex_lock(&lanes->mutex);
-    if (!take_turn(lanes, r)) {
+    if ((only_if_free && !has_room(lanes)) || !take_turn(lanes, r)) {
         pthread_mutex_unlock(&lanes->mutex);
         return NULL;
     }
@@ -224,6 +224,12 @@ void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane)
     lanes->borrowed--;
     give_turns(lanes);
     pthread_mutex_unlock(&lanes->mutex);
+}
+
+void ballast_lane_destroy(ballast_lane_t *lane)
+{
+    *holder() = *holder() == lane ? NULL : *holder();
+    apr_pool_destroy(lane->pool);
 }
 
 void ballast_lanes_expire(ballast_lanes_t *lanes, apr_time_t now)

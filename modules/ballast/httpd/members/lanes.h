@@ -47,8 +47,11 @@ void ballast_lanes_renew(ballast_lanes_t *lanes, const proxy_worker_shared *patt
  * passed, or if no lane can be made. A request that holds a lane already, as for a page with an
  * include, does not wait: it might be for itself. The lane is new, or has `address_version`. */
 ballast_lane_t *ballast_lane_borrow(ballast_lanes_t *lanes, request_rec *r,
-                                    apr_uint32_t address_version);
+                                    apr_uint32_t address_version, bool only_if_free);
 void ballast_lane_return(ballast_lanes_t *lanes, ballast_lane_t *lane);
+
+/* For a lane that was returned as NULL while it was still in use. */
+void ballast_lane_destroy(ballast_lane_t *lane);
 
 /* These two only set lanes aside, since closing can block and they run under a balancer's lock.
  * The first takes those beyond `smax` that are past their `ttl`, and those left over from a burst

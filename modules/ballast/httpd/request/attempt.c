@@ -1,6 +1,7 @@
 #include "httpd/request/attempt.h"
 
 #include "core/values.h"
+#include "httpd/async/errand.h"
 #include "httpd/members/members.h"
 #include "httpd/members/methods.h"
 #include "httpd/mod_proxy/result.h"
@@ -38,7 +39,7 @@ static void set_variables(const ballast_attempt_t *attempt, const proxy_worker_s
     }
 }
 
-static ballast_result_t result_of_status(const ballast_request_t *request, int status)
+ballast_result_t ballast_result_of_status(const ballast_request_t *request, int status)
 {
     if (status < HTTP_INTERNAL_SERVER_ERROR) {
         return BALLAST_RESULT_ANSWERED;
@@ -73,7 +74,7 @@ static void take_answer(ballast_attempt_t *attempt, int status)
 {
     attempt->outcome.status = status;
     attempt->outcome.latency = elapsed(attempt);
-    ballast_attempt_rule(attempt, result_of_status(attempt->request, status));
+    ballast_attempt_rule(attempt, ballast_result_of_status(attempt->request, status));
     if (!attempt->gate.ended || attempt->ruling.resend) {
         ballast_answer_begins(&attempt->reservation, &attempt->outcome);
     }
@@ -195,6 +196,8 @@ static void end_unanswered(ballast_attempt_t *attempt)
         attempt->transport->failure(&attempt->delivery, broken, attempt->outcome.latency);
     if (client_ended_it(attempt) && !ballast_result_is_unsent(result) &&
         result != BALLAST_RESULT_VANISHED) {
+        const ballast_errand_t *errand = ballast_errand_of(attempt->request->r);
+        attempt->outcome.was_deserted = errand && errand->client_left;
         result = BALLAST_RESULT_LOCAL;
     }
 
@@ -258,6 +261,10 @@ static void send_request(ballast_attempt_t *attempt)
     ballast_gate_remove(&attempt->gate);
 
     attempt->status = delivery->status;
+    if (attempt->is_withdrawn) {
+        attempt->transport->close(delivery);
+        return;
+    }
     if (attempt->gate.state == BALLAST_GATE_OPEN) {
         end_passed_answer(attempt);
     } else if (attempt->gate.state == BALLAST_GATE_DROPPED) {
@@ -272,7 +279,7 @@ static void send_request(ballast_attempt_t *attempt)
 static void end_unopened(ballast_attempt_t *attempt, ballast_result_t result)
 {
     const ballast_request_t *request = attempt->request;
-    if (result == BALLAST_RESULT_NO_LANE) {
+    if (result == BALLAST_RESULT_NO_LANE && !attempt->reservation.is_hedge) {
         ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, request->r,
                       "%s: no connection to %s came free in time. Raise its max= or acquire=.",
                       BALLAST_LABEL(&request->view->local->plan),
@@ -280,6 +287,18 @@ static void end_unopened(ballast_attempt_t *attempt, ballast_result_t result)
     }
     attempt->status = attempt->delivery.status;
     ballast_attempt_rule(attempt, result);
+}
+
+void ballast_attempt_withdraw(ballast_attempt_t *attempt, ballast_result_t result, int status)
+{
+    attempt->is_withdrawn = true;
+    attempt->transport->withdraw(&attempt->delivery);
+    attempt->outcome.status = status;
+    attempt->outcome.latency = elapsed(attempt);
+    attempt->outcome.was_outrun = result == BALLAST_RESULT_LOCAL;
+    attempt->outcome.sent = (apr_uint64_t)attempt->delivery.sent;
+    ballast_attempt_rule(attempt, result);
+    ballast_release(&attempt->reservation, &attempt->outcome);
 }
 
 void ballast_attempt_run(ballast_attempt_t *attempt)
@@ -302,6 +321,7 @@ void ballast_attempt_run(ballast_attempt_t *attempt)
         .needs_new_connection = attempt->is_reconnect || reservation->needs_new_connection,
         .is_spawned = member->source == BALLAST_SOURCE_SPAWN,
         .stream_timeout = request->settings->async ? reservation->stream_timeout : 0,
+        .is_hedge = reservation->is_hedge,
         .down_for = reservation->down_for,
     };
     ballast_result_t failure = BALLAST_RESULT_NO_LANE;

@@ -6,9 +6,9 @@
 #include "httpd/members/methods.h"
 #include "httpd/mod_proxy/result.h"
 #include "httpd/request/affinity.h"
-#include "httpd/request/attempt.h"
 #include "httpd/request/blame.h"
 #include "httpd/request/gate.h"
+#include "httpd/request/hedge.h"
 #include "httpd/request/replay.h"
 #include "httpd/request/retry.h"
 #include "httpd/request/rewind.h"
@@ -121,7 +121,7 @@ static int refuse(const ballast_request_t *request)
 
 static const char *reason_of_choice(const ballast_attempt_t *attempt)
 {
-    if (attempt->request->tried->nelts > 1) {
+    if (attempt->reservation.criteria.exceptions.tried_count) {
         return attempt->reservation.is_retry ? "retry" : "failover";
     }
     return ballast_reason_names[attempt->reservation.decision.reason];
@@ -174,7 +174,8 @@ static int attempt_until_done(ballast_request_t *request)
                 attempt->reservation.decision.member->candidate.id;
         }
         set_variables(request, reason_of_choice(attempt));
-        ballast_attempt_run(attempt);
+        ballast_run_hedged(request);
+        attempt = request->attempt;
         ballast_attempt_t *next = ballast_retry_next(attempt);
         if (attempt->reservation.lease) {
             ballast_release(&attempt->reservation, &attempt->outcome);
@@ -246,6 +247,8 @@ static int balance(void *context)
     }
     ballast_replay_begin(&request->replay, r, request->settings->replaylimit);
     first->reservation.criteria.unrepeatable = ballast_is_unrepeatable(request);
+    first->reservation.criteria.may_be_hedged =
+        ballast_may_be_hedged(request, &first->reservation.criteria);
     int status = attempt_until_done(request);
     ballast_replay_end(&request->replay);
     if (admission) {

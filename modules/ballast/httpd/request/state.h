@@ -25,6 +25,7 @@ struct ballast_attempt {
     ballast_outcome_t outcome;
     ballast_ruling_t ruling;
     bool verdict_is_held; /* until other members have shown whose fault it was */
+    bool is_withdrawn;    /* it has lost a hedge's race, and has been released */
     bool is_replaced;     /* its answer was dropped for a retry, which has a lease */
 
     const ballast_transport_t *transport;

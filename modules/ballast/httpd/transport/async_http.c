@@ -58,9 +58,14 @@ static apr_status_t await_connect(const ballast_async_http_t *http, apr_socket_t
             return APR_TIMEUP;
         }
         if (is_under_way(status)) {
-            ballast_errand_await(http->errand, &watched, POLLOUT, deadline - now);
+            status = ballast_errand_await(http->errand, &watched, POLLOUT, deadline - now);
+        } else if (http->errand->rival) {
+            return status;
         } else {
             ballast_errand_sleep(http->errand, now + TRY_BACKLOG_EVERY);
+        }
+        if (status == ECANCELED) {
+            return status;
         }
         status = apr_socket_connect(socket, address);
     }
@@ -90,7 +95,11 @@ static apr_status_t connect_to(ballast_async_http_t *http, apr_sockaddr_t *addre
         set_options(http->sending, socket);
     }
     apr_time_t start = ballast_now();
-    if ((status = await_connect(http, socket, address)) != APR_SUCCESS) {
+
+    /* For a unix socket APR keeps this as the local address too, and overwrites it. */
+    apr_sockaddr_t *copy;
+    apr_sockaddr_info_copy(&copy, address, conn->scpool);
+    if ((status = await_connect(http, socket, copy)) != APR_SUCCESS) {
         apr_socket_close(socket);
         return status;
     }
@@ -106,7 +115,7 @@ static bool connect_to_any(ballast_async_http_t *http, apr_sockaddr_t *address)
     const proxy_conn_rec *conn = http->interposer.conn;
     for (; address; address = address->next) {
         apr_status_t status = connect_to(http, address);
-        if (status == APR_SUCCESS || http->lacked_descriptor) {
+        if (status == APR_SUCCESS || status == ECANCELED || http->lacked_descriptor) {
             return true;
         }
 
@@ -147,6 +156,7 @@ static void connect_member(ballast_interposer_t *interposer)
         connect_to_any(http, conn->addr);
     }
     http->errand->minds_client = !ballast_awaits_continue(r);
+    http->errand->has_written = false;
 }
 
 static void start(ballast_interposer_t *interposer)

@@ -6,6 +6,7 @@
 #include "httpd/mod_proxy/lane_worker.h"
 #include "httpd/mod_proxy/naming.h"
 #include "httpd/mod_proxy/result.h"
+#include "httpd/mod_proxy/settings.h"
 #include "httpd/transport/async_http.h"
 
 typedef struct {
@@ -13,6 +14,7 @@ typedef struct {
     ballast_name_t name;
     bool by_name; /* we give the lane its addresses */
     ballast_lane_t *lane;
+    bool is_withdrawn;             /* so the lane is no longer its member's */
     proxy_conn_rec *conn;          /* the lane's, if it may need a stream's timeout */
     ballast_async_http_t http;     /* zeroes unless the request is an errand */
     ap_conf_vector_t *real_config; /* from ballast_take_over_override() */
@@ -30,7 +32,8 @@ static bool take_lane(ballast_delivery_t *delivery, state_t *state, ballast_resu
         *failure = BALLAST_RESULT_NO_ADDRESS;
         return false;
     }
-    ballast_lane_t *lane = state->lane = ballast_lane_borrow(delivery->lanes, r, version);
+    ballast_lane_t *lane = state->lane =
+        ballast_lane_borrow(delivery->lanes, r, version, delivery->is_hedge);
     if (!lane) {
         *failure = BALLAST_RESULT_NO_LANE;
         return false;
@@ -49,6 +52,12 @@ static bool open_delivery(ballast_delivery_t *delivery, ballast_result_t *failur
     request_rec *r = delivery->r;
     const ballast_lanes_t *lanes = delivery->lanes;
     if ((delivery->status = ballast_aim_request(r, lanes->pattern, delivery->path)) != OK) {
+        *failure = BALLAST_RESULT_LOCAL;
+        return false;
+    }
+    const char *module_name = ballast_scheme_module(lanes->pattern->scheme);
+    if (delivery->is_hedge && (!module_name || strcmp(module_name, "mod_proxy_http.c") != 0 ||
+                               ballast_goes_through_remote(r, delivery->conf))) {
         *failure = BALLAST_RESULT_LOCAL;
         return false;
     }
@@ -215,9 +224,27 @@ static bool reaches_timeout(const ballast_delivery_t *delivery, apr_interval_tim
     return ballast_reaches_timeout(sending_of(delivery), silence);
 }
 
+static void withdraw(ballast_delivery_t *delivery)
+{
+    state_t *state = delivery->state;
+    const proxy_conn_rec *conn = state->http.interposer.conn;
+    if (conn->sock) {
+        apr_socket_shutdown(conn->sock, APR_SHUTDOWN_READWRITE);
+    }
+    if (conn->connection) {
+        conn->connection->aborted = 1;
+    }
+    delivery->sent = state->lane->shared.transferred;
+    state->is_withdrawn = true;
+    ballast_lane_return(delivery->lanes, NULL);
+}
+
 static void close_delivery(ballast_delivery_t *delivery)
 {
-    if (((const state_t *)delivery->state)->lane) {
+    const state_t *state = delivery->state;
+    if (state->is_withdrawn) {
+        ballast_lane_destroy(state->lane);
+    } else if (state->lane) {
         return_lane(delivery);
     }
 }
@@ -228,6 +255,7 @@ const ballast_transport_t ballast_scheme_handlers = {
     .read_head = read_head,
     .begin_stream = begin_stream,
     .relay = relay,
+    .withdraw = withdraw,
     .returned_answer = returned_answer,
     .failure = failure_of,
     .reaches_timeout = reaches_timeout,

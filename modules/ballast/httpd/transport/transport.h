@@ -21,6 +21,7 @@ typedef struct {
     const char *name; /* for Host and TLS, if the URL has only an address; or empty */
     bool needs_new_connection;
     bool is_spawned;
+    bool is_hedge; /* open() fails unless it can run beside another attempt, and at once */
     apr_interval_time_t stream_timeout; /* 0 for the member's usual one */
     apr_interval_time_t down_for;       /* if the connect should fail; only for the log */
 
@@ -52,6 +53,10 @@ typedef struct {
 
     /* During send(), when the head of a 101 has been sent. It may return only after the tunnel. */
     void (*relay)(ballast_delivery_t *delivery);
+
+    /* During send(): the answer is no longer wanted. The member's lease may then be released,
+     * though send() has yet to return. */
+    void (*withdraw)(ballast_delivery_t *delivery);
 
     /* These two follow a send() that passed nothing on. The first says whether `status` is the
      * member's answer all the same. The second gives the result otherwise: `broken` says that the
