@@ -152,7 +152,7 @@ static const ballast_field_t balancer_fields[] = {
      .help = "Most requests in flight from one client address; 0 for no limit."},
     {BALANCER(async, FLAG, "Off"), .ours = true, .fixed = true,
      .help = "Requests to HTTP members wait without holding a thread, on the event MPM."},
-    {BALANCER(hedge, PERCENT, "0%"), .max = 100, .ours = true,
+    {BALANCER(hedge, PERCENT, "0"), .max = 100, .ours = true,
      .help = "Under `async`, most extra requests that go to a second member while the first is "
              "silent, as a share of all. A GET may then run twice."},
     {BALANCER(hedgeafter, DURATION, "auto"), .min = MILLISECONDS(1), .max = SECONDS(7200),
