@@ -38,7 +38,7 @@ PKG_CHECK_MODULES([JSON], [jansson >= 2.11])
 PKG_CHECK_MODULES([H2], [libnghttp2 >= 1.30])
 PKG_CHECK_MODULES([DNS], [libcares >= 1.13])
 PKG_CHECK_MODULES([SSL], [openssl >= 1.1.1])
-PKG_CHECK_MODULES([CURL], [libcurl >= 7.62])
+PKG_CHECK_MODULES([CURL], [libcurl >= 7.71])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

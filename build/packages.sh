@@ -72,6 +72,8 @@ prepare_tests() {
         python3-h2 python3-jsonschema python3-lxml python3-pytest python3-pytest-xdist \
         python3-websockets
     unpack_server php-fpm php-fpm
+    unpack_server etcd etcd-server
+    unpack_server etcdctl etcd-client
     unpack_server promtool prometheus
     unpack_server prometheus-apache-exporter prometheus-apache-exporter
 }

@@ -7,6 +7,7 @@ import tempfile
 import pytest
 
 from rig.backend import Backend
+from rig.etcd import FEW_THREADS, Etcd, fleet_line, settle
 from rig.faults import Faults
 from rig.httpd import MPMS, Httpd
 
@@ -65,3 +66,26 @@ def faults(directory):
 @pytest.fixture(params=MPMS)
 def mpm(request):
     return request.param
+
+
+@pytest.fixture
+def etcd(directory, keep):
+    """etcd(size, ...) starts a cluster."""
+    return lambda *args, **options: keep(Etcd(directory, *args, **options))
+
+
+@pytest.fixture
+def fleet(httpd):
+    """fleet(urls, conf, "AB") starts two servers named A and B, and waits until they have joined."""
+
+    def start(urls, conf, names, more="", wait=True, **options):
+        servers = []
+        for name in names:
+            line = fleet_line(urls, name, more)
+            servers.append(httpd(line + conf, **{"sizing": FEW_THREADS, **options}))
+            servers[-1].name, servers[-1].line = name, line
+        if wait:
+            settle(*servers)
+        return servers
+
+    return start

@@ -4,6 +4,7 @@
 #include "core/hedging.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define SAMPLES 20000
@@ -26,7 +27,7 @@ static int per_mille_beyond_the_delay(ballast_hedging_t *hedging,
 
         /* One that loses is seen only until its hedge is answered. */
         apr_interval_time_t won = delay + draw(i * 7 + 3, mean);
-        ballast_hedging_note(hedging, settings, is_hedged && won < latency ? won : latency);
+        ballast_hedging_note(hedging, settings, is_hedged && won < latency ? won : latency, 8);
     }
     return beyond * 1000 / SAMPLES;
 }
@@ -72,5 +73,31 @@ static void hedges_keep_to_their_share_and_stop_when_all_are_slow(void **state)
     assert_in_range(hedges_when_overdue(2), 0, 5);
 }
 
-RUN_TESTS(cmocka_unit_test(the_delay_leaves_about_the_allowed_share_and_follows_a_change),
+/* The load swings between 20 and 40. Beyond `slots`, each request waits for those before it. Every
+ * `stall_every`th at a high load takes long, as when one member of several pauses. */
+static int percent_crowded(apr_uint32_t slots, int stall_every)
+{
+    ballast_hedging_t hedging = {0};
+    const ballast_balancer_settings_t settings = {.hedge = 5};
+    int crowded = 0;
+    for (int i = 0; i < SAMPLES; i++) {
+        apr_uint32_t load = 20 + (apr_uint32_t)abs(i / 10 % 40 - 20);
+        apr_interval_time_t wait = load > slots ? (load - slots) * 10000 / slots * 2 : 0;
+        wait += load > 30 && i % stall_every == 0 ? 300000 : 0;
+        ballast_hedging_note(&hedging, &settings, draw(i + 1, 10000) + wait, load);
+        crowded += ballast_members_are_crowded(&hedging);
+    }
+    return crowded * 100 / SAMPLES;
+}
+
+static void members_are_crowded_only_when_load_slows_every_request(void **state)
+{
+    (void)state;
+    assert_int_equal(percent_crowded(100, SAMPLES), 0);
+    assert_int_equal(percent_crowded(100, 8), 0);
+    assert_in_range(percent_crowded(28, SAMPLES), 95, 100);
+}
+
+RUN_TESTS(cmocka_unit_test(members_are_crowded_only_when_load_slows_every_request),
+          cmocka_unit_test(the_delay_leaves_about_the_allowed_share_and_follows_a_change),
           cmocka_unit_test(hedges_keep_to_their_share_and_stop_when_all_are_slow))

@@ -35,6 +35,7 @@ static const struct {
     {R(VANISHED), "-RR", "yn", BALLAST_UNREACHABLE, BALLAST_BLAME_ALWAYS, 502},
     {R(GARBLED), "-RR", "nn", BALLAST_FAILED, BALLAST_BLAME_UNLESS_SHARED, 502},
     {R(TIMEOUT), "--R", "nn", BALLAST_FAILED, BALLAST_BLAME_UNLESS_SHARED, 504},
+    {R(CLOSED), "-RR", "yn", BALLAST_NO_VERDICT, BALLAST_BLAME_ALWAYS, 502},
 };
 
 static const ballast_request_facts_t plain_get = {

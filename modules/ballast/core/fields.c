@@ -174,6 +174,8 @@ static const ballast_field_t balancer_fields[] = {
     {BALANCER(affinitykeyfile, TEXT, ""), .ours = true, .fixed = true,
      .help = "A file with the key for that cookie, to share between servers; if empty, a generated "
              "key."},
+    {BALANCER(rolling, TEXT, ""), .transient = true,
+     .help = "The id of the member that a rolling restart has reached, while that is unfinished."},
 };
 
 _Static_assert(BALLAST_COUNT_OF(member_fields) <= BALLAST_MAX_FIELDS, "one bit for each field");

@@ -43,6 +43,7 @@ typedef struct {
     char lbmethod[BALLAST_METHOD_SIZE], stickysession[128], stickysessionsep[4];
     char failonstatus[512], retryon[128];
     char affinitycookie[64], affinitysamesite[8], affinitykeyfile[256], hashkey[256];
+    char rolling[24];
 } ballast_balancer_settings_t;
 
 typedef enum {
@@ -63,6 +64,7 @@ typedef struct ballast_field {
     apr_int64_t min, max; /* BALLAST_AUTO is allowed too where it is the default */
     const char *initial;  /* the default, as text */
     bool fixed;           /* by the configuration: no edit can change it */
+    bool transient;       /* only an edit can set it */
     bool personal;        /* a member without a line never takes it from its siblings */
     bool ours;            /* set with BallastSet; the rest are parsed by mod_proxy */
 

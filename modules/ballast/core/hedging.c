@@ -17,15 +17,44 @@
 #define OVERLOAD_COUNT 50
 #define OVERLOAD_PERCENT 25
 
-static apr_interval_time_t find_delay(const ballast_hedging_t *hedging, apr_int64_t percent)
+#define QUICK_PERCENT 25
+
+/* The correlation that counts as crowding, over this many requests; over fewer, chance is wider. */
+#define CROWDED_CORRELATION 0.2F
+#define CROWDING_SAMPLES 1000
+#define STANDARD_ERRORS 4
+
+/* The time that `percent` of them exceed at most. */
+static apr_interval_time_t find_time(const ballast_hedging_t *hedging, apr_int64_t percent)
 {
     apr_int64_t beyond = 0;
     int bucket = BALLAST_HEDGE_BUCKETS - 1;
     while (bucket > 0 && (beyond += hedging->counts[bucket]) * 100 <= hedging->total * percent) {
         bucket--;
     }
-    apr_interval_time_t delay = llround(exp2((double)(bucket + 1) / BUCKETS_PER_DOUBLING));
-    return delay > SHORTEST_DELAY ? delay : SHORTEST_DELAY;
+    return llround(exp2((double)(bucket + 1) / BUCKETS_PER_DOUBLING));
+}
+
+static void note_crowding(ballast_hedging_t *hedging, bool is_quick, apr_uint32_t load)
+{
+    __typeof__(hedging->crowding) *moments = &hedging->crowding;
+    moments->samples += moments->samples < CROWDING_SAMPLES;
+    float weight = 1.0F / (float)moments->samples;
+    float more_load = (float)load - moments->load;
+    float more_quick = (float)is_quick - moments->quick;
+    moments->load += weight * more_load;
+    moments->quick += weight * more_quick;
+    moments->load_variance =
+        (1 - weight) * (moments->load_variance + weight * more_load * more_load);
+    moments->covariance = (1 - weight) * (moments->covariance + weight * more_load * more_quick);
+}
+
+bool ballast_members_are_crowded(const ballast_hedging_t *hedging)
+{
+    const __typeof__(hedging->crowding) *moments = &hedging->crowding;
+    float least = fmaxf(CROWDED_CORRELATION, STANDARD_ERRORS / sqrtf((float)moments->samples + 1));
+    float spread = sqrtf(moments->load_variance * moments->quick * (1 - moments->quick));
+    return spread > 0.01F && -moments->covariance > least * spread;
 }
 
 static void halve(ballast_hedging_t *hedging)
@@ -37,13 +66,18 @@ static void halve(ballast_hedging_t *hedging)
 }
 
 void ballast_hedging_note(ballast_hedging_t *hedging, const ballast_balancer_settings_t *settings,
-                          apr_interval_time_t latency)
+                          apr_interval_time_t latency, apr_uint32_t load)
 {
+    if (hedging->quick) {
+        note_crowding(hedging, latency < hedging->quick, load);
+    }
     int bucket = latency > 1 ? (int)(log2((double)latency) * BUCKETS_PER_DOUBLING) : 0;
     hedging->counts[bucket < BALLAST_HEDGE_BUCKETS ? bucket : BALLAST_HEDGE_BUCKETS - 1]++;
     if (++hedging->total >= FEWEST_SAMPLES && ++hedging->fresh >= SAMPLES_BETWEEN_UPDATES) {
         hedging->fresh = 0;
-        hedging->delay = find_delay(hedging, settings->hedge);
+        apr_interval_time_t delay = find_time(hedging, settings->hedge);
+        hedging->delay = delay > SHORTEST_DELAY ? delay : SHORTEST_DELAY;
+        hedging->quick = find_time(hedging, 100 - QUICK_PERCENT);
         if (hedging->total * settings->hedge >= TAIL_SAMPLES * 100) {
             halve(hedging);
         }

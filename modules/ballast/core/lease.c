@@ -273,7 +273,7 @@ static bool charge(ballast_reservation_t *reservation, apr_time_t now)
         balancer->counters.requests++;
         ballast_history_at(&balancer->history, now)->requests++;
     } else if (reservation->is_hedge &&
-               (balancer->waiting ||
+               (balancer->waiting || ballast_members_are_crowded(&balancer->hedging) ||
                 !ballast_hedging_allows(&balancer->history, reservation->criteria.settings, now))) {
         reservation->decision = (ballast_decision_t){.reason = BALLAST_OVER_BUDGET};
         return false;
@@ -327,6 +327,7 @@ static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
     } else if (reservation->criteria.exceptions.tried_count) {
         roster->balancer->counters.failovers++;
     } else if (reservation->criteria.may_be_hedged) {
+        reservation->load = roster->balancer->busy;
         reservation->hedge_delay =
             ballast_hedging_delay(&roster->balancer->hedging, reservation->criteria.settings);
     }
@@ -454,7 +455,8 @@ static void measure(const ballast_reservation_t *reservation, const ballast_outc
     ballast_health_note_result(roster->board, member, outcome->result);
     if (criteria->may_be_hedged && !criteria->exceptions.tried_count &&
         (outcome->was_outrun || outcome->result == BALLAST_RESULT_ANSWERED)) {
-        ballast_hedging_note(&roster->balancer->hedging, criteria->settings, outcome->latency);
+        ballast_hedging_note(&roster->balancer->hedging, criteria->settings, outcome->latency,
+                             reservation->load);
     }
 }
 

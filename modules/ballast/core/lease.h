@@ -39,6 +39,7 @@ typedef struct {
     apr_interval_time_t down_for; /* if the connect should fail */
     apr_interval_time_t stream_timeout;
     apr_interval_time_t hedge_delay; /* 0 unless it may be hedged */
+    apr_uint32_t load;               /* the balancer's requests in flight */
     bool ignores_errors;
     bool was_dropping;
     bool needs_new_connection; /* to show whether it still is, or to be safe */

@@ -17,6 +17,7 @@ typedef enum {
     BALLAST_WRONG_TYPE = 415,
     BALLAST_INVALID = 422,
     BALLAST_TRY_AGAIN = 503,
+    BALLAST_UNCERTAIN = 504, /* it may or may not take effect */
     BALLAST_NOT_STORED = 507,
 } ballast_problem_kind_t;
 

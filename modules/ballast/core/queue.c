@@ -14,6 +14,8 @@ void ballast_grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_mem
     lease->trial = ballast_health_note_grant(roster->balancer, member, now);
     lease->unanswered = true;
     lease->started = now;
+    atomic_store_explicit(&lease->closing, 0, memory_order_relaxed);
+    atomic_store_explicit(&lease->is_closed, false, memory_order_relaxed);
     atomic_store_explicit(&lease->state, BALLAST_LEASE_HELD, memory_order_release);
 
     roster->balancer->busy++;

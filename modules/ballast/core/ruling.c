@@ -53,6 +53,7 @@ static const row_t table[BALLAST_RESULTS] = {
         "its answer was not valid"),
     ROW(TIMEOUT,       RETRY,     SAFE,       STAYS,  FAILED,      UNLESS_SHARED, 504, "timeout",
         "it timed out"),
+    ROW(CLOSED,        RETRY,     IDEMPOTENT, MOVES,  NO_VERDICT,  ALWAYS,        502, "reset", NULL),
 };
 /* clang-format on */
 

@@ -36,6 +36,7 @@ typedef enum {
     BALLAST_RESULT_VANISHED,    /* the connection closed, and no other could be made */
     BALLAST_RESULT_GARBLED,     /* what came was not a valid answer */
     BALLAST_RESULT_TIMEOUT,
+    BALLAST_RESULT_CLOSED, /* by an operator */
     BALLAST_RESULTS,
 } ballast_result_t;
 

@@ -124,6 +124,20 @@ typedef struct {
     char name[BALLAST_HOST_SIZE]; /* the one that its address was found under, or empty */
 } ballast_origin_t;
 
+/* In a fleet, the edits of a record that were made for this server alone. */
+typedef struct {
+    ballast_field_set_t fields; /* only those that are also overridden count */
+    apr_uint32_t membership;    /* its addition, removal or return */
+} ballast_local_edits_t;
+
+#define BALLAST_FLEET_NAME_SIZE 64
+
+/* Which of a fleet's documents a balancer follows. */
+typedef struct {
+    char name[BALLAST_FLEET_NAME_SIZE]; /* empty outside a fleet */
+    apr_uint64_t serial;                /* 0 until it has applied one */
+} ballast_following_t;
+
 typedef struct {
     /* First, so that a candidate leads back to its member. */
     _Alignas(64) ballast_candidate_t candidate;
@@ -144,6 +158,7 @@ typedef struct {
     ballast_member_settings_t live, configured;
     char url[BALLAST_URL_SIZE];
     ballast_origin_t origin;
+    ballast_local_edits_t local;
 
     /* The edit lock guards these two. */
     apr_time_t missing;       /* since when its source has not listed it, or 0 */
@@ -160,6 +175,9 @@ typedef struct {
         apr_uint32_t clear_fault;
         apr_uint32_t is_proven; /* it is new only to this scoreboard, so `probefirst` is met */
         ballast_origin_t origin;
+        ballast_local_edits_t local;
+        apr_uint32_t closes;            /* its requests in flight are to be closed */
+        apr_interval_time_t close_over; /* within this time; may be BALLAST_AUTO */
         enum { BALLAST_CHECK_KEEP, BALLAST_CHECK_PASS, BALLAST_CHECK_FAIL } check;
         ballast_member_settings_t live, configured;
     } draft;
@@ -232,10 +250,15 @@ typedef struct {
 
     char vhost[BALLAST_VHOST_SIZE], name[BALLAST_NAME_SIZE], nonce[BALLAST_NONCE_SIZE];
     char secret[BALLAST_NONCE_SIZE]; /* signs affinity cookies; shown nowhere */
+    ballast_local_edits_t local;
+    ballast_following_t fleet;
 
     struct {
         apr_uint32_t open;
         ballast_field_set_t overridden;
+        ballast_local_edits_t local;
+        apr_uint64_t serial;
+        char secret[BALLAST_NONCE_SIZE]; /* a new one, or empty */
         ballast_balancer_settings_t live;
     } draft;
 
@@ -267,9 +290,12 @@ typedef struct {
     apr_byte_t stream;      /* a ballast_stream_t */
     apr_uint32_t parks;     /* it waits without a thread, so the bell is rung for it */
     ballast_word_t carried; /* a copy of the lease in this slot of the former scoreboard */
+    ballast_word_t closing; /* when it is to be closed, or 0; see closing.h */
     apr_uint64_t ticket;    /* its place in the queue */
     apr_uint64_t client;    /* a hash of its address */
     apr_time_t started;     /* when it was granted, or began to wait */
+
+    ballast_word_t is_closed; /* its connection to the member has been shut */
 
     /* Of a waiter that takes any member. */
     apr_uint32_t overflows;                     /* that may be a standby */
@@ -277,7 +303,7 @@ typedef struct {
 } ballast_lease_t;
 
 /* Work that one process does for the whole server. */
-typedef enum { BALLAST_PROBER, BALLAST_DISCOVERER, BALLAST_ROLES } ballast_role_t;
+typedef enum { BALLAST_PROBER, BALLAST_DISCOVERER, BALLAST_FOLLOWER, BALLAST_ROLES } ballast_role_t;
 
 typedef struct {
     apr_uint64_t magic;
@@ -294,6 +320,13 @@ typedef struct {
         _Atomic apr_time_t seen;
     } roles[BALLAST_ROLES];
     _Atomic apr_time_t next_upkeep;
+    _Atomic apr_time_t last_closing; /* when closings were last planned, or 0 */
+    struct {
+        _Atomic apr_uint64_t lease;  /* etcd's, which also names this run of httpd; or 0 */
+        ballast_word_t is_connected; /* the follower is in touch with etcd */
+        _Atomic apr_time_t lost;     /* since when it has failed to be, or 0 */
+        char error[512];             /* why; the edit lock guards this */
+    } fleet;
     apr_uint64_t next_position, revision;
     ballast_event_ring_t events;
 } ballast_header_t;
@@ -331,7 +364,7 @@ typedef struct ballast_board {
     ballast_balancer_t *balancers;
     ballast_member_t *members;
     ballast_lease_t *leases;
-    const ballast_lease_t *former_leases; /* of the scoreboard that this one outgrew, or NULL */
+    ballast_lease_t *former_leases; /* of the scoreboard that this one outgrew, or NULL */
     apr_uint32_t former_lease_count;
     char *extensions;
     ballast_roster_t *rosters; /* one for each balancer slot */

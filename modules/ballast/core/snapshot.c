@@ -1,6 +1,8 @@
 #include "core/snapshot.h"
 
+#include "core/closing.h"
 #include "core/edit/draft.h"
+#include "core/edit/reconcile.h"
 #include "core/text.h"
 
 #include <apr_tables.h>
@@ -11,9 +13,9 @@
 
 typedef bool wanted_fn(const ballast_member_t *member);
 
-static bool is_present(const ballast_member_t *member)
+static bool is_shown(const ballast_member_t *member)
 {
-    return member->presence == BALLAST_PRESENT;
+    return member->presence != BALLAST_FREE && ballast_is_wanted(member);
 }
 
 static bool is_edited(const ballast_member_t *member)
@@ -26,6 +28,7 @@ static bool is_edited(const ballast_member_t *member)
     bool is_listed = ballast_is_discovered(ballast_draft_source(member)) &&
                      !ballast_draft_origin(member)->lingering;
     return rules->is_edit || is_listed ||
+           (member->draft.open ? member->draft.local : member->local).membership ||
            (rules->saves_overrides &&
             (member->draft.open ? member->draft.overridden : member->overridden));
 }
@@ -43,7 +46,9 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
     copy->drains = ballast_member_drains(member);
     BALLAST_COPY(copy->reason, ballast_member_reason(member));
     copy->state = ballast_member_state(member, now);
-    copy->share = member->in_rotation && !member->health.fault ? member->candidate.weight : 0;
+    copy->share = member->in_rotation && !member->health.fault && !copy->removed
+                      ? member->candidate.weight
+                      : 0;
     copy->answer_time = member->answer_time;
     copy->connect_time = member->connect_time;
     copy->streams = member->streams;
@@ -53,6 +58,8 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
     copy->live = drafted ? member->draft.live : member->live;
     copy->configured = drafted ? member->draft.configured : member->configured;
     copy->overridden = drafted ? member->draft.overridden : member->overridden;
+    copy->local = drafted ? member->draft.local : member->local;
+    copy->local.fields &= copy->overridden;
     copy->position = member->position;
     copy->revision = member->revision;
 }
@@ -80,6 +87,9 @@ static void copy_members(apr_pool_t *pool, ballast_board_t *board,
     }
     for (int i = 0; i < copy->count; i++) {
         ballast_member_snapshot_t *member = &copy->members[i];
+        member->local = copy->fleet && member->source != BALLAST_SOURCE_SPAWN
+                            ? member->local
+                            : (ballast_local_edits_t){0};
         member->share = shares > 0 ? member->share / shares : 0;
         member->is_async = copy->live.async || member->streams || member->counters.connects;
         member->url = BALLAST_DUP(pool, members[i]->url);
@@ -133,6 +143,15 @@ static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t
     copy->configured = balancer->configured;
     copy->overridden = drafted ? balancer->draft.overridden : balancer->overridden;
     copy->revision = balancer->revision;
+    if (*balancer->fleet.name) {
+        copy->fleet = BALLAST_DUP(pool, balancer->fleet.name);
+        copy->serial = drafted ? balancer->draft.serial : balancer->fleet.serial;
+        copy->local = (drafted ? balancer->draft.local : balancer->local).fields & copy->overridden;
+        copy->fleet_is_connected = board->header->fleet.is_connected;
+    }
+    if (drafted && *balancer->draft.secret) {
+        copy->secret = BALLAST_DUP(pool, balancer->draft.secret);
+    }
     copy->has_growth = balancer->has_growth;
     copy_spawning(pool, &balancer->spawning, copy);
     copy_discoveries(pool, balancer, copy);
@@ -170,6 +189,59 @@ static ballast_snapshot_t take(apr_pool_t *pool, ballast_board_t *board, const a
     return snapshot;
 }
 
+static void set_removed_apart(apr_pool_t *pool, ballast_balancer_snapshot_t *balancer)
+{
+    apr_array_header_t *removed = apr_array_make(pool, 0, sizeof *balancer->members);
+    for (int i = 0; i < balancer->count; i++) {
+        if (balancer->members[i].removed) {
+            APR_ARRAY_PUSH(removed, ballast_member_snapshot_t) = balancer->members[i];
+        } else if (removed->nelts) {
+            balancer->members[i - removed->nelts] = balancer->members[i];
+        }
+    }
+    balancer->removed = (ballast_member_snapshot_t *)removed->elts;
+    balancer->removed_count = removed->nelts;
+    balancer->count -= removed->nelts;
+}
+
+/* This comes after `busy` was copied, so the difference never hides a request. */
+static void count_closed(apr_pool_t *pool, ballast_board_t *board,
+                         ballast_balancer_snapshot_t *balancer)
+{
+    const apr_uint32_t *closed =
+        ballast_count_closed(pool, board, &board->balancers[balancer->ref.slot]);
+    for (int i = 0; closed && i < balancer->count; i++) {
+        ballast_member_snapshot_t *member = &balancer->members[i];
+        apr_uint32_t count = closed[member->ref.slot];
+        member->closed = count < member->candidate.busy ? count : member->candidate.busy;
+    }
+}
+
+const ballast_balancer_snapshot_t *ballast_snapshot_find(const ballast_snapshot_t *snapshot,
+                                                         ballast_ref_t balancer)
+{
+    for (int i = 0; i < snapshot->count; i++) {
+        if (snapshot->balancers[i].ref.slot == balancer.slot) {
+            return &snapshot->balancers[i];
+        }
+    }
+    return NULL;
+}
+
+int ballast_drift(const ballast_balancer_snapshot_t *balancer, bool only_local)
+{
+    int count = __builtin_popcountll(only_local ? balancer->local : balancer->overridden);
+    for (int i = 0; i < balancer->count; i++) {
+        const ballast_member_snapshot_t *member = &balancer->members[i];
+        count += __builtin_popcountll(only_local ? member->local.fields : member->overridden);
+        count += only_local ? member->local.membership != 0 : member->source == BALLAST_SOURCE_API;
+    }
+    for (int i = 0; i < balancer->removed_count; i++) {
+        count += !only_local || balancer->removed[i].local.membership;
+    }
+    return count;
+}
+
 ballast_snapshot_t ballast_snapshot(apr_pool_t *pool, ballast_board_t *board,
                                     const ballast_ref_t *balancers, int count)
 {
@@ -182,7 +254,11 @@ ballast_snapshot_t ballast_snapshot(apr_pool_t *pool, ballast_board_t *board,
             slots[found++] = balancers[i].slot;
         }
     }
-    ballast_snapshot_t snapshot = take(pool, board, slots, found, is_present);
+    ballast_snapshot_t snapshot = take(pool, board, slots, found, is_shown);
+    for (int i = 0; i < snapshot.count; i++) {
+        set_removed_apart(pool, &snapshot.balancers[i]);
+        count_closed(pool, board, &snapshot.balancers[i]);
+    }
     ballast_edit_unlock(board);
     return snapshot;
 }

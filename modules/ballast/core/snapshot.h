@@ -29,6 +29,8 @@ typedef struct {
     apr_interval_time_t answer_time, connect_time;
     bool is_async; /* its balancer is, in some virtual host */
     apr_uint32_t streams;
+    apr_uint32_t closed; /* those of its busy leases that wait only for their clients */
+    ballast_local_edits_t local;
     ballast_health_t health;
     ballast_candidate_t candidate;
     ballast_member_counters_t counters;
@@ -61,6 +63,12 @@ typedef struct {
     int discovery_count;
     ballast_member_snapshot_t *members; /* by position */
     int count;
+    ballast_member_snapshot_t *removed; /* by an operator, while their sources still want them */
+    int removed_count;
+    ballast_field_set_t local;
+    const char *fleet; /* its name, or NULL */
+    apr_uint64_t serial;
+    bool fleet_is_connected;
 
     /* The httpd layer fills these in for the classic formats. */
     const char *short_name, *path;
@@ -76,6 +84,14 @@ typedef struct {
  * the edit lock, and each balancer's for a few members at a time, so requests are not held up. */
 ballast_snapshot_t ballast_snapshot(apr_pool_t *pool, ballast_board_t *board,
                                     const ballast_ref_t *balancers, int count);
+
+/* NULL if the snapshot lacks it. */
+const ballast_balancer_snapshot_t *ballast_snapshot_find(const ballast_snapshot_t *snapshot,
+                                                         ballast_ref_t balancer);
+
+/* How many overrides, added members and removed members set it apart from the configuration; or,
+ * with `only_local`, from its fleet. */
+int ballast_drift(const ballast_balancer_snapshot_t *balancer, bool only_local);
 
 /* How many of the balancer's members come from this line. */
 int ballast_discovered_count(const ballast_balancer_snapshot_t *balancer,

@@ -8,9 +8,12 @@
 
 typedef struct {
     const options_t *options;
-    double deadline; /* no call is tried again after this */
-    bool reached;    /* the API has answered once, so the address is right */
-    bool not_found;  /* the API answered the last call with 404 */
+    const char *address;
+    double deadline;    /* no call is tried again after this */
+    bool reached;       /* the API has answered once, so the address is right */
+    bool not_found;     /* the API answered the last call with 404 */
+    bool uncertain;     /* the last call failed, but may have changed something */
+    bool outlasts_etcd; /* a change is tried again while a fleet's etcd is away */
 } api_t;
 
 /* `route` is what follows /api/v1/, escaped. `body` may be NULL. On success `*reply` is released

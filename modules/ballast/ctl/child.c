@@ -1,7 +1,6 @@
 #include "child.h"
 
 #include "address.h"
-#include "http.h"
 #include "member.h"
 #include "pace.h"
 #include "text.h"
@@ -25,8 +24,12 @@ static void export_member(const target_t *target)
     const json_t *member = target->member;
     const char *cacert = target->api->options->cacert;
     address_t address = address_of(text_at(member, "url"));
+    char *urls = NULL;
+    for (int i = 0; i < target->api->options->url_count; i++) {
+        text_append(&urls, " ", "%s", target->api->options->urls[i]);
+    }
     const char *const variables[][2] = {
-        {"BALLAST_URL", http_address()},
+        {"BALLAST_URL", urls ? urls : ""},
         {"BALLAST_CACERT", cacert ? cacert : ""},
         {"BALLAST_BALANCER", text_at(target->balancer, "name")},
         {"BALLAST_VHOST", text_at(target->balancer, "vhost")},
@@ -40,6 +43,7 @@ static void export_member(const target_t *target)
     for (size_t i = 0; i < COUNT_OF(variables); i++) {
         must(setenv(variables[i][0], variables[i][1], 1) == 0 ? environ : NULL);
     }
+    free(urls);
 }
 
 /* Consumes `files`. */

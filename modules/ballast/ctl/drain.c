@@ -3,56 +3,153 @@
 #include "member.h"
 #include "output.h"
 #include "pace.h"
+#include "peers.h"
+#include "text.h"
 
 #include <math.h>
 
 #define YIELD_AFTER 2
 
-static void show(const json_t *member, double quiet, double idle)
+/* The member, over all servers and their fleets. */
+typedef struct {
+    double busy, sticky;
+    char *busy_on, *awaited; /* may be NULL */
+    bool has_silent;
+} sight_t;
+
+static void add_server(const site_t *site, const target_t *target, const peers_t *peers,
+                       sight_t *sight)
 {
-    double busy = member_counter(member, "busy");
-    if (idle > 0) {
-        progress("%s: %.0f in flight, no sticky request for %lds of %gs", member_label(member),
-                 busy, (long)quiet, idle);
-    } else {
-        progress("%s: %.0f in flight", member_label(member), busy);
+    /* A fleet's figures include this server's, a moment late. */
+    double own = member_in_flight(target->member);
+    sight->busy += own > peers->busy ? own : peers->busy;
+    sight->sticky += member_counter(target->member, "sticky") + peers->sticky;
+    sight->has_silent |= peers->has_silent;
+    if (peers->busy_on || (own > 0 && site->count > 1)) {
+        text_append(&sight->busy_on, ", ", "%s",
+                    peers->busy_on ? peers->busy_on : target->api->address);
+    }
+    if (peers->awaited) {
+        text_append(&sight->awaited, "; ", "%s", peers->awaited);
     }
 }
 
-static outcome_t watch(target_t *target, drain_t drain)
+static outcome_t look(site_t *site, peers_t *peers, sight_t *sight)
+{
+    free(sight->busy_on);
+    free(sight->awaited);
+    *sight = (sight_t){0};
+    EACH_SERVER (target, site) {
+        peers_t *own = &peers[target - site->servers];
+        outcome_t outcome =
+            member_hold(target->member)
+                ? peers_look(target, own)
+                : fail(CTL_REFUSED, "The wait was undone, by another edit or by a restart of "
+                                    "httpd that dropped its overrides. See ballastctl events.");
+        if (outcome) {
+            return site_blame(site, target, outcome);
+        }
+        add_server(site, target, own, sight);
+    }
+    return CTL_OK;
+}
+
+static void show(const json_t *member, const sight_t *sight, double quiet, double idle)
+{
+    char *line = text_format("%s: %.0f in flight", member_label(member), sight->busy);
+    if (sight->busy_on) {
+        text_append(&line, " ", "on %s", sight->busy_on);
+    }
+    if (idle > 0) {
+        text_append(&line, ", ", "no sticky request for %lds of %gs", (long)quiet, idle);
+    }
+    if (sight->awaited) {
+        text_append(&line, ", ", "waiting for %s", sight->awaited);
+    }
+    progress("%s", line);
+    free(line);
+}
+
+static outcome_t pause_for(const sight_t *sight, double deadline)
+{
+    char *awaited = sight->awaited    ? text_format("%s", sight->awaited)
+                    : sight->busy > 0 ? text_format("the requests in flight%s%s to end",
+                                                    sight->busy_on ? " on " : "",
+                                                    sight->busy_on ? sight->busy_on : "")
+                                      : text_format("sticky requests to stop coming");
+    outcome_t outcome = pace_poll(deadline, awaited);
+    free(awaited);
+    if (outcome && sight->has_silent) {
+        return fail(outcome,
+                    "%s If a silent server is gone for good, run ballastctl forget SERVER.",
+                    failure_text());
+    }
+    return outcome;
+}
+
+static outcome_t watch(site_t *site, drain_t drain, peers_t *peers, sight_t *sight, bool *is_quiet)
 {
     double started = pace_now();
     double last_sticky = started;
-    double sticky = member_counter(target->member, "sticky");
-    outcome_t outcome = CTL_OK;
+    outcome_t outcome = look(site, peers, sight);
+    double sticky = sight->sticky;
     while (!outcome) {
-        const json_t *member = target->member;
         double now = pace_now();
-        if (!member_hold(member)) {
-            return fail(CTL_REFUSED, "The wait was undone, by another edit or by a restart of "
-                                     "httpd that dropped its overrides. See ballastctl events.");
-        }
 
         /* A count that fell has started again, and may hide requests. */
-        last_sticky = member_counter(member, "sticky") == sticky ? last_sticky : now;
-        sticky = member_counter(member, "sticky");
-        bool busy = member_counter(member, "busy") > 0;
-        if ((!busy && now - last_sticky >= drain.idle) ||
-            (drain.yields && last_sticky > started + YIELD_AFTER)) {
+        last_sticky = sight->sticky == sticky && !sight->awaited ? last_sticky : now;
+        sticky = sight->sticky;
+        *is_quiet = sight->busy <= 0 && !sight->awaited && now - last_sticky >= drain.idle;
+        if (*is_quiet || now >= drain.grace_end ||
+            (drain.yields && !sight->awaited && last_sticky > started + YIELD_AFTER)) {
             return CTL_OK;
         }
-        show(member, now - last_sticky, drain.idle);
-        outcome = pace_poll(drain.deadline, busy ? "the requests in flight to end"
-                                                 : "sticky requests to stop coming");
-        outcome = outcome ? outcome : target_refresh(target);
+        show(site->servers->member, sight, now - last_sticky, drain.idle);
+        outcome = pause_for(sight, drain.deadline);
+        outcome = outcome ? outcome : site_refresh(site);
+        outcome = outcome ? outcome : look(site, peers, sight);
     }
     return outcome;
 }
 
-outcome_t drain_wait(target_t *target, drain_t drain)
+double drain_grace_end(const options_t *options)
 {
-    target->api->deadline = drain.deadline;
-    outcome_t outcome = watch(target, drain);
-    target->api->deadline = INFINITY;
+    return options->given & OPTION_GRACE ? pace_now() + options->grace : INFINITY;
+}
+
+outcome_t drain_wait(site_t *site, drain_t drain, bool *is_quiet)
+{
+    peers_t *peers = must(calloc((size_t)site->count, sizeof *peers));
+    sight_t sight = {0};
+    site_limit(site, drain.deadline);
+    outcome_t outcome = watch(site, drain, peers, &sight, is_quiet);
+    site_limit(site, INFINITY);
+    for (int i = 0; i < site->count; i++) {
+        peers_release(&peers[i]);
+    }
+    free(peers);
+    free(sight.busy_on);
+    free(sight.awaited);
     return outcome;
+}
+
+static outcome_t close_requests(target_t *target, void *unused)
+{
+    (void)unused;
+    return target_post(target, "close");
+}
+
+outcome_t drain_to_the_end(site_t *site, drain_t drain)
+{
+    bool is_quiet = false;
+    outcome_t outcome = drain_wait(site, drain, &is_quiet);
+    if (outcome || is_quiet) {
+        return outcome;
+    }
+    remark("%s: the grace is over, closing what is still open",
+           member_label(site->servers->member));
+    outcome = site_set_flags(site, true, (const char *[]){"disabled", NULL});
+    outcome = outcome ? outcome : site_change(site, close_requests, NULL);
+    drain = (drain_t){.deadline = drain.deadline, .grace_end = INFINITY};
+    return outcome ? outcome : drain_wait(site, drain, &is_quiet);
 }

@@ -1,7 +1,9 @@
 /* The commands that make one edit. */
 #include "commands.h"
 
+#include "address.h"
 #include "drain.h"
+#include "http.h"
 #include "member.h"
 #include "output.h"
 #include "text.h"
@@ -20,34 +22,40 @@ static outcome_t report(const target_t *target, outcome_t outcome)
     return outcome;
 }
 
-static outcome_t take_out(target_t *target, const char *name, const char *flag)
+static outcome_t take_out(site_t *site, const char *flag)
 {
-    const options_t *options = target->api->options;
-    outcome_t outcome = target_find_member(target, name);
-    outcome = outcome ? outcome : target_set_flags(target, true, (const char *[]){flag, NULL});
-    if (outcome || !(options->given & (OPTION_WAIT | OPTION_IDLE | OPTION_TIMEOUT))) {
-        return report(target, outcome);
+    const options_t *options = site->options;
+    drain_t drain = {options->idle, options_deadline(options, INFINITY),
+                     .grace_end = drain_grace_end(options)};
+    outcome_t outcome = site_set_flags(site, true, (const char *[]){flag, NULL});
+    if (!outcome && options->given & (OPTION_WAIT | OPTION_IDLE | OPTION_TIMEOUT | OPTION_GRACE) &&
+        (outcome = drain_to_the_end(site, drain))) {
+        return site_left(site, outcome);
     }
-    outcome = drain_wait(
-        target, (drain_t){.idle = options->idle, .deadline = options_deadline(options, INFINITY)});
-    return outcome ? target_left(target, outcome) : report(target, CTL_OK);
+    EACH_SERVER (target, site) {
+        output_from(site->count > 1 ? target->api->address : NULL);
+        report(target, outcome);
+    }
+    return outcome;
 }
 
-outcome_t command_drain(target_t *target, char **words)
+outcome_t command_drain(site_t *site, char **words)
 {
-    return take_out(target, words[1], "draining");
+    (void)words;
+    return take_out(site, "draining");
 }
 
-outcome_t command_disable(target_t *target, char **words)
+outcome_t command_disable(site_t *site, char **words)
 {
-    return take_out(target, words[1], "disabled");
+    (void)words;
+    return take_out(site, "disabled");
 }
 
 outcome_t command_enable(target_t *target, char **words)
 {
     static const char *const holds[] = {"draining", "disabled", "stopped", NULL};
-    outcome_t outcome = target_find_member(target, words[1]);
-    return report(target, outcome ? outcome : target_set_flags(target, false, holds));
+    (void)words;
+    return report(target, target_set_flags(target, false, holds));
 }
 
 /* A URL may hold "=" too, but only after its scheme. */
@@ -89,14 +97,45 @@ outcome_t command_add(target_t *target, char **words)
 
 outcome_t command_remove(target_t *target, char **words)
 {
-    outcome_t outcome = target_find_member(target, words[1]);
-    outcome = outcome ? outcome : target_remove(target);
+    (void)words;
+    outcome_t outcome = target_remove(target);
     if (outcome || target->api->options->given & OPTION_JSON) {
         return report(target, outcome);
     }
     say("%s: removed, %.0f in flight", member_label(target->member),
         member_counter(target->member, "busy"));
     return CTL_OK;
+}
+
+static bool is_named(const json_t *removed, const char *name)
+{
+    const char *url = text_at(removed, "url");
+    char *as_url = text_format("%s://%s", address_of(url).scheme, name);
+    bool named = strcmp(text_at(removed, "id"), name) == 0 || strcmp(url, name) == 0 ||
+                 (*name && strcmp(text_at(removed, "route"), name) == 0) ||
+                 address_same(url, name) || address_same(url, as_url);
+    free(as_url);
+    return named;
+}
+
+outcome_t command_restore(target_t *target, char **words)
+{
+    json_auto_t *settings = must(json_object());
+    int matches = 0;
+    size_t i;
+    const json_t *removed;
+    json_array_foreach (json_object_get(target->balancer, "removed"), i, removed) {
+        if (is_named(removed, words[1])) {
+            json_object_set(settings, "url", json_object_get(removed, "url"));
+            matches++;
+        }
+    }
+    if (matches != 1) {
+        return fail(CTL_REFUSED,
+                    "balancer://%s has %s removed member \"%s\". ballastctl diff lists them.",
+                    text_at(target->balancer, "name"), matches ? "more than one" : "no", words[1]);
+    }
+    return report(target, target_add(target, settings));
 }
 
 outcome_t command_set(target_t *target, char **words)
@@ -144,6 +183,10 @@ static outcome_t put_nulls(json_t *settings, const json_t *subject, char **keys)
 
 outcome_t command_reset(target_t *target, char **words)
 {
+    if (target->api->options->given & OPTION_ALL) {
+        return words[1] ? fail(CTL_USAGE, "With --all, name only the balancer.")
+                        : report(target, target_post(target, "reset"));
+    }
     bool of_member = words[1] && !is_setting_of(target->balancer, words[1]);
     json_auto_t *settings = must(json_object());
     outcome_t outcome = of_member ? target_find_member(target, words[1]) : CTL_OK;
@@ -153,4 +196,24 @@ outcome_t command_reset(target_t *target, char **words)
     outcome =
         outcome ? outcome : put_nulls(settings, target_subject(target), words + 1 + of_member);
     return report(target, outcome ? outcome : target_patch(target, settings));
+}
+
+/* One server speaks for its whole fleet. */
+outcome_t command_forget(site_t *site, char **words)
+{
+    if (site->count > 1) {
+        return fail(CTL_USAGE, "forget takes one --url, of any server of that fleet.");
+    }
+    char *name = http_escape(words[0]);
+    char *route = text_format("fleet/servers/%s", name);
+    outcome_t outcome = api_call(site->servers->api, "DELETE", route, NULL, NULL, NULL);
+    json_auto_t *result = json_pack("{ss}", "forgotten", words[0]);
+    if (!outcome && site->options->given & OPTION_JSON) {
+        say_json(result);
+    } else if (!outcome) {
+        say("%s: forgotten", words[0]);
+    }
+    free(route);
+    free(name);
+    return outcome;
 }

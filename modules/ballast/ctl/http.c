@@ -11,7 +11,6 @@
 #define LARGEST_ANSWER ((size_t)64 << 20)
 
 static CURL *curl;
-static char *address;
 static char *body;
 static size_t body_length;
 static char curl_error[CURL_ERROR_SIZE];
@@ -69,13 +68,12 @@ static void set_credentials(const char *user)
 
 outcome_t http_open(const options_t *options)
 {
-    outcome_t outcome = check_address(options->url);
+    outcome_t outcome = check_address(options->url_count ? options->urls[0] : "");
+    for (int i = 1; !outcome && i < options->url_count; i++) {
+        outcome = check_address(options->urls[i]);
+    }
     if (outcome) {
         return outcome;
-    }
-    address = text_format("%s", options->url);
-    for (size_t length = strlen(address); address[length - 1] == '/'; length--) {
-        address[length - 1] = '\0';
     }
     curl = must(curl_easy_init());
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "ballastctl");
@@ -85,7 +83,6 @@ outcome_t http_open(const options_t *options)
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, curl_error);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, should_abort);
-    curl_easy_setopt(curl, CURLOPT_REFERER, address);
 
     /* A kept connection would hold an old child, with its old configuration, across a reload. */
     curl_easy_setopt(curl, CURLOPT_FORBID_REUSE, 1L);
@@ -100,13 +97,7 @@ outcome_t http_open(const options_t *options)
 void http_close(void)
 {
     curl_easy_cleanup(curl);
-    free(address);
     free(body);
-}
-
-const char *http_address(void)
-{
-    return address;
 }
 
 static const char *cure_for(CURLcode code)
@@ -126,12 +117,13 @@ static const char *cure_for(CURLcode code)
 
 static CURLcode perform(request_t request)
 {
-    char *url = text_format("%s%s", address, request.path);
+    char *url = text_format("%s%s", request.address, request.path);
     char *type = text_format("Content-Type: %s", request.type ? request.type : "");
     struct curl_slist *headers = must(curl_slist_append(NULL, type));
     free(body);
     FILE *stream = must(open_memstream(&body, &body_length));
     curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_REFERER, request.address);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, stream);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, (long)(strcmp(request.method, "GET") != 0));
@@ -159,12 +151,15 @@ static const char *info(CURLINFO which)
 outcome_t http_exchange(request_t request, response_t *response)
 {
     CURLcode code = perform(request);
-    *response = (response_t){0, info(CURLINFO_CONTENT_TYPE), info(CURLINFO_REDIRECT_URL), body};
+    long sent = 0;
+    curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &sent);
+    *response =
+        (response_t){0, info(CURLINFO_CONTENT_TYPE), info(CURLINFO_REDIRECT_URL), body, sent > 0};
     if (code == CURLE_ABORTED_BY_CALLBACK) {
         return pace_check();
     }
     if (code != CURLE_OK) {
-        return fail(CTL_NO_MANAGER, "Cannot reach %s: %s. %s", address,
+        return fail(CTL_NO_MANAGER, "Cannot reach %s: %s. %s", request.address,
                     *curl_error ? curl_error : curl_easy_strerror(code), cure_for(code));
     }
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response->status);

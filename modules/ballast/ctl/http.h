@@ -8,6 +8,7 @@
 #include <stddef.h>
 
 typedef struct {
+    const char *address; /* the manager's */
     const char *method;
     const char *path; /* below the manager's address, escaped, with any query */
     const char *type, *body;
@@ -16,14 +17,12 @@ typedef struct {
 typedef struct {
     long status;
     const char *type, *location, *body; /* never NULL, and valid until the next exchange */
+    bool was_sent;                      /* so the server may have acted on it */
 } response_t;
 
-/* Checks the address, and must come before the rest. The options must last until http_close(). */
+/* Checks the addresses, and must come before the rest. The options must last until http_close(). */
 outcome_t http_open(const options_t *options);
 void http_close(void);
-
-/* The manager's address, without a slash at its end. */
-const char *http_address(void);
 
 /* CTL_OK for an answer of any status. A signal cuts a GET short, but never a change, whose result
  * would then be unknown. */

@@ -7,40 +7,65 @@
 
 #include <limits.h>
 #include <locale.h>
-#include <math.h>
 #include <string.h>
 
 #define QUOTED(word) #word
 #define TEXT_OF(macro) QUOTED(macro)
 
 #define ALWAYS (OPTION_URL | OPTION_CACERT | OPTION_HTTP_TIMEOUT | OPTION_JSON | OPTION_VHOST)
-#define EDITS (OPTION_FORCE | OPTION_REASON)
+#define EDITS (OPTION_FORCE | OPTION_REASON | OPTION_LOCAL)
 #define WAITS (OPTION_WAIT | OPTION_TIMEOUT)
+#define ROLLS (OPTION_TIMEOUT | OPTION_IDLE | OPTION_READY | OPTION_GRACE | OPTION_RESUME)
 
 typedef struct {
     const char *name, *usage;
     int least_words, most_words;
     unsigned options;
-    outcome_t (*run)(target_t *target, char **words);
+
+    /* What the first words name. That is found on every server before any is changed. */
+    enum { NOTHING, OWN_BALANCER /* which a fleet does not share */, BALANCER, MEMBER } finds;
     const char *help;
+
+    /* One of the two. */
+    outcome_t (*on_site)(site_t *site, char **words);
+    outcome_t (*on_each)(target_t *target, char **words);
 } command_t;
 
 static const command_t commands[] = {
-    {"status", "[BALANCER]", 0, 1, OPTION_WATCH, command_status, "show members and overrides"},
-    {"drain", "BALANCER MEMBER", 2, 2, EDITS | WAITS | OPTION_IDLE, command_drain,
-     "send it only its own sessions"},
-    {"disable", "BALANCER MEMBER", 2, 2, EDITS | WAITS, command_disable, "send it nothing"},
-    {"enable", "BALANCER MEMBER", 2, 2, EDITS, command_enable, "put it back in service"},
-    {"add", "BALANCER URL [KEY=VALUE...]", 2, INT_MAX, EDITS, command_add, "add a member"},
-    {"remove", "BALANCER MEMBER", 2, 2, EDITS, command_remove, "remove a member"},
-    {"sync", "BALANCER FILE", 2, 2, EDITS, command_sync, "make the file's members the added ones"},
-    {"set", "BALANCER [MEMBER] KEY=VALUE...", 2, INT_MAX, EDITS, command_set, "override settings"},
-    {"reset", "BALANCER [MEMBER] [KEY...]", 1, INT_MAX, EDITS, command_reset, "drop overrides"},
-    {"roll", "BALANCER -- COMMAND...", 1, 1, EDITS | OPTION_TIMEOUT | OPTION_IDLE | OPTION_READY,
-     command_roll, "restart the members one by one"},
-    {"restart", "BALANCER", 1, 1, OPTION_REASON | WAITS, command_restart,
-     "replace its spawned processes"},
-    {"events", "[BALANCER]", 0, 1, OPTION_WATCH, command_events, "list edits and changes of state"},
+    {"status", "[BALANCER]", 0, 1, OPTION_WATCH, NOTHING, "show members and overrides",
+     .on_site = command_status},
+    {"drain", "BALANCER MEMBER", 2, 2, EDITS | WAITS | OPTION_IDLE | OPTION_GRACE, MEMBER,
+     "send it only its own sessions", .on_site = command_drain},
+    {"disable", "BALANCER MEMBER", 2, 2, EDITS | WAITS | OPTION_GRACE, MEMBER, "send it nothing",
+     .on_site = command_disable},
+    {"enable", "BALANCER MEMBER", 2, 2, EDITS, MEMBER, "put it back in service",
+     .on_each = command_enable},
+    {"add", "BALANCER URL [KEY=VALUE...]", 2, INT_MAX, EDITS, BALANCER, "add a member",
+     .on_each = command_add},
+    {"remove", "BALANCER MEMBER", 2, 2, EDITS, MEMBER, "remove a member",
+     .on_each = command_remove},
+    {"restore", "BALANCER MEMBER", 2, 2, EDITS, BALANCER, "bring back a removed member",
+     .on_each = command_restore},
+    {"sync", "BALANCER FILE", 2, 2, EDITS & ~OPTION_LOCAL, BALANCER,
+     "make the file's members the added ones", .on_each = command_sync},
+    {"set", "BALANCER [MEMBER] KEY=VALUE...", 2, INT_MAX, EDITS, BALANCER, "override settings",
+     .on_each = command_set},
+    {"reset", "BALANCER [MEMBER] [KEY...]", 1, INT_MAX, EDITS | OPTION_ALL, BALANCER,
+     "drop overrides", .on_each = command_reset},
+    {"diff", "[BALANCER]", 0, 1, 0, NOTHING, "list what differs from the configuration",
+     .on_site = command_diff},
+    {"export", "[BALANCER]", 0, 1, 0, NOTHING, "print the lines that make that permanent",
+     .on_site = command_export},
+    {"roll", "BALANCER -- COMMAND...", 1, 1, (EDITS & ~OPTION_LOCAL) | ROLLS, BALANCER,
+     "restart the members one by one", .on_site = command_roll},
+    {"restart", "BALANCER", 1, 1, OPTION_REASON | WAITS, OWN_BALANCER,
+     "replace its spawned processes", .on_each = command_restart},
+    {"events", "[BALANCER]", 0, 1, OPTION_WATCH, NOTHING, "list edits and changes of state",
+     .on_site = command_events},
+    {"fleet", "", 0, 0, OPTION_WATCH, NOTHING, "show the servers of the fleet",
+     .on_site = command_fleet},
+    {"forget", "SERVER", 1, 1, 0, NOTHING, "stop waiting for a silent server",
+     .on_site = command_forget},
 };
 
 static void say_help(void)
@@ -62,25 +87,40 @@ static outcome_t check_usage(const command_t *command, const options_t *options)
 {
     int count = options->word_count - 1;
     bool rest_fits =
-        command->run == command_roll ? options->rest && *options->rest : !options->rest;
+        command->on_site == command_roll ? options->rest && *options->rest : !options->rest;
     if (count < command->least_words || count > command->most_words || !rest_fits) {
         return fail(CTL_USAGE, "Usage: ballastctl %s %s", command->name, command->usage);
     }
     return options_restrict(options, ALWAYS | command->options);
 }
 
+static outcome_t find(const command_t *command, site_t *site, char **words)
+{
+    outcome_t outcome = command->finds ? site_find_balancer(site, words[0]) : CTL_OK;
+    outcome = outcome || command->finds < BALANCER ? outcome : site_merge_fleets(site);
+    outcome = outcome || command->finds < MEMBER ? outcome : site_find_member(site, words[1]);
+    return outcome && site->count > 1 ? fail(outcome, "%s Nothing was changed.", failure_text())
+                                      : outcome;
+}
+
+static outcome_t run_on(target_t *target, void *context)
+{
+    const command_t *command = context;
+    return command->on_each(target, target->api->options->words + 1);
+}
+
 static outcome_t run(const command_t *command, const options_t *options)
 {
-    api_t api = {.options = options, .deadline = INFINITY};
-    target_t target = {.api = &api};
+    site_t site = site_create(options);
     char **words = options->words + 1;
     outcome_t outcome = check_usage(command, options);
     outcome = outcome ? outcome : http_open(options);
-    if (!outcome && command->least_words) {
-        outcome = target_find_balancer(&target, words[0]);
+    outcome = outcome ? outcome : find(command, &site, words);
+    if (!outcome) {
+        outcome = command->on_site ? command->on_site(&site, words)
+                                   : site_change(&site, run_on, (void *)command);
     }
-    outcome = outcome ? outcome : command->run(&target, words);
-    target_release(&target);
+    site_release(&site);
     http_close();
     return outcome;
 }
@@ -117,8 +157,9 @@ int main(int argc, char **argv)
     if (!outcome && ferror(stdout)) {
         outcome = fail(CTL_REFUSED, "The result could not be written to standard output.");
     }
-    if (outcome) {
+    if (outcome && outcome != CTL_DIFFERS) {
         remark("ballastctl: %s", failure_text());
     }
+    options_release(&options);
     return (int)outcome;
 }

@@ -19,6 +19,11 @@ double member_counter(const json_t *member, const char *name)
     return number_at(json_object_get(member, "counters"), name);
 }
 
+double member_in_flight(const json_t *member)
+{
+    return member_counter(member, "busy") - member_counter(member, "closed");
+}
+
 const char *member_label(const json_t *member)
 {
     const char *route = text_at(member_settings(member), "route");

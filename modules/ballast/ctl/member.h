@@ -9,6 +9,9 @@ const json_t *member_settings(const json_t *member);
 bool member_flag(const json_t *member, const char *name);
 double member_counter(const json_t *member, const char *name);
 
+/* Its requests in flight, without those that have been closed and wait only for their clients. */
+double member_in_flight(const json_t *member);
+
 /* What messages call it: its route, or else its URL. Lives as long as `member`. */
 const char *member_label(const json_t *member);
 

@@ -11,6 +11,7 @@
 #include <strings.h>
 
 #define DURATION "DURATION"
+#define SPACES " \t\r\n"
 #define AT(field) offsetof(options_t, field)
 
 typedef struct {
@@ -22,7 +23,7 @@ typedef struct {
 } spec_t;
 
 static const spec_t specs[] = {
-    {OPTION_URL, "--url", "URL", AT(url), "the manager's address, or set BALLAST_URL"},
+    {OPTION_URL, "--url", "URL", 0, "the manager's address; repeat it for more servers"},
     {OPTION_CACERT, "--cacert", "FILE", AT(cacert), "certificates to trust for https"},
     {OPTION_HTTP_TIMEOUT, "--http-timeout", DURATION, AT(http_timeout),
      "limit on each call to the manager (10s)"},
@@ -30,11 +31,15 @@ static const spec_t specs[] = {
     {OPTION_VHOST, "--vhost", "NAME", AT(vhost), "the virtual host that defines the balancer"},
     {OPTION_FORCE, "--force", NULL, 0, "allow a change that leaves no usable member"},
     {OPTION_REASON, "--reason", "TEXT", AT(reason), "why, for the events and the error log"},
-    {OPTION_WATCH, "--watch", NULL, 0, "status, events: keep going until Ctrl-C"},
+    {OPTION_LOCAL, "--local", NULL, 0, "in a fleet, change this server alone"},
+    {OPTION_WATCH, "--watch", NULL, 0, "status, events, fleet: keep going until Ctrl-C"},
     {OPTION_WAIT, "--wait", NULL, 0, "drain, disable, restart: until that is complete"},
     {OPTION_IDLE, "--idle", DURATION, AT(idle), "drain, roll: and no sticky request for this long"},
+    {OPTION_GRACE, "--grace", DURATION, AT(grace), "drain, disable, roll: then close what is open"},
     {OPTION_TIMEOUT, "--timeout", DURATION, AT(timeout), "limit on each wait (none; 5m in roll)"},
     {OPTION_READY, "--ready", "TEST", AT(ready), "roll: shell command, true once a member is back"},
+    {OPTION_RESUME, "--resume", NULL, 0, "roll: finish one that has stopped"},
+    {OPTION_ALL, "--all", NULL, 0, "reset: undo every edit, of the members too"},
     {OPTION_HELP, "--help", NULL, 0, "print this"},
     {OPTION_VERSION, "--version", NULL, 0, "print the version"},
 };
@@ -48,14 +53,32 @@ static outcome_t parse_duration(const spec_t *spec, const char *text, double *se
     char *unit;
     double number = strtod(text, &unit);
     bool plain = unit == text + strspn(text, "0123456789.");
-    for (size_t i = 0; plain && number > 0 && number < 1e8 && i < COUNT_OF(units); i++) {
+    bool may_be_zero = spec->bit == OPTION_GRACE && unit != text;
+    for (size_t i = 0; plain && (number > 0 || may_be_zero) && number < 1e8 && i < COUNT_OF(units);
+         i++) {
         if (strcasecmp(unit, units[i].name) == 0) {
             *seconds = number * units[i].seconds;
             return CTL_OK;
         }
     }
-    return fail(CTL_USAGE, "%s takes a duration above 0, such as 500ms, 30s, 5m or 1h, not \"%s\".",
-                spec->name, text);
+    return fail(CTL_USAGE, "%s takes a duration%s, such as 500ms, 30s, 5m or 1h, not \"%s\".",
+                spec->name, spec->bit == OPTION_GRACE ? "" : " above 0", text);
+}
+
+static void add_url(options_t *options, const char *url, size_t length)
+{
+    while (length && url[length - 1] == '/') {
+        length--;
+    }
+    char *own = text_format("%.*s", (int)length, url);
+    for (int i = 0; i < options->url_count; i++) {
+        if (strcmp(options->urls[i], own) == 0) {
+            free(own);
+            return;
+        }
+    }
+    options->urls = must(reallocarray(options->urls, (size_t)options->url_count + 1, sizeof own));
+    options->urls[options->url_count++] = own;
 }
 
 static outcome_t store(options_t *options, const spec_t *spec, char *value)
@@ -67,6 +90,10 @@ static outcome_t store(options_t *options, const spec_t *spec, char *value)
     }
     if (!value || !*value || text_starts_with(value, "--")) {
         return fail(CTL_USAGE, "%s needs a value: %s %s.", spec->name, spec->name, spec->value);
+    }
+    if (spec->bit == OPTION_URL) {
+        add_url(options, value, strlen(value));
+        return CTL_OK;
     }
     if (strcmp(spec->value, DURATION) == 0) {
         return parse_duration(spec, value, field);
@@ -147,17 +174,32 @@ static const char *variable_or(const char *name, const char *usual)
 
 outcome_t options_parse(options_t *options, int argc, char **argv)
 {
-    *options = (options_t){.url = variable_or("BALLAST_URL", "http://127.0.0.1/balancer-manager"),
-                           .cacert = variable_or("BALLAST_CACERT", NULL),
+    *options = (options_t){.cacert = variable_or("BALLAST_CACERT", NULL),
                            .user = variable_or("BALLAST_USER", NULL),
                            .http_timeout = 10,
                            .words = argv};
     outcome_t outcome = read_arguments(options, argc, argv);
     options->words[options->word_count] = NULL;
+    const char *urls = variable_or("BALLAST_URL", "http://127.0.0.1/balancer-manager");
+    while (!(options->given & OPTION_URL) && *(urls += strspn(urls, SPACES))) {
+        add_url(options, urls, strcspn(urls, SPACES));
+        urls += strcspn(urls, SPACES);
+    }
+    if (!outcome && options->timeout > 0 && options->grace >= options->timeout) {
+        return fail(CTL_USAGE, "--timeout must be longer than --grace, or nothing is ever closed.");
+    }
     if (!outcome && options->timeout > 0 && options->idle >= options->timeout) {
         return fail(CTL_USAGE, "--timeout must be longer than --idle, or the wait cannot succeed.");
     }
     return outcome;
+}
+
+void options_release(options_t *options)
+{
+    for (int i = 0; i < options->url_count; i++) {
+        free(options->urls[i]);
+    }
+    free(options->urls);
 }
 
 outcome_t options_restrict(const options_t *options, unsigned allowed)

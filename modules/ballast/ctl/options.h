@@ -21,13 +21,19 @@ typedef enum {
     OPTION_READY = 1 << 11,
     OPTION_HELP = 1 << 12,
     OPTION_VERSION = 1 << 13,
+    OPTION_GRACE = 1 << 14,
+    OPTION_RESUME = 1 << 15,
+    OPTION_ALL = 1 << 16,
+    OPTION_LOCAL = 1 << 17,
 } option_t;
 
 /* Texts point into argv or the environment, and are NULL if not given. Durations are seconds. */
 typedef struct {
     unsigned given; /* of option_t */
-    const char *url, *cacert, *user, *vhost, *reason, *ready;
-    double http_timeout, idle, timeout;
+    char **urls;    /* at least one, each once, without slashes at the end */
+    int url_count;
+    const char *cacert, *user, *vhost, *reason, *ready;
+    double http_timeout, idle, timeout, grace;
     char **words; /* the command's name first; NULL ends them */
     int word_count;
     char **rest; /* what follows "--", or NULL */
@@ -35,6 +41,8 @@ typedef struct {
 
 /* Reorders `argv`, and trims the words before "--". */
 outcome_t options_parse(options_t *options, int argc, char **argv);
+
+void options_release(options_t *options);
 
 /* Refuses any option that is not among `allowed`. */
 outcome_t options_restrict(const options_t *options, unsigned allowed);

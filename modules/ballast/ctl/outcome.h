@@ -10,6 +10,7 @@ typedef enum {
     CTL_DENIED = 4,
     CTL_TIMED_OUT = 5,
     CTL_COMMAND_FAILED = 6,
+    CTL_DIFFERS = 7, /* no failure, so it has no sentence */
     CTL_INTERRUPTED = 130,
 } outcome_t;
 

@@ -13,6 +13,8 @@
 
 static char last_progress[LONGEST_LINE];
 static bool progress_is_open;
+static const char *server;
+static bool lacks_heading;
 
 static bool reorders_text(wchar_t wide)
 {
@@ -60,12 +62,39 @@ static void put_line(FILE *stream, const char *format, va_list arguments)
     *last_progress = '\0';
 }
 
+void output_from(const char *address)
+{
+    lacks_heading = address && (lacks_heading || address != server);
+    server = address;
+}
+
 void say(const char *format, ...)
 {
+    if (lacks_heading) {
+        lacks_heading = false;
+        erase_progress();
+        fputs("# ", stdout);
+        put_safely(stdout, server);
+        fputc('\n', stdout);
+    }
     va_list arguments;
     va_start(arguments, format);
     put_line(stdout, format, arguments);
     va_end(arguments);
+}
+
+void say_exactly(const char *line)
+{
+    line = line ? line : "";
+    if (lacks_heading || isatty(STDOUT_FILENO)) {
+        say("%s", line);
+        return;
+    }
+    for (; *line; line++) {
+        putchar((unsigned char)*line < ' ' || *line == '\x7f' ? '?' : *line);
+    }
+    putchar('\n');
+    fflush(stdout);
 }
 
 void remark(const char *format, ...)
@@ -101,8 +130,10 @@ void progress(const char *format, ...)
 
 void say_json(const json_t *document)
 {
-    char *text = must(json_dumps(document, JSON_ENCODE_ANY | JSON_COMPACT | JSON_ENSURE_ASCII |
-                                               JSON_REAL_PRECISION(12)));
+    json_auto_t *wrapped = server ? json_pack("{ss sO}", "url", server, "result", document) : NULL;
+    char *text = must(json_dumps(wrapped ? wrapped : document, JSON_ENCODE_ANY | JSON_COMPACT |
+                                                                   JSON_ENSURE_ASCII |
+                                                                   JSON_REAL_PRECISION(12)));
     erase_progress();
     for (const char *at = text; *at; at++) {
         /* DEL is the one control character that jansson leaves as it is. */

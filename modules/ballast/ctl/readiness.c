@@ -4,6 +4,7 @@
 #include "member.h"
 #include "output.h"
 #include "pace.h"
+#include "peers.h"
 #include "text.h"
 
 #include <string.h>
@@ -99,17 +100,31 @@ static outcome_t await_probes(target_t *target, double deadline)
     return outcome;
 }
 
+/* Each server of a fleet has its own checks, and needs this member before it loses the next. */
+static outcome_t await_peers(target_t *target, double deadline)
+{
+    peers_t peers = {0};
+    outcome_t outcome = peers_look(target, &peers);
+    while (!outcome && peers.down_on) {
+        char *awaited = text_format("its check to pass on %s", peers.down_on);
+        progress("%s: waiting for %s", member_label(target->member), awaited);
+        outcome = pace_poll(deadline, awaited);
+        outcome = outcome ? outcome : look_while_out(target);
+        outcome = outcome ? outcome : peers_look(target, &peers);
+        free(awaited);
+    }
+    peers_release(&peers);
+    return outcome;
+}
+
 static outcome_t prove_while_out(target_t *target, proof_t proof, double deadline)
 {
     outcome_t outcome = look_while_out(target);
-    if (!outcome && proof == PROOF_READY) {
-        outcome = await_ready(target, deadline);
-    }
 
     /* Waiting out its interval would not do: a check of a member that accepts and then hangs, as
      * many do while they start, gives no verdict for a whole timeout. */
     if (!outcome && proof == PROOF_CHECK) {
-        outcome = target_recheck(target);
+        outcome = target_post(target, "recheck");
     }
     if (outcome) {
         return outcome;
@@ -117,7 +132,8 @@ static outcome_t prove_while_out(target_t *target, proof_t proof, double deadlin
     if (has_probe(target->member) && (outcome = await_probes(target, deadline))) {
         return outcome;
     }
-    return has_check(target->member) ? await_up(target, deadline) : look_while_out(target);
+    outcome = has_check(target->member) ? await_up(target, deadline) : look_while_out(target);
+    return outcome ? outcome : await_peers(target, deadline);
 }
 
 typedef struct {
@@ -125,21 +141,33 @@ typedef struct {
 } tally_t;
 
 /* A 4xx counts as neither: a server whose application has not been deployed answers 404. */
-static tally_t tally_of(const json_t *member)
+static tally_t tally_of(const site_t *site)
 {
-    return (tally_t){member_counter(member, "2xx") + member_counter(member, "3xx"),
-                     member_counter(member, "5xx") + member_counter(member, "failed")};
+    return (tally_t){site_counter(site, "2xx") + site_counter(site, "3xx"),
+                     site_counter(site, "5xx") + site_counter(site, "failed")};
 }
 
-static outcome_t await_answers(target_t *target, double deadline, bool *failing)
+/* The member where it is not up, or else as the first server has it. */
+static const json_t *at_its_worst(const site_t *site)
 {
-    tally_t base = tally_of(target->member);
+    EACH_SERVER (target, site) {
+        if (!member_is_up(target->member)) {
+            return target->member;
+        }
+    }
+    return site->servers->member;
+}
+
+static outcome_t await_answers(site_t *site, double deadline, bool *failing)
+{
+    tally_t base = tally_of(site);
     outcome_t outcome = CTL_OK;
     while (!outcome) {
-        tally_t now = tally_of(target->member);
+        const json_t *member = at_its_worst(site);
+        tally_t now = tally_of(site);
         double good = now.good - base.good;
         double bad = now.bad - base.bad;
-        if (!member_is_up(target->member) || bad * GOOD_FOR_EACH_BAD > good) {
+        if (!member_is_up(member) || bad * GOOD_FOR_EACH_BAD > good) {
             base = now;
             good = 0;
             *failing = true;
@@ -147,18 +175,18 @@ static outcome_t await_answers(target_t *target, double deadline, bool *failing)
         if (good >= GOOD_ANSWERS) {
             break;
         }
-        progress("%s: %s, %.0f of %d good answers", member_label(target->member),
-                 text_at(target->member, "state"), good, GOOD_ANSWERS);
+        progress("%s: %s, %.0f of %d good answers", member_label(member), text_at(member, "state"),
+                 good, GOOD_ANSWERS);
         outcome = pace_poll(deadline, "good answers to real requests");
-        outcome = outcome ? outcome : target_refresh(target);
+        outcome = outcome ? outcome : site_refresh(site);
     }
     return outcome;
 }
 
-static outcome_t prove_by_traffic(target_t *target, double deadline)
+static outcome_t prove_by_traffic(site_t *site, double deadline)
 {
     bool failing = false;
-    outcome_t outcome = await_answers(target, deadline, &failing);
+    outcome_t outcome = await_answers(site, deadline, &failing);
     if (outcome != CTL_TIMED_OUT) {
         return outcome;
     }
@@ -167,15 +195,25 @@ static outcome_t prove_by_traffic(target_t *target, double deadline)
     }
 
     /* This is refused if no other member is usable; the caller reports whichever state results. */
-    target_set_flags(target, true, (const char *[]){"disabled", NULL});
+    site_set_flags(site, true, (const char *[]){"disabled", NULL});
     return fail(outcome, "Timed out: requests to the member have been failing since its restart.");
 }
 
-outcome_t readiness_await(target_t *target, double deadline)
+outcome_t readiness_await(site_t *site, double deadline)
 {
     static const char *const holds[] = {"draining", "disabled", NULL};
-    proof_t proof = readiness_proof(target->api->options, target->member);
-    outcome_t outcome = prove_while_out(target, proof, deadline);
-    outcome = outcome ? outcome : target_set_flags(target, false, holds);
-    return outcome || proof != PROOF_TRAFFIC ? outcome : prove_by_traffic(target, deadline);
+    target_t *first = site->servers;
+    outcome_t outcome = site_blame(site, first, look_while_out(first));
+    if (!outcome && site->options->ready) {
+        outcome = await_ready(first, deadline);
+    }
+    bool is_proven = false;
+    EACH_SERVER (target, site) {
+        proof_t proof = readiness_proof(site->options, target->member);
+        is_proven |= proof != PROOF_TRAFFIC;
+        outcome =
+            outcome ? outcome : site_blame(site, target, prove_while_out(target, proof, deadline));
+    }
+    outcome = outcome ? outcome : site_set_flags(site, false, holds);
+    return outcome || is_proven ? outcome : prove_by_traffic(site, deadline);
 }

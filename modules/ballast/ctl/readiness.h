@@ -3,7 +3,7 @@
 #ifndef BALLAST_CTL_READINESS_H
 #define BALLAST_CTL_READINESS_H
 
-#include "target.h"
+#include "site.h"
 
 typedef enum {
     PROOF_READY,   /* --ready succeeds */
@@ -16,6 +16,6 @@ proof_t readiness_proof(const options_t *options, const json_t *member);
 
 /* Takes a member that is draining and disabled, and returns CTL_OK once it is enabled and proven.
  * A member that fails its proof is left disabled; one that had too few requests stays enabled. */
-outcome_t readiness_await(target_t *target, double deadline);
+outcome_t readiness_await(site_t *site, double deadline);
 
 #endif

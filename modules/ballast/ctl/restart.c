@@ -1,22 +1,10 @@
 /* ballastctl restart: has the server replace a balancer's spawned processes. */
 #include "commands.h"
-#include "http.h"
 #include "output.h"
 #include "pace.h"
 #include "text.h"
 
 #include <math.h>
-
-static outcome_t ask(target_t *target)
-{
-    json_auto_t *body = must(json_object());
-    char *name = http_escape(text_at(target->balancer, "name"));
-    char *route = text_format("balancers/%s/restart", name);
-    outcome_t outcome = api_call(target->api, "POST", route, body, "name", &target->balancer);
-    free(route);
-    free(name);
-    return outcome;
-}
 
 static const json_t *spawn_of(const target_t *target)
 {
@@ -52,7 +40,7 @@ outcome_t command_restart(target_t *target, char **words)
     (void)words;
     unsigned given = target->api->options->given;
     bool waits = given & (OPTION_WAIT | OPTION_TIMEOUT);
-    outcome_t outcome = ask(target);
+    outcome_t outcome = target_post(target, "restart");
     outcome = outcome || !waits ? outcome : await_end(target);
     if (!outcome && given & OPTION_JSON) {
         say_json(target->balancer);

@@ -1,4 +1,7 @@
-/* A rolling restart: one member at a time, and never the next until this one is back. */
+/* A rolling restart: one member at a time, and never the next until this one is back.
+ *
+ * The balancer's setting `rolling` names the member that the roll has reached. It is set in the
+ * edit that drains that member, and dropped after the last. */
 #include "commands.h"
 
 #include "child.h"
@@ -9,11 +12,17 @@
 #include "readiness.h"
 #include "text.h"
 
+#include <string.h>
+
 #define USUAL_TIMEOUT 300
 
 typedef struct {
-    json_t *rolled, *skipped; /* the members' URLs */
-} record_t;
+    site_t *site;
+    json_t *members;                    /* in the order of their turns */
+    json_t *rolled, *skipped, *earlier; /* URLs */
+    char *stopped_at; /* the id of the member that --resume begins with, or NULL */
+    bool is_marked;
+} roll_t;
 
 static bool is_reserve(const json_t *members, const json_t *member)
 {
@@ -54,82 +63,272 @@ static outcome_t check_plan(const options_t *options, const json_t *members)
     return CTL_OK;
 }
 
-static outcome_t take_out(target_t *target)
+static const json_t *members_of(const target_t *target)
 {
-    const options_t *options = target->api->options;
-    drain_t drain = {.idle = options->idle,
-                     .deadline = options_deadline(options, USUAL_TIMEOUT + options->idle),
-                     .yields = !(options->given & OPTION_IDLE)};
-    remark("%s: draining", member_label(target->member));
-    outcome_t outcome = target_set_flags(target, true, (const char *[]){"draining", NULL});
-    outcome = outcome ? outcome : drain_wait(target, drain);
-    if (!outcome &&
-        (member_flag(target->member, "disabled") || member_flag(target->member, "stopped"))) {
-        return fail(CTL_REFUSED, "Someone else has taken the member out. See ballastctl events.");
-    }
-    outcome =
-        outcome ? outcome : target_set_flags(target, true, (const char *[]){"disabled", NULL});
-
-    /* A sticky request may have come in since the last look. */
-    drain = (drain_t){.deadline = options_deadline(options, USUAL_TIMEOUT)};
-    outcome = outcome ? outcome : drain_wait(target, drain);
-    return outcome ? outcome : pace_check();
+    return json_object_get(target->balancer, "members");
 }
 
-static outcome_t restart(target_t *target)
+static const json_t *find(const json_t *members, const char *id)
 {
-    const options_t *options = target->api->options;
-    outcome_t outcome = take_out(target);
-    if (!outcome) {
-        remark("%s: disabled, running %s", member_label(target->member), options->rest[0]);
-        outcome = child_run(target, options->rest);
+    size_t i;
+    const json_t *member;
+    json_array_foreach (members, i, member) {
+        if (strcmp(text_at(member, "id"), id) == 0) {
+            return member;
+        }
     }
-    outcome = outcome ? outcome : readiness_await(target, options_deadline(options, USUAL_TIMEOUT));
-    if (outcome) {
-        return target_left(target, outcome);
+    return NULL;
+}
+
+static outcome_t check_alike(const target_t *one, const target_t *other)
+{
+    size_t i;
+    const json_t *member;
+    json_array_foreach (members_of(one), i, member) {
+        if (!find(members_of(other), text_at(member, "id"))) {
+            return fail(CTL_REFUSED, "%s has the member %s, and %s has not. Nothing was changed.",
+                        one->api->address, text_at(member, "url"), other->api->address);
+        }
     }
-    remark("%s: back", member_label(target->member));
     return CTL_OK;
 }
 
+/* Configured members come first, and the others by their URLs. So every server has one order, and a
+ * roll can be resumed through any. */
+static json_t *in_order(const json_t *members)
+{
+    json_t *order = must(json_array());
+    size_t i;
+    json_t *member;
+    json_array_foreach (members, i, member) {
+        size_t place = json_array_size(order);
+        while (place && json_is_true(json_object_get(json_array_get(order, place - 1), "added")) &&
+               (!json_is_true(json_object_get(member, "added")) ||
+                strcmp(text_at(json_array_get(order, place - 1), "url"), text_at(member, "url")) >
+                    0)) {
+            place--;
+        }
+        json_array_insert(order, place, member);
+    }
+    return order;
+}
+
+static const char *mark_of(const target_t *target)
+{
+    return text_at(member_settings(target->balancer), "rolling");
+}
+
+/* Once its member has been put back by hand, an unfinished roll only starts over. The servers may
+ * be at different members, and then the earliest counts. */
+static outcome_t find_start(roll_t *roll)
+{
+    bool resumes = roll->site->options->given & OPTION_RESUME;
+    const json_t *held = NULL;
+    EACH_SERVER (target, roll->site) {
+        const json_t *member = find(members_of(target), mark_of(target));
+        held = member && member_hold(member) ? member : held;
+        roll->is_marked |= *mark_of(target) != '\0';
+    }
+    if (held && !resumes) {
+        return fail(CTL_REFUSED,
+                    "An earlier roll has stopped at %s, or is still running. To finish it, add "
+                    "--resume. To start over, first enable that member. Nothing was changed.",
+                    member_label(held));
+    }
+    if (resumes && !roll->is_marked) {
+        return fail(CTL_REFUSED, "There is no unfinished roll. To begin one, leave out --resume.");
+    }
+    for (size_t i = 0; resumes && !roll->stopped_at && i < json_array_size(roll->members); i++) {
+        const char *id = text_at(json_array_get(roll->members, i), "id");
+        EACH_SERVER (target, roll->site) {
+            if (!roll->stopped_at && strcmp(mark_of(target), id) == 0) {
+                roll->stopped_at = text_format("%s", id);
+            }
+        }
+    }
+    return CTL_OK;
+}
+
+static outcome_t check_all(roll_t *roll)
+{
+    site_t *site = roll->site;
+    outcome_t outcome = find_start(roll);
+    EACH_SERVER (target, site) {
+        outcome = outcome ? outcome : check_alike(site->servers, target);
+        outcome = outcome ? outcome : check_alike(target, site->servers);
+    }
+    return outcome ? outcome : check_plan(site->options, roll->members);
+}
+
+/* An earlier release has no `rolling`. */
+static outcome_t mark_and_drain(target_t *target, void *unused)
+{
+    (void)unused;
+    if (!json_object_get(member_settings(target->balancer), "rolling")) {
+        return target_set_flags(target, true, (const char *[]){"draining", NULL});
+    }
+    const char *name = text_at(target->balancer, "name");
+    const char *id = text_at(target->member, "id");
+    json_auto_t *batch =
+        must(json_pack("[{ss s{ss}} {ss ss s{sb}}]", "balancer", name, "settings", "rolling", id,
+                       "balancer", name, "member", id, "settings", "draining", true));
+    json_auto_t *reply = NULL;
+    outcome_t outcome = api_call(target->api, "POST", "batch", batch, "balancers", &reply);
+    if (!outcome) {
+        json_object_set_new(json_object_get(target->member, "settings"), "draining", json_true());
+    }
+    return outcome;
+}
+
+static outcome_t unmark(target_t *target, void *unused)
+{
+    (void)unused;
+    json_auto_t *settings = must(json_pack("{sn}", "rolling"));
+    json_decref(target->member);
+    target->member = NULL;
+    return json_object_get(member_settings(target->balancer), "rolling")
+               ? target_patch(target, settings)
+               : CTL_OK;
+}
+
+static bool has_anywhere(const site_t *site, const char *flag)
+{
+    bool found = false;
+    EACH_SERVER (target, site) {
+        found |= member_flag(target->member, flag);
+    }
+    return found;
+}
+
+static outcome_t take_out(roll_t *roll)
+{
+    site_t *site = roll->site;
+    const options_t *options = site->options;
+    double usual = USUAL_TIMEOUT + options->grace;
+    bool was_disabled = has_anywhere(site, "disabled");
+    bool is_quiet;
+    drain_t drain = {options->idle, options_deadline(options, usual + options->idle),
+                     drain_grace_end(options), .yields = !(options->given & OPTION_IDLE)};
+    remark("%s: draining", member_label(site->servers->member));
+    outcome_t outcome = site_change(site, mark_and_drain, NULL);
+    roll->is_marked |= !outcome;
+    outcome = outcome ? outcome : site_refresh(site);
+    outcome = outcome || was_disabled ? outcome : drain_wait(site, drain, &is_quiet);
+    if (!outcome &&
+        ((has_anywhere(site, "disabled") && !was_disabled) || has_anywhere(site, "stopped"))) {
+        return fail(CTL_REFUSED, "Someone else has taken the member out. See ballastctl events.");
+    }
+    outcome = outcome ? outcome : site_set_flags(site, true, (const char *[]){"disabled", NULL});
+
+    /* A sticky request may have come in since the last look. */
+    drain = (drain_t){.deadline = options_deadline(options, usual), .grace_end = drain.grace_end};
+    outcome = outcome ? outcome : drain_to_the_end(site, drain);
+    return outcome ? outcome : pace_check();
+}
+
+static outcome_t restart(roll_t *roll)
+{
+    site_t *site = roll->site;
+    const options_t *options = site->options;
+    outcome_t outcome = take_out(roll);
+    if (!outcome) {
+        remark("%s: disabled, running %s", member_label(site->servers->member), options->rest[0]);
+        outcome = child_run(site->servers, options->rest);
+    }
+    outcome = outcome ? outcome : readiness_await(site, options_deadline(options, USUAL_TIMEOUT));
+    if (outcome) {
+        return site_left(site, outcome);
+    }
+    remark("%s: back", member_label(site->servers->member));
+    return CTL_OK;
+}
+
+/* A hold is the roll's own only where its mark is. */
+static const char *foreign_hold(const roll_t *roll)
+{
+    EACH_SERVER (target, roll->site) {
+        bool is_own = roll->site->options->given & OPTION_RESUME &&
+                      strcmp(mark_of(target), text_at(target->member, "id")) == 0;
+        if (member_hold(target->member) && !is_own) {
+            return member_hold(target->member);
+        }
+    }
+    return NULL;
+}
+
 /* The member is read again, since its turn may come long after the roll began. */
-static outcome_t take_turn(target_t *target, const json_t *listed, record_t record)
+static outcome_t take_turn(roll_t *roll, const json_t *listed)
 {
     outcome_t outcome = pace_check();
     if (outcome) {
         return outcome;
     }
-    outcome = target_find_member(target, text_at(listed, "id"));
-    if (outcome && !target->api->not_found) {
+    outcome = site_find_member(roll->site, text_at(listed, "id"));
+    if (outcome && !roll->site->servers->api->not_found) {
         return outcome;
     }
-    const char *excuse = outcome ? "no longer a member" : member_hold(target->member);
+    const char *excuse = outcome ? "no longer a member" : foreign_hold(roll);
     if (excuse) {
         remark("%s: skipped, because it is %s", member_label(listed), excuse);
     }
-    outcome = excuse ? CTL_OK : restart(target);
+    outcome = excuse ? CTL_OK : restart(roll);
     if (!outcome) {
-        json_array_append(excuse ? record.skipped : record.rolled, json_object_get(listed, "url"));
+        json_array_append(excuse ? roll->skipped : roll->rolled, json_object_get(listed, "url"));
     }
     return outcome;
 }
 
-outcome_t command_roll(target_t *target, char **words)
+static outcome_t take_turns(roll_t *roll)
+{
+    bool has_begun = !roll->stopped_at;
+    outcome_t outcome = CTL_OK;
+    for (size_t i = 0; !outcome && i < json_array_size(roll->members); i++) {
+        const json_t *member = json_array_get(roll->members, i);
+        has_begun = has_begun || strcmp(text_at(member, "id"), roll->stopped_at) == 0;
+        if (has_begun) {
+            outcome = take_turn(roll, member);
+        } else {
+            json_array_append(roll->earlier, json_object_get(member, "url"));
+        }
+    }
+    outcome = outcome || !roll->is_marked ? outcome : site_change(roll->site, unmark, NULL);
+    if (outcome && roll->is_marked) {
+        remark("The roll is unfinished. To go on, run it again with --resume.");
+    }
+    return outcome;
+}
+
+static void say_result(const roll_t *roll)
+{
+    size_t earlier = json_array_size(roll->earlier);
+    if (roll->site->options->given & OPTION_JSON) {
+        json_auto_t *result =
+            must(json_pack("{sO sO sO*}", "rolled", roll->rolled, "skipped", roll->skipped,
+                           "earlier", earlier ? roll->earlier : NULL));
+        say_json(result);
+        return;
+    }
+    say("Rolled %zu of %zu members, skipped %zu.", json_array_size(roll->rolled),
+        json_array_size(roll->members), json_array_size(roll->skipped));
+    if (earlier) {
+        say("The other %zu had had %s before the roll stopped.", earlier,
+            earlier == 1 ? "its turn" : "their turns");
+    }
+}
+
+outcome_t command_roll(site_t *site, char **words)
 {
     (void)words;
-    const options_t *options = target->api->options;
-    const json_t *members = json_object_get(target->balancer, "members");
-    json_auto_t *result = must(json_pack("{s[] s[]}", "rolled", "skipped"));
-    record_t record = {json_object_get(result, "rolled"), json_object_get(result, "skipped")};
-    outcome_t outcome = check_plan(options, members);
-    for (size_t i = 0; !outcome && i < json_array_size(members); i++) {
-        outcome = take_turn(target, json_array_get(members, i), record);
+    json_auto_t *members = in_order(members_of(site->servers));
+    json_auto_t *lists = must(json_pack("[[][][]]"));
+    roll_t roll = {site, members, json_array_get(lists, 0), json_array_get(lists, 1),
+                   .earlier = json_array_get(lists, 2)};
+    EACH_SERVER (target, site) {
+        target->api->outlasts_etcd = true;
     }
-    if (options->given & OPTION_JSON) {
-        say_json(result);
-    } else {
-        say("Rolled %zu of %zu members, skipped %zu.", json_array_size(record.rolled),
-            json_array_size(members), json_array_size(record.skipped));
-    }
+    outcome_t outcome = check_all(&roll);
+    outcome = outcome ? outcome : take_turns(&roll);
+    say_result(&roll);
+    free(roll.stopped_at);
     return outcome;
 }

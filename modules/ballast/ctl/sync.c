@@ -71,11 +71,14 @@ static void say_changes(const json_t *balancer, const json_t *reply)
 
 outcome_t command_sync(target_t *target, char **words)
 {
-    char *text = must(calloc(1, LARGEST_LIST + 2));
+    /* Every server gets the same list, even from standard input. */
+    static char text[LARGEST_LIST + 2];
+    static bool is_read;
     char *name = http_escape(text_at(target->balancer, "name"));
     char *route = text_format("balancers/%s/members", name);
     json_auto_t *reply = NULL;
-    outcome_t outcome = read_list(words[1], text);
+    outcome_t outcome = is_read ? CTL_OK : read_list(words[1], text);
+    is_read = true;
     outcome = outcome ? outcome : api_put_text(target->api, route, text, "members", &reply);
     if (!outcome && target->api->options->given & OPTION_JSON) {
         say_json(reply);
@@ -84,6 +87,5 @@ outcome_t command_sync(target_t *target, char **words)
     }
     free(route);
     free(name);
-    free(text);
     return outcome;
 }

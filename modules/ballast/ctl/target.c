@@ -132,16 +132,23 @@ outcome_t target_remove(target_t *target)
                 NULL, NULL);
 }
 
-outcome_t target_recheck(target_t *target)
+outcome_t target_ask(target_t *target, const char *method, const char *verb, const char *expected,
+                     json_t **reply)
 {
     char *balancer = http_escape(text_at(target->balancer, "name"));
-    char *route =
-        text_format("balancers/%s/members/%s/recheck", balancer, text_at(target->member, "id"));
-    json_auto_t *nothing = must(json_object());
-    outcome_t outcome = api_call(target->api, "POST", route, nothing, "id", &target->member);
+    char *route = text_format("balancers/%s%s%s/%s", balancer, target->member ? "/members/" : "",
+                              text_at(target->member, "id"), verb);
+    json_auto_t *body = strcmp(method, "POST") == 0 ? must(json_object()) : NULL;
+    outcome_t outcome = api_call(target->api, method, route, body, expected, reply);
     free(route);
     free(balancer);
     return outcome;
+}
+
+outcome_t target_post(target_t *target, const char *verb)
+{
+    return target_ask(target, "POST", verb, target->member ? "id" : "name",
+                      target->member ? &target->member : &target->balancer);
 }
 
 outcome_t target_add(target_t *target, const json_t *url_and_settings)
@@ -159,19 +166,12 @@ outcome_t target_set_flags(target_t *target, bool value, const char *const *name
     return target_patch(target, settings);
 }
 
-outcome_t target_left(const target_t *target, outcome_t outcome)
+outcome_t target_read_fleet(target_t *target, json_t **fleet)
 {
-    const char *label = member_label(target->member);
-    const char *hold = member_hold(target->member);
-    const char *vhost = target->api->options->vhost;
-    const char *verb = outcome == CTL_NO_MANAGER ? "was last seen" : "is left";
-    if (target->api->not_found) {
-        return fail(outcome, "%s %s has been removed.", failure_text(), label);
-    }
-    if (!hold) {
-        return fail(outcome, "%s %s %s enabled.", failure_text(), label, verb);
-    }
-    return fail(outcome, "%s %s %s %s. To put it back: ballastctl enable %s %s%s%s", failure_text(),
-                label, verb, hold, text_at(target->balancer, "name"), text_at(target->member, "id"),
-                vhost ? " --vhost " : "", vhost ? vhost : "");
+    return api_call(target->api, "GET", "fleet", NULL, "servers", fleet);
+}
+
+bool target_edits_fleet(const target_t *target)
+{
+    return *text_at(target->balancer, "fleet") && !(target->api->options->given & OPTION_LOCAL);
 }

@@ -26,8 +26,12 @@ outcome_t target_refresh(target_t *target);
 outcome_t target_patch(target_t *target, const json_t *settings);
 outcome_t target_remove(target_t *target);
 
-/* Marks the member's health check as failed. It then reads down until a check really passes. */
-outcome_t target_recheck(target_t *target);
+/* Calls the route `verb` below the subject's; a POST has an empty object for its body. */
+outcome_t target_ask(target_t *target, const char *method, const char *verb, const char *expected,
+                     json_t **reply);
+
+/* The same for a POST whose answer is the subject, such as "recheck". */
+outcome_t target_post(target_t *target, const char *verb);
 
 /* Adds a member to the balancer, and makes it the subject. */
 outcome_t target_add(target_t *target, const json_t *url_and_settings);
@@ -35,7 +39,9 @@ outcome_t target_add(target_t *target, const json_t *url_and_settings);
 /* Sets the member's flags, whose names end with NULL, in one edit. */
 outcome_t target_set_flags(target_t *target, bool value, const char *const *names);
 
-/* After `outcome` has cut work short, adds to its sentence how the member is left. */
-outcome_t target_left(const target_t *target, outcome_t outcome);
+outcome_t target_read_fleet(target_t *target, json_t **fleet);
+
+/* Whether a change of the balancer goes to a whole fleet. */
+bool target_edits_fleet(const target_t *target);
 
 #endif

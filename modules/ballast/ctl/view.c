@@ -47,12 +47,16 @@ static bool is_added(const json_t *subject)
 static char *overrides_of(const json_t *subject)
 {
     char *text = is_added(subject) ? text_format("added") : NULL;
+    if (json_object_get(subject, "local")) {
+        text_append(&text, " ", text ? "here alone" : "restored here alone");
+    }
     const char *key;
     json_t *override;
     json_object_foreach (json_object_get(subject, "overrides"), key, override) {
         char *live = text_of_value(json_object_get(json_object_get(subject, "settings"), key));
         char *configured = text_of_value(json_object_get(override, "configured"));
-        text_append(&text, ", ", "%s=%s (configured %s)", key, live, configured);
+        text_append(&text, ", ", "%s=%s%s (configured %s)", key, live,
+                    json_object_get(override, "local") ? " here alone" : "", configured);
         free(configured);
         free(live);
     }
@@ -125,6 +129,50 @@ void view_balancer(const json_t *balancer)
     json_array_foreach (members, i, member) {
         say_overrides("", member_label(member), member);
     }
+    json_array_foreach (json_object_get(balancer, "removed"), i, member) {
+        say("* %s: removed%s. To bring it back: ballastctl restore %s %s", text_at(member, "url"),
+            json_object_get(member, "local") ? " here alone" : "", text_at(balancer, "name"),
+            text_at(member, "id"));
+    }
+}
+
+static void say_particulars(const json_t *server)
+{
+    size_t i;
+    const json_t *item;
+    json_array_foreach (json_object_get(server, "members"), i, item) {
+        if (number_at(item, "busy") > 0) {
+            say("%s: balancer://%s %s: %s, %.0f in flight", text_at(server, "name"),
+                text_at(item, "balancer"), text_at(item, "url"), text_at(item, "hold"),
+                number_at(item, "busy"));
+        }
+    }
+    json_array_foreach (json_object_get(server, "problems"), i, item) {
+        say("%s: balancer://%s of %s: %s", text_at(server, "name"), text_at(item, "balancer"),
+            text_at(item, "vhost"), text_at(item, "detail"));
+    }
+}
+
+void view_fleet(const json_t *fleet)
+{
+    static const char *const headings[] = {"SERVER", "STATE", ">REVISION", ">LOCAL EDITS", NULL};
+    const json_t *servers = json_object_get(fleet, "servers");
+    table_t table = {.headings = headings};
+    size_t i;
+    const json_t *server;
+    say("fleet %s, seen from %s: revision %.0f", text_at(fleet, "name"), text_at(fleet, "server"),
+        number_at(fleet, "revision"));
+    json_array_foreach (servers, i, server) {
+        bool is_silent = strcmp(text_at(server, "state"), "silent") == 0;
+        table_add(&table, text_format("%s", text_at(server, "name")));
+        table_add(&table, text_format("%s", text_at(server, "state")));
+        table_add(&table, is_silent ? NULL : text_format("%.0f", number_at(server, "revision")));
+        table_add(&table, is_silent ? NULL : text_format("%.0f", number_at(server, "localedits")));
+    }
+    table_say(&table);
+    json_array_foreach (servers, i, server) {
+        say_particulars(server);
+    }
 }
 
 void view_summary(const json_t *subject)
@@ -136,7 +184,7 @@ void view_summary(const json_t *subject)
         say("balancer://%s: %s", text_at(subject, "name"), listed);
     } else {
         say("%s: %s, %s, %.0f in flight; %s", member_label(subject), text_at(subject, "state"),
-            hold ? hold : "enabled", member_counter(subject, "busy"), listed);
+            hold ? hold : "enabled", member_in_flight(subject), listed);
     }
     free(overrides);
 }

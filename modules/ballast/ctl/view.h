@@ -10,6 +10,9 @@ void view_balancer(const json_t *balancer);
 /* One line on a member or a balancer, as an edit has left it. */
 void view_summary(const json_t *subject);
 
+/* A table of the servers, and what each waits for or cannot apply. */
+void view_fleet(const json_t *fleet);
+
 void view_event(const json_t *event);
 
 #endif

@@ -46,7 +46,7 @@ static json_t *value_of(apr_pool_t *pool, const ballast_field_t *field, const vo
 /* Leaves out the values that `known` has too, unless that is NULL. */
 static void put_settings(apr_pool_t *pool, json_t *object, const ballast_fields_t *table,
                          const void *live, const void *configured, ballast_field_set_t overridden,
-                         const void *known)
+                         ballast_field_set_t local, const void *known)
 {
     json_t *settings = json_object();
     json_t *overrides = json_object();
@@ -57,7 +57,8 @@ static void put_settings(apr_pool_t *pool, json_t *object, const ballast_fields_
         }
         if (overridden >> i & 1) {
             put(overrides, field->name,
-                json_pack("{so}", "configured", value_of(pool, field, configured)));
+                json_pack("{so so*}", "configured", value_of(pool, field, configured), "local",
+                          local >> i & 1 ? json_true() : NULL));
         }
     }
     put(object, "settings", settings);
@@ -109,6 +110,9 @@ static void put_particulars(apr_pool_t *pool, json_t *object,
     if (member->health.untested && !member->health.probe_failed) {
         put(object, "untested", json_true());
     }
+    if (member->local.membership) {
+        put(object, "local", json_true());
+    }
     if (member->parameters) {
         put(object, "connection", connection_of(pool, member->parameters));
     }
@@ -132,7 +136,7 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *memb
     put(object, "share", json_real(member->share));
     put(object, "latency", fraction(member->answer_time, APR_USEC_PER_SEC));
     put_settings(pool, object, &ballast_member_fields, &member->live, &member->configured,
-                 member->overridden, known);
+                 member->overridden, member->local.fields, known);
 
     json_t *counters =
         counters_of("busy", member->candidate.busy, ballast_member_counters, &member->counters);
@@ -143,6 +147,9 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *memb
         put(object, "connecttime", fraction(member->connect_time, APR_USEC_PER_SEC));
         put(counters, "streams", json_integer(member->streams));
         put(counters, "connects", json_integer((json_int_t)member->counters.connects));
+    }
+    if (member->closed) {
+        put(counters, "closed", json_integer(member->closed));
     }
     put(object, "counters", counters);
     return object;
@@ -184,6 +191,21 @@ static json_t *discoveries_of(apr_pool_t *pool, const ballast_balancer_snapshot_
     return lines;
 }
 
+static json_t *removed_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
+{
+    json_t *members = json_array();
+    for (int i = 0; i < balancer->removed_count; i++) {
+        const ballast_member_snapshot_t *member = &balancer->removed[i];
+        json_array_append_new(members,
+                              json_pack("{ss so so ss so*}", "id", member->id, "url",
+                                        ballast_json_text(pool, member->url), "route",
+                                        ballast_json_text(pool, member->configured.route), "source",
+                                        ballast_rules_of(member->source)->name, "local",
+                                        member->local.membership ? json_true() : NULL));
+    }
+    return members;
+}
+
 static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer,
                            bool brief)
 {
@@ -192,7 +214,7 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
     put(object, "vhost", ballast_json_text(pool, balancer->vhost));
     put(object, "revision", revision_of(pool, balancer->revision));
     put_settings(pool, object, &ballast_balancer_fields, &balancer->live, &balancer->configured,
-                 balancer->overridden, NULL);
+                 balancer->overridden, balancer->local, NULL);
     put(object, "counters",
         counters_of("waiting", balancer->waiting, ballast_balancer_counters, &balancer->counters));
     if (balancer->hedges) {
@@ -211,6 +233,12 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
     }
     if (balancer->discovery_count) {
         put(object, "discovery", discoveries_of(pool, balancer));
+    }
+    if (balancer->fleet) {
+        put(object, "fleet", ballast_json_text(pool, balancer->fleet));
+    }
+    if (balancer->removed_count) {
+        put(object, "removed", removed_of(pool, balancer));
     }
     put(object, "members", members_of(pool, balancer, brief));
     return object;

@@ -210,6 +210,46 @@ static void write_hedges(const ballast_sink_t *sink, const apr_array_header_t *b
     }
 }
 
+static void write_drift(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, (apr_uint64_t)ballast_drift(subject->balancer, false));
+}
+
+static bool is_shared(const subject_t *subject)
+{
+    return subject->balancer->fleet != NULL;
+}
+
+static void write_connected(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, subject->balancer->fleet_is_connected);
+}
+
+static void write_serial(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, subject->balancer->serial);
+}
+
+static void write_local_edits(const family_t *family, const subject_t *subject)
+{
+    write_value(family, subject, (apr_uint64_t)ballast_drift(subject->balancer, true));
+}
+
+static void write_fleet(const ballast_sink_t *sink, const apr_array_header_t *balancers)
+{
+    const apr_array_header_t *chosen = those(balancers, is_shared);
+    if (chosen->nelts) {
+        write_family((family_t){sink, "ballast_fleet_connected", NULL}, "gauge",
+                     "1 while this server is in touch with its fleet's etcd.", chosen,
+                     write_connected);
+        write_family((family_t){sink, "ballast_fleet_serial", NULL}, "gauge",
+                     "The number of the last of the fleet's edits that this server has applied.",
+                     chosen, write_serial);
+        write_family((family_t){sink, "ballast_fleet_local_edits", NULL}, "gauge",
+                     "Edits that hold on this server alone.", chosen, write_local_edits);
+    }
+}
+
 static void write_async_members(const ballast_sink_t *sink, const apr_array_header_t *members)
 {
     const apr_array_header_t *chosen = those(members, is_async);
@@ -301,6 +341,11 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
     write_hedges(sink, balancers);
     write_family((family_t){sink, "ballast_requests_waiting", NULL}, "gauge",
                  "Requests that are waiting for a member.", balancers, write_waiting);
+    write_family((family_t){sink, "ballast_drift", NULL}, "gauge",
+                 "Overrides, added members and removed members: what differs from the "
+                 "configuration.",
+                 balancers, write_drift);
+    write_fleet(sink, balancers);
     if (discoveries->nelts) {
         write_discoveries(sink, discoveries);
     }

@@ -12,8 +12,8 @@
 #define ROOT "ballast-state"
 
 static void write_overrides(ballast_xml_t *xml, const ballast_fields_t *table,
-                            ballast_field_set_t overridden, const void *live,
-                            const void *configured, const apr_uint32_t *variants)
+                            ballast_field_set_t overridden, ballast_field_set_t local,
+                            const void *live, const void *configured, const apr_uint32_t *variants)
 {
     for (int i = 0; i < table->count; i++) {
         const ballast_field_t *field = &table->fields[i];
@@ -23,6 +23,9 @@ static void write_overrides(ballast_xml_t *xml, const ballast_fields_t *table,
             ballast_xml_attribute(xml, "value", ballast_value_text(xml->pool, field, live));
             ballast_xml_attribute(xml, "configured",
                                   ballast_value_text(xml->pool, field, configured));
+            if (local >> i & 1) {
+                ballast_xml_attribute(xml, "local", "yes");
+            }
             if (variants && variants[i]) {
                 ballast_xml_attribute(xml, "variants", apr_psprintf(xml->pool, "%u", variants[i]));
             }
@@ -75,10 +78,13 @@ static void write_member(ballast_xml_t *xml, const ballast_balancer_snapshot_t *
     if (removed || ballast_rules_of(member->source)->is_edit) {
         ballast_xml_attribute(xml, "edit", removed ? "removed" : "added");
     }
+    if (member->local.membership) {
+        ballast_xml_attribute(xml, "local", "yes");
+    }
     write_origin(xml, balancer, member);
     if (!removed) {
-        write_overrides(xml, &ballast_member_fields, member->overridden, &member->live,
-                        &member->configured, NULL);
+        write_overrides(xml, &ballast_member_fields, member->overridden, member->local.fields,
+                        &member->live, &member->configured, NULL);
     }
     ballast_xml_close(xml);
 }
@@ -94,8 +100,13 @@ bool ballast_state_write(const ballast_sink_t *sink, const ballast_snapshot_t *s
         ballast_xml_attribute(&xml, "name", balancer->name);
         ballast_xml_attribute(&xml, "nonce", balancer->nonce);
         ballast_xml_attribute(&xml, "secret", balancer->secret);
-        write_overrides(&xml, &ballast_balancer_fields, balancer->overridden, &balancer->live,
-                        &balancer->configured, balancer->variants);
+        if (balancer->fleet) {
+            ballast_xml_attribute(&xml, "fleet", ballast_text_printable(xml.pool, balancer->fleet));
+            ballast_xml_attribute(&xml, "serial",
+                                  apr_psprintf(xml.pool, "%" APR_UINT64_T_FMT, balancer->serial));
+        }
+        write_overrides(&xml, &ballast_balancer_fields, balancer->overridden, balancer->local,
+                        &balancer->live, &balancer->configured, balancer->variants);
         for (int j = 0; j < balancer->count; j++) {
             write_member(&xml, balancer, &balancer->members[j]);
         }
@@ -153,6 +164,7 @@ static void read_override(reader_t *reader, const xmlNode *node, const ballast_f
         .field = ballast_field_named(table, required(reader, node, "name", 64)),
         .value = required(reader, node, "value", 1024),
         .configured = required(reader, node, "configured", 2048),
+        .is_local = optional(reader, node, "local") != NULL,
     };
     const char *variants = optional(reader, node, "variants");
     if (!saved.field || (variants && apr_cstr_atoui(&saved.variants, variants) != APR_SUCCESS)) {
@@ -208,6 +220,7 @@ static ballast_saved_member_t read_member(reader_t *reader, xmlNode *node)
         .url = required(reader, node, "url", BALLAST_URL_SIZE),
         .added = edit && strcmp(edit, "added") == 0,
         .removed = edit && strcmp(edit, "removed") == 0,
+        .is_local = optional(reader, node, "local") != NULL,
         .overrides = apr_array_make(reader->pool, 2, sizeof(ballast_saved_override_t)),
     };
     if ((edit && !member.added && !member.removed) || !strstr(member.url, "://")) {
@@ -233,6 +246,11 @@ static ballast_saved_balancer_t read_balancer(reader_t *reader, xmlNode *node)
         .overrides = apr_array_make(reader->pool, 2, sizeof(ballast_saved_override_t)),
         .members = apr_array_make(reader->pool, 2, sizeof(ballast_saved_member_t)),
     };
+    balancer.fleet = optional(reader, node, "fleet");
+    if (balancer.fleet &&
+        apr_cstr_atoui64(&balancer.serial, required(reader, node, "serial", 20)) != APR_SUCCESS) {
+        complain(reader, node, "serial is no number");
+    }
     if (strlen(balancer.nonce) != BALLAST_NONCE_SIZE - 1 ||
         strlen(balancer.secret) != BALLAST_NONCE_SIZE - 1) {
         complain(reader, node, "nonce or secret is no UUID");

@@ -5,9 +5,12 @@
 #include <ap_listen.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
+#include <mod_unixd.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -50,4 +53,12 @@ bool ballast_detach(const char *name, void (*work)(void), apr_interval_time_t pa
     poll(&(struct pollfd){.fd = ends[0], .events = POLLIN}, 1, (int)apr_time_as_msec(patience));
     close(ends[0]);
     return child > 0 && status == 0;
+}
+
+bool ballast_drop_rights(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+    return (geteuid() != 0 || ap_unixd_setup_child() == 0) &&
+           syscall(SYS_capset, &header, none) == 0;
 }

@@ -9,4 +9,8 @@
  * `patience`. Returns false if it cannot be started. */
 bool ballast_detach(const char *name, void (*work)(void), apr_interval_time_t patience);
 
+/* The parent and mpm-itk's children are root. A copy that talks to other servers calls this first,
+ * and becomes httpd's User with no capabilities. */
+bool ballast_drop_rights(void);
+
 #endif

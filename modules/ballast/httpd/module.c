@@ -3,12 +3,15 @@
 #include "core/text.h"
 #include "httpd/config/async_plan.h"
 #include "httpd/config/directives.h"
+#include "httpd/config/fleet_line.h"
 #include "httpd/config/lint.h"
 #include "httpd/config/lint_members.h"
 #include "httpd/config/manager_conf.h"
 #include "httpd/config/member_lines.h"
 #include "httpd/config/plan.h"
 #include "httpd/config/spawn_line.h"
+#include "httpd/fleet/curl.h"
+#include "httpd/fleet/presence.h"
 #include "httpd/manager/handler.h"
 #include "httpd/members/members.h"
 #include "httpd/members/methods.h"
@@ -115,6 +118,8 @@ static int check_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratc
     const char *error = ballast_plan_build(scratch);
     error = error ? error : ballast_member_lines_resolve(scratch);
     error = error ? error : ballast_spawn_lines_resolve(scratch);
+    error = error ? error : ballast_fleet_line_resolve(scratch);
+    error = error || !ballast.fleet ? error : ballast_curl_load(scratch);
     if (!error) {
         ballast_async_plan(scratch);
         ballast_lint_plan(scratch);
@@ -153,6 +158,7 @@ static int post_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch
                  "mod_ballast " APR_STRINGIFY(BALLAST_VERSION) " runs %d balancer%s.",
                  ballast.locals->nelts, ballast.locals->nelts == 1 ? "" : "s");
     ballast_async_announce(scratch);
+    ballast_presence_prepare();
     return OK;
 }
 

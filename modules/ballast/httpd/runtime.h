@@ -73,6 +73,7 @@ typedef struct {
     apr_array_header_t *spawn_lines;    /* of ballast_spawn_line_t * */
     apr_array_header_t *discover_lines; /* of ballast_discover_line_t * */
     apr_array_header_t *resolvers;      /* BallastResolver's, as "address:port" */
+    const struct ballast_fleet *fleet;  /* BallastFleet, or NULL */
     bool has_hcheck;
     bool is_async;        /* some balancer is */
     int most_connections; /* that the event MPM lets one child have */

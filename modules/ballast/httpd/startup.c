@@ -29,7 +29,7 @@ typedef struct {
 
     /* The outgrown segment, kept while requests that began in it may be in flight. */
     apr_pool_t *former_pool;
-    const void *former_leases;
+    void *former_leases;
     apr_uint32_t former_lease_count;
 } retained_t;
 

@@ -4,16 +4,19 @@
 #include "core/upkeep.h"
 #include "httpd/detach.h"
 #include "httpd/discovery/discoverer.h"
+#include "httpd/fleet/follower.h"
 #include "httpd/members/lanes.h"
 #include "httpd/members/members.h"
 #include "httpd/probe/prober.h"
+#include "httpd/transport/closer.h"
 
 #include <ap_mpm.h>
 #include <linux/capability.h>
-#include <mod_unixd.h>
 #include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#define WHILE_CLOSING apr_time_from_msec(20)
 
 static pthread_t thread;
 static ballast_word_t stopping;
@@ -42,7 +45,9 @@ static void keep_up(bool may_pause)
 static void tick_once(bool is_tick_process)
 {
     keep_up(true);
-    apr_interval_time_t pause = ballast_discoverer_step(is_tick_process, BALLAST_UPKEEP_EVERY);
+    ballast_follower_step(is_tick_process);
+    apr_interval_time_t pause = ballast_discoverer_step(
+        is_tick_process, ballast_closer_step() ? WHILE_CLOSING : BALLAST_UPKEEP_EVERY);
     if (!ballast_prober_step(is_tick_process)) {
         ballast_word_wait(&stopping, false, pause);
     }
@@ -50,6 +55,7 @@ static void tick_once(bool is_tick_process)
 
 static void resign(void)
 {
+    ballast_follower_resign();
     ballast_discoverer_resign();
     ballast_prober_resign();
 }
@@ -97,16 +103,6 @@ static bool may_change_user(void)
            sets[0].permitted & (CAP_TO_MASK(CAP_SETUID) | CAP_TO_MASK(CAP_SETGID));
 }
 
-/* The parent and mpm-itk's children are root. This process talks to members, and needs no such
- * rights. */
-static bool drop_rights(void)
-{
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
-    return (geteuid() != 0 || ap_unixd_setup_child() == 0) &&
-           syscall(SYS_capset, &header, none) == 0;
-}
-
 static void follow_members(void)
 {
     for (int i = 0; i < ballast.locals->nelts; i++) {
@@ -119,7 +115,7 @@ static void tick_for_all(void)
     ballast_header_t *header = ballast.board->header;
     apr_uint32_t self = (apr_uint32_t)ballast.board->pid;
     header->tick_process = self;
-    if (!drop_rights()) {
+    if (!ballast_drop_rights()) {
         return;
     }
     ballast.board->is_parent = false;
@@ -143,8 +139,7 @@ static void start_tick_process(void)
         *place = holder;
         ap_log_error(APLOG_MARK, APLOG_ERR, errno, ballast.main_server,
                      "The process that runs probes and discovery cannot be started, and is tried "
-                     "again. Raise "
-                     "the limit on processes.");
+                     "again. Raise the limit on processes.");
     }
 }
 
@@ -171,9 +166,10 @@ void ballast_tick_start(apr_pool_t *child)
         return;
     }
     follow_members();
+    ballast_closer_init();
     is_threadless =
         ballast_mpm_figure(AP_MPMQ_IS_THREADED) == AP_MPMQ_NOT_SUPPORTED && may_change_user();
-    bool has_work = ballast_has_probes() || ballast.discover_lines->nelts;
+    bool has_work = ballast_has_probes() || ballast.discover_lines->nelts || ballast.fleet;
     if (is_threadless || (has_work && ballast_mpm_figure(AP_MPMQ_MAX_REQUESTS_DAEMON) > 0)) {
         start_tick_process();
     }

@@ -1,5 +1,5 @@
-/* The background work: upkeep, probes and discovery. Each child has a thread for it, which is our
- * own because mod_watchdog is not in every build.
+/* The background work: upkeep, closings, probes, discovery and following a fleet. Each child has a
+ * thread for it, which is our own because mod_watchdog is not in every build.
  *
  * In two cases one more process, ballast-tick, works for the whole server:
  *   - A prefork child that keeps the right to change its user, as under mod_ruid2 or mpm-itk, gets

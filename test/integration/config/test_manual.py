@@ -30,7 +30,7 @@ def test_the_manual_lists_every_setting(httpd, backends):
     for kind, directive in [("balancer", "ProxySet"), ("member", "BalancerMember")]:
         rows = [("Setting", "Set with", "Default", "Allowed", "Meaning")]
         for field in fields[kind]:
-            where = "BallastSet" if field["ballastset"] else directive
+            where = "BallastSet" if field["ballastset"] else "ballastctl" if field["name"] == "rolling" else directive
             default = f"`{field['default']}`" if field["default"] else ""
             rows.append((f"`{field['name']}`", where, default, field["allowed"], field["help"]))
         check_table("configuration.md", f"{kind} settings", rows)

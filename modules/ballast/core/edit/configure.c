@@ -293,6 +293,11 @@ static bool draft_balancer(work_t *work, const ballast_balancer_plan_t *plan)
         BALLAST_COPY(balancer->nonce, plan->nonce);
         BALLAST_COPY(balancer->secret, plan->secret);
     }
+    const char *fleet = plan->fleet ? plan->fleet : "";
+    if (plan->is_new || strncmp(balancer->fleet.name, fleet, sizeof balancer->fleet.name) != 0) {
+        BALLAST_COPY(balancer->fleet.name, fleet);
+        balancer->draft.serial = 0;
+    }
     ballast_field_set_t moved_variants = 0;
     for (int i = 0; i < BALLAST_MAX_FIELDS; i++) {
         moved_variants |= (ballast_field_set_t)(balancer->variants[i] != plan->variants[i]) << i;

@@ -30,6 +30,7 @@ typedef struct ballast_balancer_plan {
     ballast_member_settings_t member_defaults;
     apr_uint32_t variants[BALLAST_MAX_FIELDS];
     ballast_keeping_t keeping;
+    const char *fleet; /* the name of the one that shares its edits, or NULL */
     ballast_member_plan_t *members;
     int member_count;
     bool has_growth;

@@ -1,5 +1,6 @@
 #include "core/edit/draft.h"
 
+#include "core/closing.h"
 #include "core/queue.h"
 #include "core/state.h"
 #include "core/values.h"
@@ -45,6 +46,9 @@ void ballast_draft_open_balancer(ballast_balancer_t *balancer)
     if (!balancer->draft.open) {
         balancer->draft.live = balancer->live;
         balancer->draft.overridden = balancer->overridden;
+        balancer->draft.local = balancer->local;
+        balancer->draft.serial = balancer->fleet.serial;
+        *balancer->draft.secret = '\0';
         balancer->draft.open = true;
     }
 }
@@ -58,7 +62,8 @@ void ballast_draft_open_member(ballast_member_t *member)
         member->draft.source = member->source;
         member->draft.overridden = member->overridden;
         member->draft.origin = member->origin;
-        member->draft.clear_fault = member->draft.is_proven = false;
+        member->draft.local = member->local;
+        member->draft.clear_fault = member->draft.is_proven = member->draft.closes = false;
         member->draft.check = BALLAST_CHECK_KEEP;
         member->draft.open = true;
     }
@@ -147,10 +152,15 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
     member->presence = member->draft.presence;
     member->source = member->draft.source;
     member->origin = member->draft.origin;
+    member->local = member->draft.local;
+    member->local.fields &= member->overridden;
     member->configured = member->draft.configured;
     commit_health(board, member, same_check, who);
     if (!took_sessions && takes_new_sessions(member)) {
         member->health.joined = board->host.now();
+    }
+    if (member->draft.closes) {
+        ballast_plan_closings(board, member, member->draft.close_over);
     }
     return reshared;
 }
@@ -165,6 +175,11 @@ static void commit_balancer(ballast_board_t *board, apr_uint32_t own, const char
     ballast_balancer_lock(board, balancer);
     balancer->live = balancer->draft.live;
     balancer->overridden = balancer->draft.overridden;
+    balancer->local.fields = balancer->draft.local.fields & balancer->draft.overridden;
+    balancer->fleet.serial = balancer->draft.serial;
+    if (*balancer->draft.secret) {
+        memcpy(balancer->secret, balancer->draft.secret, sizeof balancer->secret);
+    }
     for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
         ballast_member_t *member = &board->members[slot];
         if (member->draft.open && member->balancer == own) {

@@ -1,6 +1,7 @@
 #include "core/edit/drafter.h"
 
 #include "core/edit/draft.h"
+#include "core/text.h"
 
 void ballast_drafter_begin(ballast_drafter_t *drafter)
 {
@@ -23,6 +24,17 @@ void ballast_drafter_keep(const ballast_drafter_t *drafter, apr_uint32_t balance
     if (drafter->on_kept) {
         drafter->on_kept(drafter->context, balancer, member, what);
     }
+}
+
+void ballast_drafter_close(const ballast_drafter_t *drafter, ballast_member_t *member,
+                           apr_interval_time_t span)
+{
+    ballast_draft_open_member(member);
+    member->draft.closes = true;
+    member->draft.close_over = span;
+    ballast_drafter_tell(drafter, (ballast_event_text_t){member->balancer,
+                                                         BALLAST_DUP(drafter->pool, member->url),
+                                                         .what = "closed"});
 }
 
 ballast_problem_t *ballast_drafter_validate(const ballast_drafter_t *drafter,

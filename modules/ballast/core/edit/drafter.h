@@ -35,6 +35,10 @@ void ballast_drafter_tell(const ballast_drafter_t *drafter, ballast_event_text_t
 void ballast_drafter_keep(const ballast_drafter_t *drafter, apr_uint32_t balancer,
                           const char *member, const char *what);
 
+/* Has the commit close the member's requests in flight, within `span`. */
+void ballast_drafter_close(const ballast_drafter_t *drafter, ballast_member_t *member,
+                           apr_interval_time_t span);
+
 /* Why the field cannot have this value on this balancer, or NULL. */
 ballast_problem_t *ballast_drafter_validate(const ballast_drafter_t *drafter,
                                             const ballast_balancer_t *balancer,

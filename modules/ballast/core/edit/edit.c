@@ -5,7 +5,6 @@
 #include "core/text.h"
 #include "core/values.h"
 
-#include <stddef.h>
 #include <string.h>
 
 typedef struct {
@@ -18,6 +17,15 @@ typedef struct {
     int handle;
     const char *stored; /* what this edit has written there, or NULL */
 } work_t;
+
+static work_t work_on(ballast_board_t *board, const ballast_edit_t *edit)
+{
+    return (work_t){.drafter = {board, edit->pool, edit->who, edit->why, edit->validate,
+                                .context = edit->context},
+                    .board = board,
+                    .edit = edit,
+                    .pool = edit->pool};
+}
 
 ballast_edit_t *ballast_edit_create(apr_pool_t *pool, const char *who, const char *why)
 {
@@ -33,106 +41,6 @@ ballast_edit_t *ballast_edit_create(apr_pool_t *pool, const char *who, const cha
 void ballast_edit_push(ballast_edit_t *edit, ballast_change_t change)
 {
     APR_ARRAY_PUSH(edit->changes, ballast_change_t) = change;
-}
-
-/* The part of a draft that members and balancers have in common. */
-typedef struct {
-    const ballast_balancer_t *balancer;
-    const ballast_fields_t *table;
-    void *live;
-    const void *configured;
-    ballast_field_set_t *overridden;
-    bool has_variants;  /* so even the configured value overrides something */
-    bool is_discovered; /* so a flag that is set must outlast what its source says */
-} target_t;
-
-static ballast_problem_t *set(work_t *work, const ballast_change_t *change, target_t target)
-{
-    const ballast_field_t *field = change->field;
-    const char *old = ballast_value_text(work->pool, field, target.live);
-    const char *value = change->value;
-    if (change->verbatim &&
-        (strcmp(change->verbatim, old) == 0 ||
-         strcmp(change->verbatim, ballast_value_text(work->pool, field, target.configured)) == 0)) {
-        value = change->verbatim;
-    }
-    ballast_problem_t *problem = NULL;
-    if (!value) {
-        ballast_value_copy(field, target.live, target.configured);
-    } else if ((problem = ballast_value_parse(work->pool, field, value, target.live))) {
-        return problem;
-    }
-    const char *new = ballast_value_text(work->pool, field, target.live);
-    if (field->fixed) {
-        return strcmp(old, new) == 0
-                   ? NULL
-                   : ballast_problem(work->pool, BALLAST_INVALID, field->name,
-                                     "%s can be set only in the configuration.", field->name);
-    }
-
-    ballast_field_set_t bit = ballast_field_bit(target.table, field);
-    ballast_field_set_t before = *target.overridden;
-    bool differs = !ballast_value_equal(field, target.live, target.configured);
-    bool sticks = target.has_variants || (target.is_discovered && field->type == BALLAST_FLAG &&
-                                          field->personal && strcmp(new, field->initial) != 0);
-    *target.overridden = differs || (change->value && sticks) ? before | bit : before & ~bit;
-    if (strcmp(old, new) == 0 && before == *target.overridden) {
-        return NULL;
-    }
-    ballast_drafter_tell(&work->drafter,
-                         (ballast_event_text_t){ballast_balancer_slot(work->board, target.balancer),
-                                                change->member, NULL, field->name, old, new, NULL});
-    return differs ? ballast_drafter_validate(&work->drafter, target.balancer, field, new) : NULL;
-}
-
-static ballast_problem_t *set_on_balancer(work_t *work, const ballast_change_t *change,
-                                          ballast_balancer_t *balancer)
-{
-    const ballast_fields_t *table = &ballast_balancer_fields;
-    bool has_variants = balancer->variants[change->field - table->fields] != 0;
-    return set(work, change,
-               (target_t){balancer, table, &balancer->draft.live, &balancer->configured,
-                          &balancer->draft.overridden, has_variants, false});
-}
-
-static ballast_problem_t *set_on_member(work_t *work, const ballast_change_t *change,
-                                        const ballast_balancer_t *balancer,
-                                        ballast_member_t *member)
-{
-    ballast_problem_t *problem = set(
-        work, change,
-        (target_t){balancer, &ballast_member_fields, &member->draft.live, &member->draft.configured,
-                   &member->draft.overridden, false, ballast_is_discovered(member->draft.source)});
-    if (change->field->offset == offsetof(ballast_member_settings_t, disabled)) {
-        member->draft.clear_fault = !member->draft.live.disabled;
-    }
-    return problem;
-}
-
-static ballast_problem_t *set_check(work_t *work, const ballast_change_t *change,
-                                    ballast_member_t *member)
-{
-    static const ballast_field_t verdict = {.name = "HC Fail", .type = BALLAST_FLAG};
-    apr_int64_t failed = 0;
-    ballast_problem_t *problem = ballast_value_parse(work->pool, &verdict, change->value, &failed);
-    member->draft.check = failed ? BALLAST_CHECK_FAIL : BALLAST_CHECK_PASS;
-    return problem;
-}
-
-static ballast_problem_t *change_membership(work_t *work, const ballast_change_t *change,
-                                            ballast_balancer_t *balancer)
-{
-    ballast_member_plan_t plan = {.url = change->member, .settings = balancer->member_defaults};
-    plan = change->plan ? *change->plan : plan;
-    ballast_membership_t membership = {
-        .source = work->edit->source,
-        .want = change->action == BALLAST_ADD ? BALLAST_WANT_ALSO : BALLAST_WANT_GONE,
-        .members = &plan,
-        .count = 1,
-        .most = change->most,
-        .are_proven = work->edit->are_proven,
-    };
-    return ballast_reconcile(&work->drafter, balancer, &membership);
 }
 
 /* Those on their way out do not count, or a large pool could never be replaced. */
@@ -151,56 +59,6 @@ static ballast_problem_t *check_room(const work_t *work)
                      "At most %d members can be added or discovered at run time, over all "
                      "balancers. Remove some, or move them into the configuration.",
                      BALLAST_MAX_ADDED);
-}
-
-static ballast_problem_t *expect(const work_t *work, const ballast_change_t *change,
-                                 apr_uint64_t revision)
-{
-    return revision == change->revision
-               ? NULL
-               : ballast_problem(work->pool, BALLAST_STALE, "If-Match",
-                                 "Someone else has edited it since. Read it again, then retry.");
-}
-
-static ballast_problem_t *change_member(work_t *work, const ballast_change_t *change,
-                                        ballast_balancer_t *balancer)
-{
-    if (change->action == BALLAST_ADD || change->action == BALLAST_REMOVE) {
-        return change_membership(work, change, balancer);
-    }
-    ballast_problem_t *problem = NULL;
-    ballast_member_t *member =
-        ballast_present_member(&work->drafter, balancer, change->member, &problem);
-    if (!member) {
-        return problem;
-    }
-    ballast_draft_open_member(member);
-    switch (change->action) {
-    case BALLAST_SET:
-        return set_on_member(work, change, balancer, member);
-    case BALLAST_SET_CHECK:
-        return set_check(work, change, member);
-    default:
-        return expect(work, change, member->revision);
-    }
-}
-
-static ballast_problem_t *draft_change(work_t *work, const ballast_change_t *change)
-{
-    ballast_balancer_t *balancer = ballast_balancer_find(work->drafter.index, change->balancer);
-    if (!balancer || balancer->presence != BALLAST_PRESENT) {
-        return ballast_problem(work->pool, BALLAST_NOT_FOUND, "balancer",
-                               "The balancer is no longer in the configuration.");
-    }
-    ballast_draft_open_balancer(balancer);
-    if (change->action == BALLAST_DECLARE) {
-        return ballast_reconcile(&work->drafter, balancer, change->membership);
-    }
-    if (change->member) {
-        return change_member(work, change, balancer);
-    }
-    return change->action == BALLAST_EXPECT ? expect(work, change, balancer->revision)
-                                            : set_on_balancer(work, change, balancer);
 }
 
 typedef struct {
@@ -255,7 +113,10 @@ static ballast_problem_t *draft_all(work_t *work)
     }
     ballast_problem_t *problem = NULL;
     for (int i = 0; !problem && i < edit->changes->nelts; i++) {
-        problem = draft_change(work, &APR_ARRAY_IDX(edit->changes, i, ballast_change_t));
+        ballast_change_t change = APR_ARRAY_IDX(edit->changes, i, ballast_change_t);
+        change.source = edit->source;
+        change.is_proven = edit->are_proven;
+        problem = ballast_change_draft(&work->drafter, &change);
     }
 
     /* A scoreboard that is full is a consequence of too many members, which is the better message.
@@ -283,6 +144,15 @@ static bool needs_store(const work_t *work)
     return persistent && work->edit->store && work->drafter.events->nelts;
 }
 
+static bool is_changed(const ballast_balancer_t *balancer)
+{
+    return balancer->draft.open &&
+           (balancer->draft.serial != balancer->fleet.serial || *balancer->draft.secret ||
+            balancer->draft.overridden != balancer->overridden ||
+            !ballast_values_equal(&ballast_balancer_fields, &balancer->draft.live,
+                                  &balancer->live));
+}
+
 /* A commit makes every process list the balancer's members again, which a source that repeats
  * itself must not cause. */
 static bool only_repeats(const work_t *work)
@@ -291,7 +161,11 @@ static bool only_repeats(const work_t *work)
     bool repeats = true;
     for (int i = 0; i < changes->nelts; i++) {
         ballast_action_t action = APR_ARRAY_IDX(changes, i, ballast_change_t).action;
-        repeats &= action == BALLAST_DECLARE || action == BALLAST_EXPECT;
+        repeats &=
+            action == BALLAST_DECLARE || action == BALLAST_EXPECT || action == BALLAST_FOLLOW;
+    }
+    for (apr_uint32_t slot = 0; repeats && slot < ballast_balancer_slots(work->board); slot++) {
+        repeats = !is_changed(&work->board->balancers[slot]);
     }
     for (apr_uint32_t slot = 0; repeats && slot < ballast_member_slots(work->board); slot++) {
         repeats = !work->board->members[slot].draft.open;
@@ -341,15 +215,25 @@ static ballast_problem_t *try_edit(work_t *work, const char **unsaved)
     return problem;
 }
 
+ballast_problem_t *ballast_edit_rehearse(ballast_board_t *board, const ballast_edit_t *edit,
+                                         ballast_snapshot_t *outcome)
+{
+    work_t work = work_on(board, edit);
+    ballast_drafter_begin(&work.drafter);
+    ballast_problem_t *problem = draft_all(&work);
+    if (!problem) {
+        *outcome = ballast_snapshot_edits(edit->pool, board, false);
+    }
+    ballast_drafts_discard(board);
+    ballast_edit_unlock(board);
+    return problem;
+}
+
 /* Anything may happen while the disk is busy, even a reload. So the edit is drafted anew after each
  * wait, and one that is refused after all is taken out of the store again. */
 ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edit_t *edit)
 {
-    work_t work = {.drafter = {board, edit->pool, edit->who, edit->why, edit->validate,
-                               .context = edit->context},
-                   .board = board,
-                   .edit = edit,
-                   .pool = edit->pool};
+    work_t work = work_on(board, edit);
     const char *unsaved;
     ballast_problem_t *problem = try_edit(&work, &unsaved);
     while (unsaved) {

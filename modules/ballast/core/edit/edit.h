@@ -3,38 +3,8 @@
 #ifndef BALLAST_EDIT_H
 #define BALLAST_EDIT_H
 
-#include "core/edit/reconcile.h"
-
-typedef enum {
-    BALLAST_SET,       /* `field` of the member, or of the balancer if `member` is NULL */
-    BALLAST_ADD,       /* later changes in the list may already name the new member */
-    BALLAST_REMOVE,    /* it takes no more requests, and goes when the last has ended */
-    BALLAST_DECLARE,   /* `membership` gives all the members that one source wants */
-    BALLAST_SET_CHECK, /* overrules mod_proxy_hcheck until its next verdict: "On" means failed */
-    BALLAST_EXPECT,    /* refuses the edit unless the revision is still `revision` */
-} ballast_action_t;
-
-/* It names what it changes, and so means the same on any server. */
-typedef struct {
-    ballast_action_t action;
-    ballast_balancer_name_t balancer;
-    const char *member; /* its URL, exactly */
-    const ballast_field_t *field;
-    const char *value; /* NULL drops the override */
-
-    /* The text as it was sent, if `value` has lost spaces or quotes; may be NULL. It counts instead
-     * if the setting has it already, so that what was read can be sent back. */
-    const char *verbatim;
-
-    apr_uint64_t revision;
-
-    /* For ADD: the members that the balancer may then have, or 0 for any number; and what the
-     * member is to be, or NULL for the balancer's `member_defaults`. */
-    apr_uint32_t most;
-    const ballast_member_plan_t *plan;
-
-    const ballast_membership_t *membership;
-} ballast_change_t;
+#include "core/edit/change.h"
+#include "core/snapshot.h"
 
 /* Where the edits of persistent balancers are saved before they take effect. */
 typedef struct {
@@ -67,5 +37,10 @@ void ballast_edit_push(ballast_edit_t *edit, ballast_change_t change);
 /* Takes the edit lock, but not while it waits for the store. When it returns NULL, every process
  * sees the edit on its next request. */
 ballast_problem_t *ballast_edit_submit(ballast_board_t *board, const ballast_edit_t *edit);
+
+/* Checks the edit and changes nothing. Sets `*outcome` to the ballast_snapshot_edits() that it
+ * would leave. */
+ballast_problem_t *ballast_edit_rehearse(ballast_board_t *board, const ballast_edit_t *edit,
+                                         ballast_snapshot_t *outcome);
 
 #endif

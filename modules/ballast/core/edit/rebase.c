@@ -14,7 +14,7 @@ static const char *reason_to_drop(const ballast_drafter_t *drafter,
     if (drafter->drops_edits) {
         return BALLAST_PERSIST_OFF;
     }
-    if (!settings->overrides_win &&
+    if (!settings->overrides_win && !*balancer->fleet.name &&
         (!ballast_value_equal(field, settings->configured, settings->planned) ||
          settings->moved_variants & ballast_field_bit(settings->table, field))) {
         return BALLAST_CONFIGURATION_WINS;

@@ -19,7 +19,8 @@ typedef struct {
 } ballast_rebase_t;
 
 /* An override is dropped, with an event, if the value that it overrode has changed, if it is no
- * longer valid, or if the drafter drops all edits. */
+ * longer valid, or if the drafter drops all edits. The first does not hold in a fleet, whose
+ * servers reload one by one and must stay alike. */
 void ballast_rebase(ballast_drafter_t *drafter, const ballast_balancer_t *balancer,
                     const ballast_rebase_t *settings);
 

@@ -25,8 +25,7 @@ static bool has_departed(const ballast_member_t *member)
     return member && !is_present(member) && ballast_draft_origin(member)->departed;
 }
 
-/* Whether an operator has removed it, while its source still wants it. */
-static bool is_removed(const ballast_member_t *member)
+bool ballast_is_removed(const ballast_member_t *member)
 {
     return member && !is_present(member) && !has_departed(member) &&
            ballast_rules_of(ballast_draft_source(member))->keeps_removal;
@@ -34,7 +33,7 @@ static bool is_removed(const ballast_member_t *member)
 
 bool ballast_is_wanted(const ballast_member_t *member)
 {
-    return is_present(member) || is_removed(member);
+    return is_present(member) || ballast_is_removed(member);
 }
 
 static bool is_own(const work_t *work, const ballast_member_t *member)
@@ -112,13 +111,14 @@ static void enter(const work_t *work, ballast_member_t *member, ballast_member_p
 static void join(const work_t *work, ballast_member_t *member, ballast_member_plan_t *plan)
 {
     /* Adding a member that was removed only undoes that. */
-    if (work->membership->want != BALLAST_WANT_ALSO || !is_removed(member)) {
+    if (work->membership->want != BALLAST_WANT_ALSO || !ballast_is_removed(member)) {
         member->draft.origin = (ballast_origin_t){.untrusted = plan->untrusted};
         member->draft.configured = plan->settings;
         claim(work, member, plan);
     }
     member->draft.live = member->draft.configured;
     member->draft.overridden = 0;
+    member->draft.local = (ballast_local_edits_t){0};
     enter(work, member, plan);
 }
 
@@ -170,15 +170,15 @@ static void take_settings(const work_t *work, ballast_member_t *member,
 static void stay(const work_t *work, ballast_member_t *member, ballast_member_plan_t *plan)
 {
     const ballast_drafter_t *drafter = work->drafter;
-    if (is_removed(member)) {
+    if (ballast_is_removed(member)) {
         member->draft.overridden = 0;
     }
-    if (is_removed(member) && drafter->drops_edits) {
+    if (ballast_is_removed(member) && drafter->drops_edits) {
         member->draft.presence = BALLAST_PRESENT;
         tell(work, plan->url, "added", BALLAST_PERSIST_OFF);
-    } else if (is_removed(member) || work->rules->is_edit) {
+    } else if (ballast_is_removed(member) || work->rules->is_edit) {
         ballast_drafter_keep(drafter, work->slot, plan->url,
-                             is_removed(member) ? "its removal" : "its addition");
+                             ballast_is_removed(member) ? "its removal" : "its addition");
     }
     if (work->membership->is_live) {
         tell_of_changes(work, member, plan);
@@ -264,7 +264,7 @@ static ballast_problem_t *want(const work_t *work, ballast_member_plan_t *plan)
 static void leave(const work_t *work, ballast_member_t *member)
 {
     const ballast_membership_t *membership = work->membership;
-    bool was_removed = is_removed(member);
+    bool was_removed = ballast_is_removed(member);
     if (is_present(member) && work->rules->tells_of_leaves && !membership->starts_anew) {
         tell(work, BALLAST_DUP(work->drafter->pool, member->url), "removed", membership->why);
     }

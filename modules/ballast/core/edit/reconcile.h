@@ -57,6 +57,9 @@ void ballast_pass_to_line(ballast_member_t *member, const ballast_discovery_t *l
 const ballast_discovery_t *ballast_other_line(const ballast_balancer_t *balancer,
                                               const ballast_member_t *member);
 
+/* Whether an operator has removed it, while its source still wants it. */
+bool ballast_is_removed(const ballast_member_t *member);
+
 /* Whether the source still wants the member, though an operator may have removed it. */
 bool ballast_is_wanted(const ballast_member_t *member);
 

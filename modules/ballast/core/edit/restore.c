@@ -21,8 +21,16 @@ static void drop(const work_t *work, ballast_event_text_t text)
     ballast_event_record(work->board, text);
 }
 
-/* An override stays if it was made against `planned` or `former`. If `planned` is NULL, any does.
- */
+static int manner_of(const work_t *work, bool is_local)
+{
+    if (!work->balancer->fleet) {
+        return BALLAST_AS_USUAL;
+    }
+    return is_local ? BALLAST_LOCALLY : BALLAST_AS_THE_FLEET_HAD_IT;
+}
+
+/* An override stays if it was made against `planned` or `former`. If `planned` is NULL, or in a
+ * fleet, any does. */
 static void push_overrides(const work_t *work, const apr_array_header_t *overrides,
                            const char *member, const void *planned, const void *former)
 {
@@ -42,7 +50,7 @@ static void push_overrides(const work_t *work, const apr_array_header_t *overrid
             work->plan->validate
                 ? work->plan->validate(pool, NULL, work->balancer->ref, field, saved->value)
                 : NULL;
-        if (refusal || !same || variants != saved->variants) {
+        if (refusal || (!work->balancer->fleet && (!same || variants != saved->variants))) {
             drop(work, (ballast_event_text_t){.member = member,
                                               .what = field->name,
                                               .old = saved->value,
@@ -55,7 +63,8 @@ static void push_overrides(const work_t *work, const apr_array_header_t *overrid
                                                  .balancer = BALLAST_NAME_OF(work->balancer),
                                                  .member = member,
                                                  .field = field,
-                                                 .value = saved->value});
+                                                 .value = saved->value,
+                                                 .manner = manner_of(work, saved->is_local)});
         }
     }
 }
@@ -75,14 +84,29 @@ static ballast_member_plan_t plan_of(const work_t *work, const ballast_saved_mem
     return plan;
 }
 
+/* A member that this server alone has brought back is removed and added, as it was then. */
+static void push_return(const work_t *work, const ballast_saved_member_t *saved)
+{
+    ballast_change_t change = {BALLAST_REMOVE, BALLAST_NAME_OF(work->balancer),
+                               .member = saved->url};
+    if (work->balancer->fleet && saved->is_local && !saved->added) {
+        ballast_edit_push(work->edit, change);
+        change.action = BALLAST_ADD;
+        change.manner = BALLAST_LOCALLY;
+        ballast_edit_push(work->edit, change);
+    }
+}
+
 static void push_edits(const work_t *work, const ballast_saved_member_t *saved, const void *planned,
                        const void *former)
 {
     if (saved->removed) {
         ballast_edit_push(work->edit,
                           (ballast_change_t){BALLAST_REMOVE, BALLAST_NAME_OF(work->balancer),
-                                             .member = saved->url});
+                                             .member = saved->url,
+                                             .manner = manner_of(work, saved->is_local)});
     } else {
+        push_return(work, saved);
         push_overrides(work, saved->overrides, saved->url, planned, former);
     }
 }
@@ -94,7 +118,8 @@ static void push_added(const work_t *work, const ballast_saved_member_t *saved)
     ballast_member_plan_t *plan = apr_palloc(work->edit->pool, sizeof *plan);
     *plan = plan_of(work, saved, BALLAST_SOURCE_API, 0);
     ballast_edit_push(work->edit, (ballast_change_t){BALLAST_ADD, BALLAST_NAME_OF(work->balancer),
-                                                     .member = saved->url, .plan = plan});
+                                                     .member = saved->url, .plan = plan,
+                                                     .manner = manner_of(work, saved->is_local)});
     push_edits(work, saved, &plan->settings, &work->balancer->member_defaults);
 }
 
@@ -212,6 +237,17 @@ static const ballast_balancer_plan_t *taker_of(const ballast_saved_balancer_t *s
     return NULL;
 }
 
+static void restore_keys(const work_t *work, const ballast_saved_balancer_t *saved)
+{
+    ballast_balancer_t *balancer = &work->board->balancers[work->balancer->ref.slot];
+    const char *fleet = work->balancer->fleet;
+    BALLAST_COPY(balancer->nonce, saved->nonce);
+    BALLAST_COPY(balancer->secret, saved->secret);
+    if (fleet && saved->fleet && strcmp(fleet, saved->fleet) == 0) {
+        balancer->fleet.serial = saved->serial;
+    }
+}
+
 ballast_problem_t *ballast_restore(ballast_board_t *board, const ballast_plan_t *plan,
                                    const apr_array_header_t *saved, ballast_keeping_t least,
                                    const char *why)
@@ -227,8 +263,7 @@ ballast_problem_t *ballast_restore(ballast_board_t *board, const ballast_plan_t 
     ballast_problem_t *problem = ballast_edit_submit(board, work.edit);
     for (int i = 0; !problem && i < saved->nelts; i++) {
         if ((work.balancer = taker_of(&balancers[i], plan, least))) {
-            BALLAST_COPY(board->balancers[work.balancer->ref.slot].nonce, balancers[i].nonce);
-            BALLAST_COPY(board->balancers[work.balancer->ref.slot].secret, balancers[i].secret);
+            restore_keys(&work, &balancers[i]);
         }
     }
     return problem;

@@ -9,11 +9,13 @@ typedef struct {
     const char *value;
     const char *configured; /* what it overrode */
     apr_uint32_t variants;
+    bool is_local;
 } ballast_saved_override_t;
 
 typedef struct {
     const char *url;
     bool added, removed;
+    bool is_local; /* its addition, removal or return */
     enum { BALLAST_TRUST_UNKNOWN, BALLAST_TRUSTED, BALLAST_UNTRUSTED } trust; /* of an added one */
     const char *discovery; /* its BallastDiscover line, as "KIND TARGET"; or NULL */
     const char *name;      /* may be NULL */
@@ -26,6 +28,8 @@ typedef struct {
 
 typedef struct {
     const char *vhost, *name, *nonce, *secret;
+    const char *fleet; /* may be NULL */
+    apr_uint64_t serial;
     apr_array_header_t *overrides; /* of ballast_saved_override_t */
     apr_array_header_t *members;   /* of ballast_saved_member_t */
 } ballast_saved_balancer_t;

@@ -182,7 +182,5 @@ bool ballast_errand_pin(ballast_errand_t *errand, bool pinned)
 const struct ap_logconf *ballast_hush(request_rec *r)
 {
     static const struct ap_logconf quiet = {.level = APLOG_CRIT};
-    const struct ap_logconf *usual = r->log;
-    r->log = &quiet;
-    return usual;
+    return __atomic_exchange_n(&r->log, &quiet, __ATOMIC_RELAXED);
 }

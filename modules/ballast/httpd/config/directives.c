@@ -1,6 +1,7 @@
 #include "httpd/config/directives.h"
 
 #include "core/values.h"
+#include "httpd/config/fleet_line.h"
 #include "httpd/config/keys.h"
 #include "httpd/config/lines.h"
 #include "httpd/config/lint.h"
@@ -56,6 +57,9 @@ static const char *take_setting(cmd_parms *cmd, void *balancer, const char *key,
         return apr_psprintf(pool, "unknown key \"%s\". The keys are %s, %s.", key,
                             our_keys(pool, &ballast_balancer_fields),
                             our_keys(pool, &ballast_member_fields));
+    }
+    if (line.field->transient) {
+        return apr_psprintf(pool, "%s is set by ballastctl, and cannot be configured.", key);
     }
     if (!line.field->ours) {
         return apr_psprintf(pool, "%s belongs to mod_proxy. Set it with %s.", key,
@@ -218,6 +222,8 @@ const command_rec ballast_directives[] = {
                      "BalancerMember's key=value parameters, for members that have no line"),
     AP_INIT_ITERATE("BallastResolver", ballast_resolver_read, NULL, RSRC_CONF,
                     "the addresses of the DNS servers that BallastDiscover asks"),
+    AP_INIT_RAW_ARGS("BallastFleet", ballast_fleet_line_read, NULL, RSRC_CONF,
+                     "the addresses of etcd, then name= and other key=value settings"),
     AP_INIT_RAW_ARGS("BallastManager", ballast_manager_conf_set, NULL, ANY_SECTION,
                      "scope=vhost|all, readonly=On|Off and origin=URL"),
     AP_INIT_TAKE1("BallastStateDir", set_state_dir, NULL, RSRC_CONF,

@@ -4,10 +4,12 @@
 #include "core/values.h"
 #include "formats/json.h"
 #include "formats/patch.h"
+#include "httpd/fleet/submit.h"
 #include "httpd/manager/access.h"
 #include "httpd/manager/addition.h"
 #include "httpd/manager/api_call.h"
 #include "httpd/manager/batch.h"
+#include "httpd/manager/deploy_routes.h"
 #include "httpd/members/members.h"
 #include "httpd/members/methods.h"
 #include "httpd/members/validate.h"
@@ -27,7 +29,7 @@ static ballast_problem_t *get_one(ballast_api_call_t *call)
 
 static ballast_problem_t *submit_and_get(ballast_api_call_t *call, const char *member)
 {
-    ballast_problem_t *problem = ballast_edit_submit(ballast.board, call->edit);
+    ballast_problem_t *problem = ballast_manager_submit(call->manager, call->edit);
     problem = problem ? problem : ballast_api_call_look(call, member);
     return problem ? problem : get_one(call);
 }
@@ -45,7 +47,7 @@ static ballast_problem_t *delete_member(ballast_api_call_t *call)
     ballast_api_call_expect(call, ballast_api_call_condition(call));
     ballast_problem_t *problem = ballast_api_call_remove(call);
     call->status = HTTP_NO_CONTENT;
-    return problem ? problem : ballast_edit_submit(ballast.board, call->edit);
+    return problem ? problem : ballast_manager_submit(call->manager, call->edit);
 }
 
 static ballast_problem_t *post_recheck(ballast_api_call_t *call)
@@ -59,7 +61,23 @@ static ballast_problem_t *post_recheck(ballast_api_call_t *call)
     change.value = "On";
     ballast_api_call_expect(call, ballast_api_call_condition(call));
     ballast_edit_push(call->edit, change);
+    call->manager->is_local = true; /* each server has its own checks */
     return submit_and_get(call, change.member);
+}
+
+static ballast_problem_t *post_close(ballast_api_call_t *call)
+{
+    ballast_api_call_expect(call, ballast_api_call_condition(call));
+    ballast_problem_t *problem = ballast_push_closing(call);
+    call->status = HTTP_ACCEPTED;
+    return problem ? problem : submit_and_get(call, call->member->url);
+}
+
+static ballast_problem_t *post_reset(ballast_api_call_t *call)
+{
+    ballast_api_call_expect(call, ballast_api_call_condition(call));
+    ballast_problem_t *problem = ballast_push_reset(call);
+    return problem ? problem : submit_and_get(call, NULL);
 }
 
 static ballast_problem_t *post_member(ballast_api_call_t *call)
@@ -94,7 +112,7 @@ static ballast_problem_t *put_members(ballast_api_call_t *call)
     ballast_api_call_expect(call, ballast_api_call_condition(call));
     ballast_problem_t *problem =
         ballast_manager_declare(call->manager, call->balancer, &call->text, call->edit);
-    problem = problem ? problem : ballast_edit_submit(ballast.board, call->edit);
+    problem = problem ? problem : ballast_manager_submit(call->manager, call->edit);
     problem = problem ? problem : ballast_api_call_look(call, NULL);
     return problem ? problem : get_members(call);
 }
@@ -170,7 +188,7 @@ static ballast_problem_t *get_balancers(ballast_api_call_t *call)
 static ballast_problem_t *post_batch(ballast_api_call_t *call)
 {
     ballast_problem_t *problem = ballast_batch_push(call);
-    problem = problem ? problem : ballast_edit_submit(ballast.board, call->edit);
+    problem = problem ? problem : ballast_manager_submit(call->manager, call->edit);
     return problem ? problem : list_balancers(call, 0);
 }
 
@@ -216,6 +234,9 @@ static ballast_problem_t *get_fields(ballast_api_call_t *call)
         "member", ballast_json_fields(pool, &ballast_member_fields), "lbmethods",
         strings(ballast_method_names(pool)), "hcmethods", strings(ballast_check_methods(pool)),
         "readonly", call->manager->conf->read_only == true);
+    if (ballast.fleet) {
+        json_object_set_new(call->reply, "fleet", json_true());
+    }
     return NULL;
 }
 
@@ -231,6 +252,8 @@ static const route_t routes[] = {
     {"PATCH", "balancers/*", patch_one},
     {"GET", "balancers/*/history", get_history},
     {"POST", "balancers/*/restart", post_restart},
+    {"POST", "balancers/*/reset", post_reset},
+    {"GET", "balancers/*/export", ballast_get_export},
     {"GET", "balancers/*/members", get_members},
     {"POST", "balancers/*/members", post_member},
     {"PUT", "balancers/*/members", put_members},
@@ -238,9 +261,12 @@ static const route_t routes[] = {
     {"PATCH", "balancers/*/members/*", patch_one},
     {"DELETE", "balancers/*/members/*", delete_member},
     {"POST", "balancers/*/members/*/recheck", post_recheck},
+    {"POST", "balancers/*/members/*/close", post_close},
     {"POST", "batch", post_batch},
     {"GET", "events", get_events},
     {"GET", "fields", get_fields},
+    {"GET", "fleet", ballast_get_fleet},
+    {"DELETE", "fleet/servers/*", ballast_delete_server},
 };
 
 static bool matches(apr_pool_t *pool, const char *pattern, const char *path, const char *names[2])
@@ -288,15 +314,26 @@ static ballast_problem_t *find_route(request_rec *r, const char *path, const rou
     return ballast_problem(r->pool, BALLAST_WRONG_METHOD, NULL, "This route takes %s.", allowed);
 }
 
+static ballast_problem_t *read_flag(const ballast_api_call_t *call, const char *name, bool *value)
+{
+    const ballast_field_t flag = {.name = name, .type = BALLAST_FLAG};
+    const char *text = ballast_api_call_query(call, name);
+    apr_int64_t number = false;
+    if (text && ballast_value_parse(call->pool, &flag, text, &number)) {
+        return ballast_problem(call->pool, BALLAST_MALFORMED, name, "%s must be 1 or 0.", name);
+    }
+    *value = number;
+    return NULL;
+}
+
 static ballast_problem_t *open_edit(ballast_api_call_t *call)
 {
-    static const ballast_field_t flag = {.name = "force", .type = BALLAST_FLAG};
     static const apr_size_t longest = 159;
-    const char *force = ballast_api_call_query(call, "force");
     const char *reason = ballast_api_call_query(call, "reason");
-    apr_int64_t forced = false;
-    if (force && ballast_value_parse(call->pool, &flag, force, &forced)) {
-        return ballast_problem(call->pool, BALLAST_MALFORMED, "force", "force must be 1 or 0.");
+    bool forced = false;
+    ballast_problem_t *problem = read_flag(call, "force", &forced);
+    if (problem || (problem = read_flag(call, "local", &call->manager->is_local))) {
+        return problem;
     }
     reason = reason ? ballast_text_printable(call->pool, reason) : "through the API";
     if (strlen(reason) > longest) {
@@ -328,7 +365,12 @@ static ballast_problem_t *run(ballast_api_call_t *call, const char *path)
     if (!problem && call->manager->r->method_number != M_GET) {
         problem = begin_edit(call);
     }
-    if (!problem && names[0]) {
+    if (!problem && call->edit && ballast.fleet && !call->manager->is_local) {
+        ballast_fleet_catch_up(call->pool);
+    }
+    if (!problem && route->run == ballast_delete_server) {
+        call->server = names[0];
+    } else if (!problem && names[0]) {
         problem = ballast_api_call_find_view(call, names[0], ballast_api_call_query(call, "vhost"));
         problem = problem ? problem : ballast_api_call_look(call, names[1]);
     }

@@ -19,6 +19,8 @@ typedef struct {
     const ballast_balancer_snapshot_t *balancer;
     const ballast_member_snapshot_t *member;
 
+    const char *server; /* of the fleet, if the route names one instead */
+
     int status;
     json_t *reply;
     apr_uint64_t revision; /* for the ETag, or 0 */

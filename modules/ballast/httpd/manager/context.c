@@ -1,6 +1,7 @@
 #include "httpd/manager/context.h"
 
 #include "core/values.h"
+#include "httpd/fleet/submit.h"
 #include "httpd/members/members.h"
 #include "httpd/members/validate.h"
 #include "httpd/mod_proxy/settings.h"
@@ -104,6 +105,14 @@ ballast_edit_t *ballast_manager_edit(const ballast_manager_t *manager, const cha
     edit->context = r;
     edit->store = &ballast_state_file;
     return edit;
+}
+
+ballast_problem_t *ballast_manager_submit(const ballast_manager_t *manager, ballast_edit_t *edit)
+{
+    if (!ballast.fleet || !edit->changes->nelts) {
+        return ballast_edit_submit(ballast.board, edit);
+    }
+    return manager->is_local ? ballast_fleet_submit_locally(edit) : ballast_fleet_submit(edit);
 }
 
 static void list_views(ballast_manager_t *manager)

@@ -14,6 +14,7 @@ typedef struct {
     apr_array_header_t *views; /* of const ballast_view_t *: the balancers that it may see */
     apr_table_t *query;
     const char *user;      /* who has authenticated, or NULL */
+    bool is_local;         /* its edit is not for the rest of the fleet */
     apr_hash_t *spellings; /* of ballast_spellings_t, for each balancer that it adds to */
 } ballast_manager_t;
 
@@ -34,7 +35,10 @@ ballast_snapshot_t ballast_manager_snapshot(const ballast_manager_t *manager,
 const ballast_view_t *ballast_manager_view(const ballast_manager_t *manager,
                                            ballast_ref_t balancer);
 
-/* An edit in the name of this request's user, to be submitted to ballast.board. */
+/* An edit in the name of this request's user, for the function below. */
 ballast_edit_t *ballast_manager_edit(const ballast_manager_t *manager, const char *why);
+
+/* Makes the edit on this server, or in its fleet. */
+ballast_problem_t *ballast_manager_submit(const ballast_manager_t *manager, ballast_edit_t *edit);
 
 #endif

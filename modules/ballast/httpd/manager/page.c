@@ -1,6 +1,7 @@
 #include "httpd/manager/page.h"
 
 #include "core/text.h"
+#include "core/values.h"
 #include "formats/address.h"
 #include "formats/form.h"
 #include "formats/html.h"
@@ -116,13 +117,36 @@ static ballast_problem_t *push_addition(const ballast_manager_t *manager, const 
     return problem;
 }
 
+/* A browser posts every field, and that must not give a local edit to the whole fleet. */
+static void drop_local_repeats(ballast_edit_t *edit, const scene_t *scene)
+{
+    ballast_change_t *changes = (ballast_change_t *)edit->changes->elts;
+    int kept = 0;
+    for (int i = 0; i < edit->changes->nelts; i++) {
+        const ballast_change_t *change = &changes[i];
+        const ballast_member_snapshot_t *member = change->member ? scene->member : NULL;
+        const ballast_fields_t *table = member ? &ballast_member_fields : &ballast_balancer_fields;
+        const void *live = member ? (const void *)&member->live : &scene->balancer->live;
+        ballast_field_set_t local = member ? member->local.fields : scene->balancer->local;
+        bool repeats = change->action == BALLAST_SET && change->value &&
+                       local & ballast_field_bit(table, change->field);
+        void *posted = repeats ? apr_pmemdup(edit->pool, live, table->size) : NULL;
+        if (!repeats || ballast_value_parse(edit->pool, change->field, change->value, posted) ||
+            !ballast_value_equal(change->field, posted, live)) {
+            changes[kept++] = *change;
+        }
+    }
+    edit->changes->nelts = kept;
+}
+
 static ballast_problem_t *apply(const ballast_manager_t *manager, const apr_table_t *fields,
                                 const scene_t *scene, const char *why)
 {
     ballast_edit_t *edit = ballast_manager_edit(manager, why);
     ballast_problem_t *problem = ballast_form_changes(fields, scene->balancer, scene->member, edit);
+    drop_local_repeats(edit, scene);
     problem = problem ? problem : push_addition(manager, fields, scene, edit);
-    problem = problem ? problem : ballast_edit_submit(ballast.board, edit);
+    problem = problem ? problem : ballast_manager_submit(manager, edit);
 
     /* Existing clients know 400 as the answer to a value or a member that cannot be had. */
     if (problem && (problem->kind == BALLAST_INVALID || problem->kind == BALLAST_CONFLICT)) {

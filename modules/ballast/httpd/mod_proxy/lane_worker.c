@@ -2,6 +2,9 @@
 
 #include "httpd/mod_proxy/settings.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 apr_status_t ballast_lane_worker_init(proxy_worker *worker, proxy_worker_shared *shared,
                                       server_rec *server, apr_pool_t *pool)
 {
@@ -99,6 +102,35 @@ bool ballast_address_has_moved(proxy_conn_rec *conn, server_rec *server)
     return !conn->uds_path && conn->worker->s->is_address_reusable &&
            ap_proxy_determine_address("ballast", conn, conn->hostname, conn->port,
                                       PROXY_DETERMINE_ADDRESS_CHECK, NULL, server) == APR_SUCCESS;
+}
+
+/* mod_proxy clears `sock` before it closes the socket, and the memory stays with the record. */
+static int descriptor_of(const proxy_conn_rec *conn)
+{
+    apr_socket_t *socket = __atomic_load_n(&conn->sock, __ATOMIC_SEQ_CST);
+    int descriptor = -1;
+    if (socket) {
+        apr_os_sock_get(&descriptor, socket);
+    }
+    return socket == __atomic_load_n(&conn->sock, __ATOMIC_SEQ_CST) ? descriptor : -1;
+}
+
+/* The number may pass to another socket at any moment, so a copy is taken and then checked. With no
+ * descriptor to spare the number itself is used, since closing is how an operator frees some. */
+void ballast_shut_connection(const proxy_conn_rec *conn, void (*before)(void *data), void *data)
+{
+    int descriptor = descriptor_of(conn);
+    if (descriptor < 0) {
+        return;
+    }
+    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+    if ((copy >= 0 || errno == EMFILE) && descriptor_of(conn) == descriptor) {
+        before(data);
+        shutdown(copy >= 0 ? copy : descriptor, SHUT_RDWR);
+    }
+    if (copy >= 0) {
+        close(copy);
+    }
 }
 
 void ballast_lane_worker_disconnect(proxy_worker *worker, server_rec *server)

@@ -37,4 +37,8 @@ bool ballast_address_has_moved(proxy_conn_rec *conn, server_rec *server);
 /* Closes the worker's connection, if it has one. */
 void ballast_lane_worker_disconnect(proxy_worker *worker, server_rec *server);
 
+/* Calls `before` and shuts the record's socket, if it has one. Another thread may be running a
+ * handler with it, but the record's pool must not be cleared meanwhile. */
+void ballast_shut_connection(const proxy_conn_rec *conn, void (*before)(void *data), void *data);
+
 #endif

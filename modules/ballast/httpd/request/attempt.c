@@ -232,6 +232,21 @@ static void end_without_body(ballast_attempt_t *attempt)
     }
 }
 
+/* An answer that had begun keeps its ruling, and the client sees it cut off. */
+static void end_closed(ballast_attempt_t *attempt)
+{
+    ballast_gate_t *gate = &attempt->gate;
+    if (gate->state != BALLAST_GATE_OPEN) {
+        attempt->outcome.latency = elapsed(attempt);
+        ballast_attempt_rule(attempt, BALLAST_RESULT_CLOSED);
+        return;
+    }
+    if (!gate->ended) {
+        ballast_gate_abort(gate);
+    }
+    attempt->status = gate->ended && attempt->status == OK ? OK : DONE;
+}
+
 /* Some transports count less than passed our filters; mod_proxy_http2 counts no answer. */
 static void count_bytes(ballast_attempt_t *attempt)
 {
@@ -255,7 +270,8 @@ static void send_request(ballast_attempt_t *attempt)
     attempt->gate = (ballast_gate_t){.on_answer = on_answer,
                                      .on_upgraded = on_upgraded,
                                      .context = attempt,
-                                     .may_cut = delivery->stops_quietly};
+                                     .may_cut = delivery->stops_quietly,
+                                     .is_closed = &delivery->closable.is_closed};
     ballast_gate_insert(&attempt->gate, delivery->r);
     attempt->transport->send(delivery);
     ballast_gate_remove(&attempt->gate);
@@ -265,7 +281,9 @@ static void send_request(ballast_attempt_t *attempt)
         attempt->transport->close(delivery);
         return;
     }
-    if (attempt->gate.state == BALLAST_GATE_OPEN) {
+    if (delivery->closable.is_closed && attempt->gate.state != BALLAST_GATE_DROPPED) {
+        end_closed(attempt);
+    } else if (attempt->gate.state == BALLAST_GATE_OPEN) {
         end_passed_answer(attempt);
     } else if (attempt->gate.state == BALLAST_GATE_DROPPED) {
         end_dropped_answer(attempt);
@@ -293,6 +311,7 @@ void ballast_attempt_withdraw(ballast_attempt_t *attempt, ballast_result_t resul
 {
     attempt->is_withdrawn = true;
     attempt->transport->withdraw(&attempt->delivery);
+    result = attempt->delivery.closable.is_closed ? BALLAST_RESULT_CLOSED : result;
     attempt->outcome.status = status;
     attempt->outcome.latency = elapsed(attempt);
     attempt->outcome.was_outrun = result == BALLAST_RESULT_LOCAL;
@@ -323,6 +342,7 @@ void ballast_attempt_run(ballast_attempt_t *attempt)
         .stream_timeout = request->settings->async ? reservation->stream_timeout : 0,
         .is_hedge = reservation->is_hedge,
         .down_for = reservation->down_for,
+        .closable = {request->r, reservation->lease},
     };
     ballast_result_t failure = BALLAST_RESULT_NO_LANE;
     if (attempt->delivery.lanes) {

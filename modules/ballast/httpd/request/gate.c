@@ -45,6 +45,9 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
     if (APR_BRIGADE_EMPTY(brigade)) {
         return APR_SUCCESS;
     }
+    if (*gate->is_closed && !gate->ended) {
+        return apr_brigade_cleanup(brigade);
+    }
     inspect(gate, brigade);
     if (gate->state == BALLAST_GATE_SHUT) {
         gate->last_passed = gate->cut_short ? ballast_now() : 0;

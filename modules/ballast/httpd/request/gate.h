@@ -6,6 +6,8 @@
 
 #include "httpd/mod_proxy/base.h"
 
+#include <stdatomic.h>
+
 typedef enum {
     BALLAST_GATE_SHUT,    /* nothing has come */
     BALLAST_GATE_OPEN,    /* the client is getting the answer */
@@ -21,6 +23,10 @@ typedef struct {
     void *context;
     bool may_cut; /* stop the transport at once when dropping, instead of reading on */
 
+    /* Once this is true nothing passes, since the end of a socket may look like that of an answer.
+     */
+    const atomic_bool *is_closed;
+
     request_rec *r;
     ap_filter_t *filter, *upgrade_filter;
     ballast_gate_state_t state;
@@ -34,7 +40,7 @@ typedef struct {
 
 void ballast_gate_register(void);
 
-/* Set the first four fields and zero the rest. The gate must stay where it is until removed. */
+/* Set the first five fields and zero the rest. The gate must stay where it is until removed. */
 void ballast_gate_insert(ballast_gate_t *gate, request_rec *r);
 void ballast_gate_remove(ballast_gate_t *gate);
 

@@ -216,8 +216,5 @@ void ballast_async_http_relay(ballast_async_http_t *http, apr_interval_time_t ti
 
 ballast_tunnel_bytes_t ballast_async_http_finish_tunnel(ballast_async_http_t *http)
 {
-    ballast_tunnel_bytes_t bytes =
-        ballast_tunnel_run(http->errand, &http->member, http->tunnel_timeout);
-    close(http->member.bare.fd);
-    return bytes;
+    return ballast_tunnel_run(http->errand, &http->member, http->tunnel_timeout);
 }

@@ -28,7 +28,8 @@ void ballast_async_http_end(ballast_async_http_t *http);
 
 /* When the head of a 101 has been sent, if `has_started`. A `timeout` of 0 is the longer of the two
  * sockets', as in mod_proxy. It runs the tunnel, unless it `may_leave_lane` and needs nothing of
- * that. Then it sets `has_tunnel_left` for the next function, which needs no lane. */
+ * that. Then it sets `has_tunnel_left` for the next function, which needs no lane and leaves
+ * the descriptor of `member` to its caller. */
 void ballast_async_http_relay(ballast_async_http_t *http, apr_interval_time_t timeout,
                               bool may_leave_lane);
 ballast_tunnel_bytes_t ballast_async_http_finish_tunnel(ballast_async_http_t *http);

@@ -9,6 +9,8 @@
 #include "httpd/mod_proxy/settings.h"
 #include "httpd/transport/async_http.h"
 
+#include <unistd.h>
+
 typedef struct {
     ballast_sending_t sending;
     ballast_name_t name;
@@ -96,7 +98,7 @@ static void return_lane(ballast_delivery_t *delivery)
     state->lane = NULL;
 }
 
-static void run_transport(const ballast_delivery_t *delivery, state_t *state)
+static void run_transport(ballast_delivery_t *delivery, state_t *state)
 {
     request_rec *r = delivery->r;
     proxy_worker *worker = state->sending.worker;
@@ -106,9 +108,9 @@ static void run_transport(const ballast_delivery_t *delivery, state_t *state)
 
     /* This comes first, as it may replace the record of the connection. */
     ballast_prepare_transport(&state->sending);
-    if (is_http && delivery->stream_timeout) {
-        state->conn = ballast_lane_worker_connection(worker, r->server);
-    }
+    proxy_conn_rec *conn = ballast_lane_worker_connection(worker, r->server);
+    state->conn = is_http && delivery->stream_timeout ? conn : NULL;
+    ballast_closable_begin(&delivery->closable, conn);
     if (is_async) {
         ballast_async_http_begin(&state->http, &state->sending);
     }
@@ -116,6 +118,18 @@ static void run_transport(const ballast_delivery_t *delivery, state_t *state)
     if (is_async) {
         ballast_async_http_end(&state->http);
     }
+}
+
+static void finish_tunnel(ballast_delivery_t *delivery, state_t *state)
+{
+    int descriptor = state->http.member.bare.fd;
+    ballast_closable_move(&delivery->closable, descriptor);
+    return_lane(delivery);
+    ballast_tunnel_bytes_t bytes = ballast_async_http_finish_tunnel(&state->http);
+    delivery->sent += bytes.sent;
+    delivery->received += bytes.received;
+    ballast_closable_end(&delivery->closable);
+    close(descriptor);
 }
 
 static void send_request(ballast_delivery_t *delivery)
@@ -134,11 +148,9 @@ static void send_request(ballast_delivery_t *delivery)
         delivery->status = HTTP_INTERNAL_SERVER_ERROR;
     }
     if (state->http.has_tunnel_left) {
-        return_lane(delivery);
-        ballast_tunnel_bytes_t bytes = ballast_async_http_finish_tunnel(&state->http);
-        delivery->sent += bytes.sent;
-        delivery->received += bytes.received;
+        finish_tunnel(delivery, state);
     }
+    ballast_closable_end(&delivery->closable);
 }
 
 /* Where the name would be noted if it is one that the balancer serves. */
@@ -228,6 +240,7 @@ static void withdraw(ballast_delivery_t *delivery)
 {
     state_t *state = delivery->state;
     const proxy_conn_rec *conn = state->http.interposer.conn;
+    ballast_closable_end(&delivery->closable);
     if (conn->sock) {
         apr_socket_shutdown(conn->sock, APR_SHUTDOWN_READWRITE);
     }

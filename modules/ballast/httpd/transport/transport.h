@@ -7,7 +7,7 @@
 
 #include "core/ruling.h"
 #include "httpd/members/lanes.h"
-#include "httpd/runtime.h"
+#include "httpd/transport/closer.h"
 
 /* One attempt, as its transport sees it. */
 typedef struct {
@@ -24,6 +24,7 @@ typedef struct {
     bool is_hedge; /* open() fails unless it can run beside another attempt, and at once */
     apr_interval_time_t stream_timeout; /* 0 for the member's usual one */
     apr_interval_time_t down_for;       /* if the connect should fail; only for the log */
+    ballast_closable_t closable;        /* which it is during send() */
 
     int status;                       /* for httpd: OK, DONE, or that of an error page */
     bool stops_quietly;               /* when an output filter refuses the answer */
