@@ -15,7 +15,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 HOST = "127.0.0.1"
@@ -34,6 +34,7 @@ TRANSPORTS = {
 }
 MEMBER_URL = re.compile(r"(?:unix:/[\w./+-]+\|)?(\w+)://[\w.:\[\]-]+(?:/[\w./~%+-]*)?", re.ASCII)
 REQUESTS_PER_SECOND = 60
+SENDERS = 16
 FLAP_PERIOD = 60
 TRAFFIC_SECONDS = 3600
 
@@ -154,32 +155,55 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
-def run(options: argparse.Namespace, directory: str) -> None:
-    port = choose_port(options.port)
-    own = [f'"{url}" route={route_name(index)}' for index, url in enumerate(options.urls)]
-    balancers = {"demo": own} if own else start_members()
-    conf = pathlib.Path(directory, "httpd.conf")
-    log = pathlib.Path(directory, "error.log")
-    conf.write_text(configuration(options, balancers, directory, port))
-    httpd = subprocess.Popen([options.httpd, "-f", conf, "-DFOREGROUND"], start_new_session=True)
+@contextlib.contextmanager
+def running(command: list[str], port: int, log: pathlib.Path) -> Iterator["subprocess.Popen[bytes]"]:
+    """Starts a server, and waits until it listens."""
+    with log.open("a") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
     try:
-        while httpd.poll() is None and not is_listening(port):
+        while process.poll() is None and not is_listening(port):
             time.sleep(0.05)
-        if httpd.poll() is None:
-            print(
-                f"Site:     http://{HOST}:{port}/\nManager:  http://{HOST}:{port}/balancer-manager\n"
-                f"Files:    {conf}, {log}\nPress Ctrl-C to stop.",
-                flush=True,
-            )
-        senders = 0 if options.urls else 16
-        for _ in range(senders):
-            threading.Thread(target=send_traffic, args=(port, senders), daemon=True).start()
-        httpd.wait()
-        sys.exit(f"httpd has stopped.\n{log.read_text() if log.exists() else ''}")
+        if process.poll() is not None:
+            sys.exit(f"{command[0]} did not start.\n{log.read_text()}")
+        yield process
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
-        httpd.terminate()
-        httpd.wait()
+        process.terminate()
+        process.wait()
+
+
+def start_etcd(stack: contextlib.ExitStack, directory: pathlib.Path) -> str:
+    port = choose_port(0)
+    clients, peers = f"http://{HOST}:{port}", f"http://{HOST}:{choose_port(0)}"
+    command = ["etcd", f"--data-dir={directory}/etcd", f"--initial-cluster=default={peers}"]
+    command += [f"--listen-client-urls={clients}", f"--advertise-client-urls={clients}"]
+    command += [f"--listen-peer-urls={peers}", f"--initial-advertise-peer-urls={peers}"]
+    etcd = stack.enter_context(running(command, port, directory / "etcd.log"))
+    print(f"etcd:     {clients}, process {etcd.pid}")
+    return clients
+
+
+def run(options: argparse.Namespace, stack: contextlib.ExitStack, directory: pathlib.Path) -> None:
+    own = [f'"{url}" route={route_name(index)}' for index, url in enumerate(options.urls)]
+    balancers = {"demo": own} if own else start_members()
+    etcd = start_etcd(stack, directory) if options.fleet else ""
+    names = ["one", "two"] if etcd else ["httpd"]
+    servers = {}
+    for name in names:
+        port = choose_port(0 if servers else options.port)
+        conf, log = directory / name / "httpd.conf", directory / name / "error.log"
+        conf.parent.mkdir(0o755)
+        fleet = f"BallastFleet {etcd} name=demo server={name}\n" if etcd else ""
+        conf.write_text(configuration(options, balancers, str(conf.parent), port) + fleet)
+        servers[log] = stack.enter_context(running([options.httpd, "-f", str(conf), "-DFOREGROUND"], port, log))
+        site = f"http://{HOST}:{port}/"
+        print(f"Site:     {site}\nManager:  {site}balancer-manager\nFiles:    {conf}, {log}")
+        for _ in range(0 if options.urls else SENDERS // len(names)):
+            threading.Thread(target=send_traffic, args=(port, SENDERS), daemon=True).start()
+    print("Press Ctrl-C to stop.", flush=True)
+    while not (stopped := [log for log, httpd in servers.items() if httpd.poll() is not None]):
+        time.sleep(0.2)
+    sys.exit(f"httpd has stopped.\n{stopped[0].read_text()}")
 
 
 def main() -> None:
@@ -187,15 +211,17 @@ def main() -> None:
     parser.add_argument("--httpd", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--modules", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--port", type=int, help="by default 8080, or any free one if that is taken")
+    parser.add_argument("--fleet", action="store_true", help="two servers that share their edits through an etcd")
     parser.add_argument(
         "urls", metavar="URL", nargs="*", type=member_url, help="your own backends; they get no traffic but yours"
     )
     options = parser.parse_args()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    with contextlib.suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="ballast-demo-") as directory:
-        os.chmod(directory, 0o755)
-        run(options, directory)
+    with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as stack:
+        directory = pathlib.Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ballast-demo-")))
+        directory.chmod(0o755)
+        run(options, stack, directory)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,16 @@ export async function restart(balancer) {
   }
 }
 
+/** @param {Balancer} balancer @param {RemovedMember} member */
+export async function restore(balancer, { url }) {
+  try {
+    await apply(balancer, [{ op: "add", url }]);
+    notice(`Restored ${format.address(url)}`);
+  } catch (error) {
+    notice(messageOf(error), true);
+  }
+}
+
 /** @param {Member[]} members */
 export function nameOf(members) {
   return members.length === 1 ? format.address(members[0].url) : format.plural(members.length, "member");

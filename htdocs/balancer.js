@@ -5,11 +5,13 @@ import { discoveryPanel } from "./discovery.js";
 import { h, setText } from "./dom.js";
 import { editor } from "./editor.js";
 import { eventList } from "./events.js";
+import { fleetPanel } from "./fleet.js";
 import * as format from "./format.js";
 import { openAddMembers } from "./forms.js";
 import { findings, isTrouble, isUsable, verdict } from "./health.js";
 import { icon } from "./icons.js";
 import { memberTable } from "./members.js";
+import { removedPanel } from "./removed.js";
 import { openSettings } from "./settings.js";
 import { store } from "./store.js";
 import { badge } from "./widgets.js";
@@ -32,7 +34,9 @@ export function balancerView(balancer, search) {
   const worst = h("p", { class: "worst" });
   const history = charts();
   const members = memberTable(balancer, search);
-  const discovery = discoveryPanel();
+  const fleet = fleetPanel();
+  /** @type {Part<Balancer>[]} */
+  const panels = [members, removedPanel(balancer), discoveryPanel(), { ...fleet, update: () => fleet.update() }];
   const events = eventList({ most: 10, key: balancer.key });
   const restarter = h("button", { click: () => restart(balancer) }, icon("revert"), "Restart");
 
@@ -50,7 +54,7 @@ export function balancerView(balancer, search) {
 
   return {
     title: balancer.name,
-    element: h("div", { class: "view" }, head, history.element, members.element, discovery.element, events.element),
+    element: h("div", { class: "view" }, head, history.element, ...panels.map((each) => each.element), events.element),
     update() {
       balancer = store.balancers.get(balancer.key) ?? balancer;
       const found = findings(balancer);
@@ -65,8 +69,7 @@ export function balancerView(balancer, search) {
       setText(worst, inBrief(found.filter(isTrouble)));
       worst.title = worst.textContent;
       history.update(balancer.history);
-      members.update(balancer);
-      discovery.update(balancer);
+      for (const panel of panels) panel.update(balancer);
       events.update();
     },
     destroy: history.destroy,

@@ -36,7 +36,12 @@ function nameCell(row) {
       row = fresh;
       const others = Object.keys(row.member.overrides).filter((field) => !SHOWN.includes(field));
       const origin = ORIGINS[row.member.source] ?? `from ${row.member.name ?? "a file"}`;
-      const words = [origin, others.length && `overrides ${others.join(", ")}`];
+      const isLocal = row.member.local || Object.values(row.member.overrides).some(({ local }) => local);
+      const words = [
+        origin,
+        others.length && `overrides ${others.join(", ")}`,
+        isLocal && "edited on this server alone",
+      ];
       setText(notes, words.filter(Boolean).join(" · "));
     },
   };

@@ -26,6 +26,7 @@ function describe(event) {
   if (event.what === "state" && STATES[event.new]) return STATES[event.new];
   if (event.what === "added") return { label: "was added", tone: "idle", icon: "plus" };
   if (event.what === "removed") return { label: "was removed", tone: "idle", icon: "close" };
+  if (event.what === "closed") return { label: "had its open requests closed", tone: "idle", icon: "close" };
   if (event.what === "restart") return { label: "restart of its processes", tone: "idle", icon: "revert" };
   if (event.new === "failing") return { label: `${event.what} is failing`, tone: "warn", icon: "warning" };
   const change = event.old || event.new ? ` ${event.old || "none"} → ${event.new || "none"}` : "";

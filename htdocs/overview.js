@@ -1,6 +1,7 @@
 // The landing view: every balancer, trouble first.
 import { h, keyedList, setText } from "./dom.js";
 import { eventList } from "./events.js";
+import { fleetPanel } from "./fleet.js";
 import * as format from "./format.js";
 import { findings, isTrouble, isUsable, memberStatus, rank, verdict } from "./health.js";
 import { icon } from "./icons.js";
@@ -112,6 +113,7 @@ export function overview() {
   });
   const grid = h("div", { class: "balancers" });
   const show = keyedList(grid, (/** @type {Report} */ report) => report.balancer.key, card);
+  const fleet = fleetPanel();
   const events = eventList({ most: 8 });
 
   function update() {
@@ -130,9 +132,10 @@ export function overview() {
     );
     search.hidden = all.length < SEARCH_FROM && !words.length;
     show(all.filter(({ balancer }) => hasWords(balancer.key, words)));
+    fleet.update();
     events.update();
   }
 
   const top = h("header", { class: "page-head" }, emblem, h("div", { class: "grow" }, heading, totals), search);
-  return { title: "Balancers", element: h("div", { class: "view" }, top, grid, events.element), update };
+  return { title: "Balancers", element: h("div", { class: "view" }, top, grid, fleet.element, events.element), update };
 }

@@ -18,11 +18,27 @@ interface Fields {
   lbmethods: string[];
   hcmethods: string[];
   readonly: boolean;
+  fleet?: boolean;
+}
+
+interface FleetServer {
+  name: string;
+  state: "current" | "behind" | "silent";
+  localedits: number;
+  members: { busy: number }[];
+  problems: { balancer: string; detail: string }[];
+}
+
+interface Fleet {
+  name: string;
+  server: string;
+  error: string;
+  servers: FleetServer[];
 }
 
 interface Configurable {
   settings: Record<string, Value>;
-  overrides: Record<string, { configured: Value }>;
+  overrides: Record<string, { configured: Value; local?: boolean }>;
   counters: Record<string, number>;
 }
 
@@ -38,6 +54,7 @@ interface ApiMember extends Configurable {
   name?: string;
   drainedby?: "probe" | "discovery";
   untested?: boolean;
+  local?: boolean;
   share: number;
   latency: number;
 }
@@ -73,12 +90,20 @@ interface Discovery {
   error: string;
 }
 
+interface RemovedMember {
+  id: string;
+  url: string;
+  route: string;
+  local?: boolean;
+}
+
 interface ApiBalancer extends Configurable {
   name: string;
   vhost: string;
   members: ApiMember[];
   spawn?: { starting: number; restarting: boolean; failure: string };
   discovery?: Discovery[];
+  removed?: RemovedMember[];
   history: Series;
 }
 

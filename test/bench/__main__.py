@@ -12,7 +12,7 @@ import subprocess
 import sys
 import time
 
-from bench import discovery, faults, latency, memory, pick, probes, report, scale, spawn, throughput, waiting
+from bench import discovery, faults, fleet, latency, memory, pick, probes, report, scale, spawn, throughput, waiting
 from bench.products import NEWER, OURS
 from bench.rounds import Bench
 from rig.httpd import made
@@ -46,6 +46,7 @@ SCENARIOS = {
     "replacing": discovery.replacing,
     "churn": discovery.churn,
     "following": discovery.following,
+    "fleet": fleet.run,
     "spawn": spawn.run,
 }
 PRODUCTS = (OURS, "stock", "haproxy", "nginx", "traefik", "lighttpd", "plain")

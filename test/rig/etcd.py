@@ -29,6 +29,9 @@ class Etcd:
         self.directory = directory / f"etcd{free_port()}"
         self.directory.mkdir()
         self.flags, self.tls = list(flags), tls
+        self._ca = self.directory / "ca.pem"
+        if tls:
+            self._ca.write_text(tls.read_text()[tls.read_text().index("-----BEGIN CERT") :])
         self.ports = [free_port() for _ in range(size)]
         self.urls = [f"{'https' if tls else 'http'}://{HOST}:{port}" for port in self.ports]
         self._peers = [f"http://{HOST}:{free_port()}" for _ in range(size)]
@@ -48,7 +51,8 @@ class Etcd:
         ]
 
     def _flags(self, index):
-        tls = [f"--{name}-file={self.tls}" for name in ("cert", "key", "trusted-ca")] + ["--client-cert-auth"]
+        tls = [f"--cert-file={self.tls}", f"--key-file={self.tls}", f"--trusted-ca-file={self._ca}"]
+        tls += ["--client-cert-auth"]
         return [
             *self._membership(index),
             f"--listen-peer-urls={self._peers[index]}",
@@ -61,7 +65,7 @@ class Etcd:
         ]
 
     def ctl(self, *words, urls=None, check=True):
-        tls = [f"--{name}={self.tls}" for name in ("cert", "key", "cacert")] * bool(self.tls)
+        tls = [f"--cert={self.tls}", f"--key={self.tls}", f"--cacert={self._ca}"] * bool(self.tls)
         command = [find("etcdctl"), f"--endpoints={','.join(urls or self.urls)}", *tls, *map(str, words)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=60, env={"ETCDCTL_API": "3"})
         assert done.returncode == 0 or not check, done.stderr
@@ -197,6 +201,9 @@ class Relay:
     def stop(self):
         self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
+        self.drop_connections()
+
+    def drop_connections(self):
         for client in list(self._sockets):
             with contextlib.suppress(OSError):
                 client.shutdown(socket.SHUT_RDWR)

@@ -13,14 +13,16 @@ _ballastctl_names() {
 _ballastctl_options() {
     printf '%s\n' --url --cacert --http-timeout --json --vhost --help --version
     case $1 in
-    status | events) echo --watch ;;
+    status | events | fleet) echo --watch ;;
+    diff | export | forget) ;;
     restart) printf '%s\n' --reason --wait --timeout ;;
-    ?*) printf '%s\n' --force --reason ;;
+    ?*) printf '%s\n' --force --reason --local ;;
     esac
     case $1 in
-    disable) printf '%s\n' --wait --timeout ;;
-    drain) printf '%s\n' --wait --timeout --idle ;;
-    roll) printf '%s\n' --timeout --idle --ready ;;
+    disable) printf '%s\n' --wait --timeout --grace ;;
+    drain) printf '%s\n' --wait --timeout --grace --idle ;;
+    roll) printf '%s\n' --timeout --grace --idle --ready --resume ;;
+    reset) echo --all ;;
     esac
 }
 
@@ -32,7 +34,7 @@ _ballastctl_candidates() {
             ((i + 1 < ${#line[@]})) || compgen -c -- "$current"
             return
             ;;
-        --url | --cacert | --vhost | --http-timeout | --reason | --idle | --timeout | --ready)
+        --url | --cacert | --vhost | --http-timeout | --reason | --idle | --timeout | --ready | --grace)
             ((i + 1 < ${#line[@]})) || return
             [[ ${line[i]} != --@(url|cacert|vhost) ]] || reach+=("${line[@]:i:2}")
             ((i++))
@@ -44,7 +46,11 @@ _ballastctl_candidates() {
     done
     case $current,${#words[@]},${words[0]-} in
     -*) _ballastctl_options "${words[0]-}" ;;
-    *,0,) printf '%s\n' status drain disable enable add remove sync set reset roll restart events ;;
+    *,0,)
+        printf '%s\n' status drain disable enable add remove restore sync set reset diff export \
+            roll restart events fleet forget
+        ;;
+    *,1,fleet | *,1,forget) ;;
     *,1,*) _ballastctl_names ;;
     *,2,drain | *,2,disable | *,2,enable | *,2,remove | *,2,set | *,2,reset)
         _ballastctl_names "${words[1]}"

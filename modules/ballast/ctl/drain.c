@@ -10,6 +10,9 @@
 
 #define YIELD_AFTER 2
 
+/* A fleet's reports can be a second old, and sessions may have come to a draining member since. */
+#define REPORTS_ARE_FRESH_AFTER 1.3
+
 /* The member, over all servers and their fleets. */
 typedef struct {
     double busy, sticky;
@@ -93,13 +96,18 @@ static outcome_t watch(site_t *site, drain_t drain, peers_t *peers, sight_t *sig
     double last_sticky = started;
     outcome_t outcome = look(site, peers, sight);
     double sticky = sight->sticky;
+    bool takes_sessions = !member_flag(site->servers->member, "disabled");
+    double earliest = target_edits_fleet(site->servers) && takes_sessions && !drain.yields
+                          ? started + REPORTS_ARE_FRESH_AFTER
+                          : started;
     while (!outcome) {
         double now = pace_now();
 
         /* A count that fell has started again, and may hide requests. */
         last_sticky = sight->sticky == sticky && !sight->awaited ? last_sticky : now;
         sticky = sight->sticky;
-        *is_quiet = sight->busy <= 0 && !sight->awaited && now - last_sticky >= drain.idle;
+        *is_quiet = sight->busy <= 0 && !sight->awaited && now - last_sticky >= drain.idle &&
+                    now >= earliest;
         if (*is_quiet || now >= drain.grace_end ||
             (drain.yields && !sight->awaited && last_sticky > started + YIELD_AFTER)) {
             return CTL_OK;

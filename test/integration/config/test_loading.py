@@ -188,3 +188,19 @@ def test_the_demo_serves_and_cleans_up_on_ctrl_c(backends, own_backends):
     assert not pathlib.Path(re.search(r"Files: +(\S+),", said)[1]).parent.exists()
     with pytest.raises(OSError):
         opener.open(site)
+
+
+def test_the_demos_fleet_shares_an_edit():
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with subprocess.Popen([ROOT / "build/demo", "--port", "0", "--fleet"], stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            said = "".join(itertools.takewhile(lambda line: "Ctrl-C" not in line, demo.stdout))
+            one, two = re.findall(r"Manager: +(\S+)", said)
+            subprocess.run([OUT / "ballastctl", "--url", one, "drain", "demo", "a"], check=True)
+            wait_for(
+                lambda: b'"draining":true' in opener.open(f"{two}/api/v1/balancers/demo").read().replace(b" ", b"")
+            )
+        finally:
+            demo.send_signal(signal.SIGINT)
+        assert demo.wait(30) == 0
+    assert not pathlib.Path("/proc", re.search(r"process (\d+)", said)[1]).exists()

@@ -44,10 +44,9 @@ def with_a_missing_file(server):
     return server
 
 
-def test_the_manual_lists_every_metric(httpd, backends):
-    text = (
-        with_a_missing_file(httpd(balancer(backends("a"), ballast="async=On hedge=1%"))).get(f"{MANAGER}/metrics").text
-    )
+def test_the_manual_lists_every_metric(etcd, fleet, backends):
+    (server,) = fleet(etcd().urls, balancer(backends("a"), ballast="async=On hedge=1%"), "A")
+    text = with_a_missing_file(server).get(f"{MANAGER}/metrics").text
     rows = [("Metric", "Type", "Further label", "Meaning")]
     for name, meaning, kind, sample in re.findall(r"# HELP (\S+) (.*)\n# TYPE \S+ (\w+)\n(.*)", text):
         labels = [label for label in re.findall(r'(\w+)="', sample) if label not in ("vhost", "balancer", "member")]

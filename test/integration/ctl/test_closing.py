@@ -42,14 +42,13 @@ def open_socket(keep, server, headers=ON_A):
 def test_a_closed_get_goes_to_another_member_and_a_post_is_not_repeated(httpd, backends, protocol):
     a, b = backends("ab", protocol)
     server = httpd(balancer([a, b], f"{STICKY} failonstatus=502", ballast="ejectafter=1"), modules=MODULES[protocol])
-    if protocol == "h2c":
-        server.expect_log(r"\[proxy_http2:")
+    server.expect_log(*{"h2c": [r"\[proxy_http2:", "AH00940"], "ajp": ["AH01030"]}.get(protocol, []))
     a.hangs()
     get = later(server.get, headers=ON_A)
     post = later(server.request, "POST", "/", b"once", ON_A)
     a.wait_held(2)
     close(server)
-    assert (get.result().status, get.result().member, post.result().status) == (200, "b", 502)
+    assert (get.result().status, get.result().text, post.result().status) == (200, "b", 502)
     assert [request.method for request in b.requests] == ["GET"] and is_blameless(server)
     assert [event["what"] for event in server.events()] == ["closed"]
 

@@ -278,7 +278,7 @@ def test_completion_offers_commands_options_balancers_and_members(httpd, backend
         return set(subprocess.check_output(command, env=ctl.environment, cwd=directory, text=True).split())
 
     commands, options = listed_in_help(ctl)
-    assert offered("") == commands and offered("--json re") == {"remove", "reset", "restart"}
+    assert offered("") == commands and offered("--json re") == {"remove", "reset", "restart", "restore"}
     assert set().union(*(offered(f"{command} --") for command in commands)) == options
     assert offered("status --w") == {"--watch"} and offered("drain --timeout ") == set()
     url = f"--url {server.url}{MANAGER}"

@@ -63,7 +63,13 @@ def test_every_edit_reaches_every_server(pair, ctl, directory):
     servers, _ = pair
     both = urls(*servers)
     (directory / "list").write_text(f"http://{HOST}:2 route=y\n")
-    for words in ["set app a loadfactor=3", "disable app b", "remove app c", "sync app list", f"add app http://{HOST}:1"]:
+    for words in [
+        "set app a loadfactor=3",
+        "disable app b",
+        "remove app c",
+        "sync app list",
+        f"add app http://{HOST}:1",
+    ]:
         assert ctl(f"{both} {words}").out.count("# http://") == 2
     results = [json.loads(line) for line in ctl(f"{both} diff --json", code=7).out.splitlines()]
     assert [result["url"] for result in results] == [server.url + MANAGER for server in servers]

@@ -6,7 +6,9 @@ from rig.net import HOST, wait_for
 
 
 def drift(server):
-    return int(server.get(f"{MANAGER}/metrics").text.partition('\nballast_drift{vhost="main",balancer="app"} ')[2].split()[0])
+    return int(
+        server.get(f"{MANAGER}/metrics").text.partition('\nballast_drift{vhost="main",balancer="app"} ')[2].split()[0]
+    )
 
 
 def test_a_removed_member_stays_in_sight_and_can_be_restored(ctl_site, backends, ctl):
@@ -33,10 +35,10 @@ def test_reset_all_undoes_every_kind_of_edit_of_one_balancer(ctl_site, backends,
     wait_for(lambda: len(server.balancer()["members"]) == 4)
     assert ctl("diff").out == ""
     edits = ["set app lbmethod=bybusyness", "drain app a", "remove app b", "disable app c", "remove app d"]
-    for words in [*edits, f"add app http://{HOST}:1", "set other a loadfactor=2"]:
+    for words in [f"add app http://{HOST}:1", *edits, "set other a loadfactor=2"]:
         ctl(words)
     listed = json.loads(ctl("diff app --json", code=7).out)["differences"]
-    assert sorted(each["what"] for each in listed) == ["added", "disabled", "draining", "lbmethod", "removed", "removed"]
+    assert sorted(each["what"] for each in listed) == ["added", "disabled", "draining", "lbmethod", *["removed"] * 2]
     assert drift(server) == 6 and "name only the balancer" in ctl("reset app a --all", code=2).err
     ctl("reset app --all --reason tidy")
     assert drift(server) == 0 and sorted(server.served(4)) == list("abcd")
@@ -65,7 +67,7 @@ def test_the_exported_lines_give_the_same_balancer_with_no_edits(ctl_site, httpd
     members = [(a, f"{shared} maxbusy=0 retry=120 flushwait=20"), (b, shared), (c, shared)]
     server = ctl_site(defaults + balancer(members), modules=["proxy_hcheck"])
     ctl("set app lbmethod=least-load timeout=2m stickysession=A|b nofailover=On retrybudget=5 ejecttime=90s")
-    ctl("set app a loadfactor=2.5 standby=On draining=On hcinterval=1m slowstart=1.5s", "probebody=it's \"o\\k\" ü")
+    ctl("set app a loadfactor=2.5 standby=On draining=On hcinterval=1m slowstart=1.5s", 'probebody=it\'s "o\\k" ü')
     ctl("remove app b")
     ctl(f"add app {d.url} route=d lbset=1")
     lines = ctl("export", LC_ALL="C").out

@@ -22,7 +22,8 @@ def become_alike(*servers, name="app"):
 
 def problems_of(server):
     settle(server)
-    return {each["name"]: [one["detail"] for one in each["problems"]] for each in server.call("GET", "fleet")["servers"]}
+    servers = server.call("GET", "fleet")["servers"]
+    return {each["name"]: [one["detail"] for one in each["problems"]] for each in servers}
 
 
 def test_a_single_server_shows_and_loads_nothing_of_fleets(httpd, backends):
@@ -44,7 +45,9 @@ def test_every_kind_of_edit_through_any_manager_reaches_all(etcd, fleet, backend
     two.edit(a, w_status_D="1")
     members = {a.url: {"disabled": True}, c.url: {"route": "c", "loadfactor": 2}}
     assert become_alike(*servers) == ({"lbmethod": "bybusyness"}, members, [b.url])
-    assert three.served(3) == "ccc" and three.events()[0]["who"].endswith(" via A") and three.events()[0]["why"] == "more"
+    assert (
+        three.served(3) == "ccc" and three.events()[0]["who"].endswith(" via A") and three.events()[0]["why"] == "more"
+    )
 
     three.call("PUT", "balancers/app/members", {"members": [{"url": d.url, "route": "d", "lbset": 1}]})
     one.call("POST", "batch", [{"balancer": "app", "op": "add", "url": b.url}])
@@ -201,7 +204,8 @@ def test_a_discovered_member_gets_its_edits_when_it_appears(etcd, fleet, backend
 def test_spawned_members_and_their_edits_stay_each_servers_own(etcd, fleet, directory):
     cluster = etcd()
     script(directory / "run", "exec sleep 600")
-    one, two = fleet(cluster.urls, f'<Proxy "balancer://app">\nBallastSpawn {directory}/run minprocs=1\n</Proxy>\n', "AB")
+    conf = f'<Proxy "balancer://app">\nBallastSpawn {directory}/run scheme=http minprocs=1\n</Proxy>\n'
+    one, two = fleet(cluster.urls, conf, "AB")
     member = wait_for(lambda: one.balancer()["members"])[0]["id"]
     assert one.patch(member, loadfactor=3)["settings"]["loadfactor"] == 3
     two.call("PATCH", "balancers/app", {"retrymax": 2})

@@ -149,6 +149,33 @@ def test_no_edit_is_lost_when_etcd_goes_back(etcd, fleet, backends, loss):
     reaches(4, one, two)
 
 
+def test_a_server_that_missed_the_last_edit_does_not_bury_it_after_a_restore(etcd, fleet, backends, keep):
+    cluster, conf = etcd(), balancer(backends("ab"))
+    relays = [keep(Relay(cluster.ports[0])) for _ in "AB"]
+    (one,), (two,) = (fleet([relay.url], conf, name) for relay, name in zip(relays, "AB"))
+    snapshot = cluster.save()
+    set_weight(one.expect_log(AWAY, WRITTEN_BACK), 2)
+    reaches(2, two.expect_log(AWAY, WRITTEN_BACK))
+    relays[1].is_cut = True
+    one.patch("b", draining=True)
+    relays[0].is_cut = True
+    cluster.restore(snapshot)
+    relays[1].is_cut = False
+    wait_for(lambda: two.log_lines(WRITTEN_BACK) and is_connected(two))
+
+    def reconnect_a_once_the_edit_has_begun(data):
+        if b"/v3/kv/txn" in data and begun:
+            relays[0].drop_connections()
+            relays[0].is_cut = False
+            begun.clear()
+
+    begun = [True]
+    relays[1].on_request = reconnect_a_once_the_edit_has_begun
+    wait_for(lambda: set_weight(two, 3).status == 200)
+    reaches(3, one)
+    assert holds(one) == holds(two) == ["", "N"]
+
+
 @pytest.mark.parametrize("garbage", [b"", b"\x00\xff<b>", b"[]", b'{"version": 1, "serial": -1}'])
 def test_garbage_in_a_key_changes_nothing_and_is_replaced(etcd, fleet, backends, garbage):
     cluster = etcd()
@@ -160,7 +187,8 @@ def test_garbage_in_a_key_changes_nothing_and_is_replaced(etcd, fleet, backends,
     wait_for(lambda: cluster.get(KEY) != garbage)
     for server in servers:
         server.expect_log(NOT_APPLIED, WRITTEN_BACK)
-    assert json.loads(cluster.get(KEY)) == good and states_of(servers[1])["<i>\ufffd"] == "behind"
+    assert json.loads(cluster.get(KEY)) == {**good, "writtenback": True}
+    assert states_of(servers[1])["<i>\ufffd"] == "behind"
     assert set_weight(servers[1], 3).status == 200
     reaches(3, *servers)
 

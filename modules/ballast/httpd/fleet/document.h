@@ -7,6 +7,9 @@
 
 #define BALLAST_DOCUMENTS "balancers/"
 
+/* A field of a document that a server has written back, until the next edit. */
+#define BALLAST_WRITTEN_BACK "writtenback"
+
 typedef struct {
     ballast_local_balancer_t *local;
     const char *key;

@@ -227,7 +227,7 @@ static json_t *own_version(apr_pool_t *pool, followed_t *followed)
         return NULL;
     }
     if (followed->applied && ballast_wishes_serial(followed->applied) == own->serial) {
-        return json_incref(followed->applied);
+        return json_copy(followed->applied);
     }
     if (!followed->is_rebuilt && (own->serial || followed->document->error)) {
         followed->is_rebuilt = true;
@@ -245,13 +245,17 @@ static bool mend(follower_t *follower, followed_t *followed)
     if (!body) {
         return true;
     }
+    bool was_lost = document->revision || ballast_wishes_serial(body) > 1;
+    if (was_lost) {
+        json_object_set_new(body, BALLAST_WRITTEN_BACK, json_true());
+    }
     char *text = json_dumps(body, JSON_COMPACT);
     json_auto_t *reply = ballast_etcd_transact(
         follower->etcd, json_pack("[o]", ballast_etcd_unchanged(document->key, document->revision)),
         json_pack("[o]", ballast_etcd_put(document->key, text ? text : "", 0)));
     free(text);
     followed->mend_from = ballast_now() + LONGEST_BACKOFF;
-    if (ballast_etcd_succeeded(reply) && (document->revision || ballast_wishes_serial(body) > 1)) {
+    if (ballast_etcd_succeeded(reply) && was_lost) {
         ballast_log(document->local->server, APLOG_WARNING,
                     "%s: etcd had %s, so this server has written the edits back.",
                     BALLAST_LABEL(&document->local->plan),

@@ -9,6 +9,9 @@
 #define PATIENCE apr_time_from_sec(5)
 #define LONGEST_PAUSE_MS 200
 
+/* Longer than a follower takes to reconnect and to write a document back. */
+#define WRITE_BACK_TIME apr_time_from_msec(3500)
+
 /* Both are within what etcd takes by default. */
 #define MOST_BALANCERS 100
 #define MOST_BYTES (1 << 20)
@@ -19,6 +22,7 @@ typedef struct {
     ballast_etcd_t *etcd;
     apr_array_header_t *documents; /* of ballast_document_t *, for the balancers that it changes */
     const char *obstacle;          /* why the last try came to nothing */
+    apr_time_t held_until;         /* 0 unless a document had just been written back */
 
     /* The write that is being made. Of its documents, `witness` is one that it changes. */
     json_t *bodies, *conditions, *operations;
@@ -116,6 +120,21 @@ static bool are_usable(work_t *work)
     return true;
 }
 
+/* The server that wrote a document back may have missed the last edits before etcd was lost. An
+ * edit on top of it would bury those, so the server that has them gets time to write its own. */
+static bool have_settled(work_t *work)
+{
+    for (int i = 0; i < work->documents->nelts; i++) {
+        if (json_object_get(document_at(work, i)->body, BALLAST_WRITTEN_BACK)) {
+            work->held_until =
+                work->held_until ? work->held_until : ballast_now() + WRITE_BACK_TIME;
+            work->obstacle = "its state has just been restored";
+            return ballast_now() >= work->held_until;
+        }
+    }
+    return true;
+}
+
 /* Edits of members that no server has any more would pile up. */
 static void prune(const work_t *work, apr_pool_t *pool, const ballast_document_t *document,
                   json_t *body)
@@ -160,6 +179,7 @@ static size_t add_document(work_t *work, apr_pool_t *pool, const ballast_documen
     if (json_equal(body, document->body)) {
         return 0;
     }
+    json_object_del(body, BALLAST_WRITTEN_BACK);
     ballast_wishes_sign(pool, body, work->id,
                         apr_pstrcat(pool, edit->who, " via ", ballast.fleet->server, NULL),
                         edit->why);
@@ -256,7 +276,7 @@ static bool try_once(work_t *work, apr_pool_t *pool, ballast_problem_t **problem
     if ((*problem = follow_documents(work, ballast_fleet_edit(pool)))) {
         return true;
     }
-    if (!are_usable(work)) {
+    if (!are_usable(work) || !have_settled(work)) {
         return false;
     }
     return (*problem = prepare_write(work, pool)) || !work->witness || send_write(work);
