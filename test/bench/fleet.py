@@ -28,7 +28,7 @@ def _send(server, method, route, body):
 
 def _applied_at(server):
     """When it applied each load factor, by its own log, which has microseconds."""
-    lines = re.findall(r"^\[\w+ (\w+ \d+ [\d:]+)(\.\d+) (\d+)\].*loadfactor.* to ([\d.]+)", server.log, re.M)
+    lines = re.findall(r'^\[\w+ (\w+ \d+ [\d:]+)(\.\d+) (\d+)\].*loadfactor.* to "([\d.]+)"', server.log, re.M)
     return {
         float(value): time.mktime(time.strptime(f"{day} {year}", "%b %d %H:%M:%S %Y")) + float(fraction)
         for day, fraction, year, value in lines
