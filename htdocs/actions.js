@@ -1,5 +1,5 @@
 // The edits that the dashboard makes, with the questions that come before some of them.
-import { messageOf, Problem, requestRestart, submit } from "./api.js";
+import { messageOf, Problem, send, submit } from "./api.js";
 import { confirm, notice } from "./dialogs.js";
 import * as format from "./format.js";
 import { refresh } from "./store.js";
@@ -36,12 +36,25 @@ export async function restart(balancer) {
   const text = "Each new process starts before an old one goes, and requests in flight will finish.";
   if (!(await confirm(`Restart the processes of ${balancer.name}?`, text, "Restart"))) return;
   try {
-    await requestRestart(balancer);
+    await send(balancer, "POST", "restart");
     notice(`Restarting ${balancer.name}`);
     await refresh();
   } catch (error) {
     notice(messageOf(error), true);
   }
+}
+
+/** Throws a refusal. @param {Balancer} balancer @param {{group: string, steps: string, interval: string}} plan */
+export async function startRollout(balancer, plan) {
+  await send(balancer, "POST", "rollout", plan);
+  await refresh();
+}
+
+/** @param {Balancer} balancer */
+export async function abortRollout(balancer) {
+  const text = "The group gets no more requests, and its sessions move to the other members.";
+  if (!(await confirm(`Abort the rollout of ${balancer.rollout?.group}?`, text, "Abort"))) return;
+  await send(balancer, "DELETE", "rollout").then(refresh, (error) => notice(messageOf(error), true));
 }
 
 /** @param {Balancer} balancer @param {RemovedMember} member */

@@ -49,10 +49,13 @@ export async function request(route, query = {}, options = {}) {
   throw new Problem(body?.detail ?? fallback, response.status, body?.field);
 }
 
-/** Has the balancer's spawned processes replaced. @param {Balancer} balancer */
-export function requestRestart({ name, vhost }) {
-  const options = { method: "POST", headers: { "Content-Type": "application/json" }, body: "{}" };
-  return request(`balancers/${encodeURIComponent(name)}/restart`, { vhost, reason: "in the dashboard" }, options);
+/**
+ * Calls a route below the balancer's own.
+ * @param {Balancer} balancer @param {string} method @param {string} route @param {object} [body]
+ */
+export function send({ name, vhost }, method, route, body = {}) {
+  const options = { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  return request(`balancers/${encodeURIComponent(name)}/${route}`, { vhost, reason: "in the dashboard" }, options);
 }
 
 /**

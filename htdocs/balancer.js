@@ -8,6 +8,7 @@ import { eventList } from "./events.js";
 import { fleetPanel } from "./fleet.js";
 import * as format from "./format.js";
 import { openAddMembers } from "./forms.js";
+import { groupPanel } from "./groups.js";
 import { findings, isTrouble, isUsable, verdict } from "./health.js";
 import { icon } from "./icons.js";
 import { memberTable } from "./members.js";
@@ -36,7 +37,13 @@ export function balancerView(balancer, search) {
   const members = memberTable(balancer, search);
   const fleet = fleetPanel();
   /** @type {Part<Balancer>[]} */
-  const panels = [members, removedPanel(balancer), discoveryPanel(), { ...fleet, update: () => fleet.update() }];
+  const panels = [
+    groupPanel(balancer),
+    members,
+    removedPanel(balancer),
+    discoveryPanel(),
+    { ...fleet, update: () => fleet.update() },
+  ];
   const events = eventList({ most: 10, key: balancer.key });
   const restarter = h("button", { click: () => restart(balancer) }, icon("revert"), "Restart");
 

@@ -20,7 +20,7 @@ import { badge, lasting } from "./widgets.js";
  */
 
 /** These overrides are plain to see in the row itself. */
-const SHOWN = ["route", "loadfactor"];
+const SHOWN = ["route", "loadfactor", "group"];
 
 /** @type {Record<string, string>} */
 const ORIGINS = { config: "", api: "added live", spawn: "spawned" };
@@ -38,6 +38,7 @@ function nameCell(row) {
       const origin = ORIGINS[row.member.source] ?? `from ${row.member.name ?? "a file"}`;
       const isLocal = row.member.local || Object.values(row.member.overrides).some(({ local }) => local);
       const words = [
+        row.member.settings.group && `group ${row.member.settings.group}`,
         origin,
         others.length && `overrides ${others.join(", ")}`,
         isLocal && "edited on this server alone",

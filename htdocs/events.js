@@ -16,7 +16,7 @@ const STATES = {
 };
 
 /** @param {BalancerEvent} event */
-const isAutomatic = (event) => event.who === "mod_ballast" || event.who === "discovery";
+const isAutomatic = (event) => event.who === "mod_ballast" || /^(discovery|the rollout)\b/.test(event.who);
 
 /** @type {Record<string, (event: BalancerEvent) => boolean>} */
 const FILTERS = { All: () => true, Edits: (event) => !isAutomatic(event), Automatic: isAutomatic };

@@ -12,7 +12,7 @@ import { store } from "./store.js";
  * The dialog stays open, with what was typed, until `send` resolves to the text of a notice.
  * @param {string} title @param {string} verb @param {Node[]} content @param {() => Promise<string | false>} send
  */
-function openForm(title, verb, content, send) {
+export function openForm(title, verb, content, send) {
   let sending = false;
   const refusal = h("p", { class: "refusal", role: "alert" });
   const cancel = h("button", { type: "button", click: () => dialog.close() }, "Cancel");

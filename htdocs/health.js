@@ -41,7 +41,7 @@ export function memberStatus(member) {
   if (settings.draining || member.drainedby) return { label: "Draining", tone: "info", icon: "draining" };
   if (member.state === "ejected") return { label: "Ejected", tone: "warn", icon: "warning" };
   if (member.state === "warming") return { label: "Warming", tone: "info", icon: "warming" };
-  if (!member.share && (settings.standby || settings.spare || settings.lbset)) {
+  if (!member.share && (settings.standby || settings.spare || settings.lbset || settings.group)) {
     return { label: settings.spare ? "Spare" : "Standby", tone: "idle", icon: "standby" };
   }
   return { label: "Up", tone: "good", icon: "up" };

@@ -31,7 +31,7 @@ function search(members, words) {
   if (exact.length) return exact;
   return members.filter((member) =>
     hasWords(
-      `${member.url} ${member.name ?? ""} ${member.settings.route} ${memberStatus(member).label} ${member.reason}`,
+      `${member.url} ${member.name ?? ""} ${member.settings.route} ${member.settings.group} ${memberStatus(member).label} ${member.reason}`,
       words,
     ),
   );

@@ -12,10 +12,11 @@ import { badge, figure } from "./widgets.js";
 const GROUPS = [
   ["Traffic", /^(lb|hash|loadfactor|slowstart|maxbusy|maxstreams|hedge)/],
   ["Sessions", /^(route|redirect|sticky|scolon|nofailover|affinity)/],
+  ["Groups", /^(group|split|closedgroups)$/],
   ["Availability", /^(draining|disabled|stopped|standby|spare)$/],
   ["Retries", /^(retry.|replay|maxattempts)/],
   ["Failures", /^(eject|failon|forcerecovery|ignoreerrors|retry)/],
-  ["Queue and limits", /queue|^(stream)?timeout|^clientlimit|^async/],
+  ["Queue and limits", /queue|^(stream)?timeout|^clientlimit|^rate|^async/],
   ["Health checks", /^(probe|hc)/],
   ["Other", /./],
 ];

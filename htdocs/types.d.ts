@@ -97,6 +97,34 @@ interface RemovedMember {
   local?: boolean;
 }
 
+interface Group {
+  name: string;
+  members: number;
+  usable: number;
+  busy: number;
+  share: number;
+  closed: boolean;
+}
+
+interface Side {
+  requests: number;
+  errors: number;
+  "4xx": number;
+  p50: number | null;
+  p95: number | null;
+}
+
+interface Rollout {
+  group: string;
+  state: "running" | "promoted" | "rolled-back" | "aborted";
+  steps: number[];
+  step: number;
+  share: number;
+  reason: string;
+  canary: Side;
+  rest: Side;
+}
+
 interface ApiBalancer extends Configurable {
   name: string;
   vhost: string;
@@ -104,6 +132,8 @@ interface ApiBalancer extends Configurable {
   spawn?: { starting: number; restarting: boolean; failure: string };
   discovery?: Discovery[];
   removed?: RemovedMember[];
+  groups?: Group[];
+  rollout?: Rollout;
   history: Series;
 }
 

@@ -32,6 +32,7 @@ SCENARIOS = {
     "hedged-dear": latency.hedged_dear,
     "throughput": throughput.few,
     "throughput-2000": throughput.many,
+    "ratelimit": throughput.rate_limited,
     "settings": throughput.settings,
     "held": waiting.held,
     "sockets": waiting.sockets,

@@ -1,5 +1,5 @@
 /* The cost of one pick and its release, for each built-in method, in a small and in a large pool.
- * Prints "METHOD sticky|plain MEMBERS NANOSECONDS". */
+ * Prints "METHOD sticky|plain|split MEMBERS NANOSECONDS". */
 #include "../unit/rig.h"
 
 #include "core/text.h"
@@ -41,20 +41,26 @@ static void run(ballast_claim_t *claims, int members, int picks)
     }
 }
 
-static void measure(const ballast_lbmethod_t *method, bool sticky, int members)
+typedef enum { PLAIN, STICKY, SPLIT, KINDS } kind_t;
+
+static void measure(const ballast_lbmethod_t *method, kind_t kind, int members)
 {
+    static const char *const names[KINDS] = {"plain", "sticky", "split"};
+    bool sticky = kind == STICKY;
     rig_start(members, method);
     ballast_claim_t *claims = apr_palloc(rig.pool, (apr_size_t)members * sizeof *claims);
     for (int i = 0; i < members; i++) {
         rig.plan.members[i].settings.loadfactor = 100 + i % 3 * 100;
+        BALLAST_COPY(rig.plan.members[i].settings.group,
+                     kind == SPLIT && i % 4 == 0 ? "canary" : "");
         claims[i] = (ballast_claim_t){rig.plan.members[i].url, "ID", "", true};
     }
+    BALLAST_COPY(rig.plan.settings.split, kind == SPLIT ? "*:95,canary:5" : "");
     rig_reload();
     run(sticky ? claims : NULL, members, PICKS / 10);
     double start = nanoseconds();
     run(sticky ? claims : NULL, members, PICKS);
-    printf("%s %s %d %.1f\n", method->name, sticky ? "sticky" : "plain", members,
-           (nanoseconds() - start) / PICKS);
+    printf("%s %s %d %.1f\n", method->name, names[kind], members, (nanoseconds() - start) / PICKS);
 }
 
 int main(void)
@@ -63,9 +69,9 @@ int main(void)
                                            &ballast_bybusyness, &ballast_least_load,
                                            &ballast_byhash};
     for (int i = 0; i < BALLAST_COUNT_OF(methods); i++) {
-        for (int sticky = 0; sticky < 2; sticky++) {
-            measure(methods[i], sticky, 16);
-            measure(methods[i], sticky, 4096);
+        for (kind_t kind = PLAIN; kind < KINDS; kind++) {
+            measure(methods[i], kind, 16);
+            measure(methods[i], kind, 4096);
         }
     }
     return 0;

@@ -9,11 +9,11 @@ SMALL, LARGE = 16, 4096
 
 
 def _measure(program, _):
-    """The program prints lines of METHOD sticky|plain MEMBERS NANOSECONDS."""
+    """The program prints lines of METHOD sticky|plain|split MEMBERS NANOSECONDS."""
     if not (ROOT / "test/bench/pick.c").exists():
         raise tools.Spoiled(f"test/bench/pick.c is missing, so {program} cannot be built")
     output = subprocess.check_output([program], text=True, timeout=300)
-    lines = re.findall(r"^(\S+ (?:sticky|plain)) (\d+) ([\d.]+)$", output, re.MULTILINE)
+    lines = re.findall(r"^(\S+ (?:sticky|plain|split)) (\d+) ([\d.]+)$", output, re.MULTILINE)
     figures = {f"{case} {count}": float(time) for case, count, time in lines}
     if not lines or not all(figures.get(f"{case} {count}") for case, _, _ in lines for count in (SMALL, LARGE)):
         raise tools.Spoiled(f"{program} did not give each method a time at {SMALL} and at {LARGE} members")

@@ -76,6 +76,19 @@ def many(bench):
     _compare(bench, 2000, {"stock": report.Target(1.15, at_least=True)})
 
 
+def rate_limited(bench):
+    seconds = bench.duration or 2
+    limited = f"{OURS}, ratelimit"
+    products = {OURS: Apache(OURS), limited: Apache(OURS, extra="BallastSet ratelimit=1000000/s")}
+    results = bench.interleave(products, lambda product, _: _measure(product, 4, seconds))
+    report.heading("The cost of a rate limit", f"4 members, and a limit that is never reached. {_method(seconds)}")
+    report.medians(results, {"Requests a second": "rate", "CPU for a request, µs": "cpu"})
+    report.comparisons(
+        (f"{title}, with / without", report.ratios(results[limited], results[OURS], figure), target)
+        for title, figure, target in (("throughput", "rate", report.Target(0.97, at_least=True)), ("CPU", "cpu", None))
+    )
+
+
 def settings(bench):
     seconds = bench.duration or 2
     results = bench.interleave(SETTINGS, lambda product, _: _measure(product, 4, seconds))

@@ -14,8 +14,16 @@ pytestmark = pytest.mark.xdist_group("release")
 
 PERSIST = "BalancerPersist On\n"
 OTHER_VALUES = {
-    "lbmethod": "bybusyness", "retryon": "connect,503", "failonstatus": "599", "probe": "tcp", "hcmethod": "TCP",
-    "stickysessionsep": "_", "hcuri": "/hc", "hcexpr": "", "ejectmax": 40, "retrybudget": 30,
+    "lbmethod": "bybusyness",
+    "retryon": "connect,503",
+    "failonstatus": "599",
+    "probe": "tcp",
+    "hcmethod": "TCP",
+    "stickysessionsep": "_",
+    "hcuri": "/hc",
+    "hcexpr": "",
+    "ejectmax": 40,
+    "retrybudget": 30,
 }
 
 

@@ -112,8 +112,8 @@ static void check_that_no_waiter_could_go(const ballast_lease_t *lease)
     if (own) {
         assert_false(ballast_member_has_room(own) && ballast_member_keeps_sessions(own, rig.now));
     }
-    for (int i = 0; !own && i < rig.roster->candidate_count; i++) {
-        assert_false(ballast_member_has_room(ballast_member_of(rig.roster->candidates[i])));
+    for (int i = 0; !own && i < rig.roster->open.count; i++) {
+        assert_false(ballast_member_has_room(ballast_member_of(rig.roster->open.candidates[i])));
     }
 }
 

@@ -3,6 +3,7 @@
 #include "check.h"
 #include "rig.h"
 
+#include "core/admission.h"
 #include "core/edit/draft.h"
 #include "core/snapshot.h"
 #include "core/text.h"

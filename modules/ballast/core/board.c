@@ -11,7 +11,7 @@
 #define ALIGNMENT 64
 
 typedef struct {
-    apr_size_t leases, balancers, members, extensions, end;
+    apr_size_t leases, balancers, members, extensions, rates, end;
 } offsets_t;
 
 static apr_size_t after(apr_size_t start, apr_size_t count, apr_size_t size)
@@ -26,7 +26,8 @@ static offsets_t offsets_for(const ballast_capacity_t *capacity)
     at.balancers = after(at.leases, capacity->leases, sizeof(ballast_lease_t));
     at.members = after(at.balancers, capacity->balancers, sizeof(ballast_balancer_t));
     at.extensions = after(at.members, capacity->members, sizeof(ballast_member_t));
-    at.end = after(at.extensions, capacity->members, capacity->extension_size);
+    at.rates = after(at.extensions, capacity->members, capacity->extension_size);
+    at.end = after(at.rates, 1, sizeof(ballast_rates_t));
     return at;
 }
 
@@ -49,6 +50,7 @@ ballast_board_t *ballast_board_open(apr_pool_t *pool, void *memory,
     board->leases = (ballast_lease_t *)(base + at.leases);
     board->balancers = (ballast_balancer_t *)(base + at.balancers);
     board->members = (ballast_member_t *)(base + at.members);
+    board->rates = (ballast_rates_t *)(base + at.rates);
     board->extensions = base + at.extensions;
     board->own_locks = apr_pcalloc(pool, capacity->balancers * sizeof *board->own_locks);
     board->rosters = ballast_rosters_create(pool, board);

@@ -24,8 +24,8 @@
 
 bool ballast_is_sibling(const ballast_member_t *member, const ballast_member_t *other)
 {
-    bool reserve = (other->live.standby || other->live.spare) && !other->in_rotation &&
-                   other->health.fault != BALLAST_FAULT_EJECTED;
+    bool reserve = (other->live.standby || other->live.spare || other->group != member->group) &&
+                   !other->in_rotation && other->health.fault != BALLAST_FAULT_EJECTED;
     return other != member && other->live.lbset == member->live.lbset && !reserve &&
            ballast_member_in_service(other) && !ballast_member_drains(other) &&
            other->health.fault != BALLAST_FAULT_DOWN;

@@ -1,5 +1,6 @@
 #include "core/fields.h"
 
+#include "core/rates.h"
 #include "core/syntax.h"
 #include "core/text.h"
 
@@ -26,6 +27,10 @@ static const ballast_field_t member_fields[] = {
      .help = "The member's share, relative to the others."},
     {MEMBER(lbset, COUNT, "0"), .personal = true, .max = 99, .form = {.name = "w_ls", .empty = "0"},
      .help = "A set is used only while no lower set has a usable member."},
+    {MEMBER(group, TEXT, ""), .personal = true, .ours = true, .tidy = ballast_tidy_group,
+     .syntax = "none, or a name of at most 31 letters, digits, dots, hyphens and underscores that "
+               "begins with a letter or digit",
+     .help = "The group that the member belongs to, such as `blue` or `canary`."},
     {MEMBER(draining, FLAG, "Off"), .personal = true, .metric = "ballast_member_draining",
      .form = {.name = "w_status_N", .empty = "0"},
      .help = "Takes only requests with its sticky route."},
@@ -150,6 +155,25 @@ static const ballast_field_t balancer_fields[] = {
              "of waiting."},
     {BALANCER(clientlimit, COUNT, "0"), .max = 1000000, .ours = true,
      .help = "Most requests in flight from one client address; 0 for no limit."},
+    {BALANCER(ratelimit, TEXT, ""), .ours = true, .tidy = ballast_tidy_rate,
+     .syntax = "none, or 1 to 1000000 requests with /s, /m or /h, such as 20/s",
+     .help = "Most requests from one `ratekey`, on this server."},
+    {BALANCER(rateburst, COUNT, "auto"), .min = 1, .max = 1000000, .ours = true,
+     .help = "Requests that may come at once under `ratelimit`. With auto: one second's worth."},
+    {BALANCER(ratekey, TEXT, ""), .ours = true, .fixed = true,
+     .help = "The string expression that `ratelimit` counts by; if empty, the client's address, or "
+             "its /64 for IPv6."},
+    {BALANCER(ratedryrun, FLAG, "Off"), .ours = true,
+     .help = "Requests over `ratelimit` are counted and logged, but served."},
+    {BALANCER(split, TEXT, ""), .ours = true, .uniform = true, .tidy = ballast_tidy_split,
+     .explain = ballast_explain_split,
+     .syntax = "none, or groups with shares that add up to 100, such as stable:95,canary:5",
+     .help =
+         "Each group's share of the new requests, in percent. `*` stands for all other members."},
+    {BALANCER(closedgroups, TEXT, ""), .ours = true, .uniform = true,
+     .tidy = ballast_tidy_group_list, .explain = ballast_explain_group_list,
+     .syntax = "none, or at most 8 groups separated by commas",
+     .help = "Groups that only `BallastGroupIf` reaches."},
     {BALANCER(async, FLAG, "Off"), .ours = true, .fixed = true,
      .help = "Requests to HTTP members wait without holding a thread, on the event MPM."},
     {BALANCER(hedge, PERCENT, "0"), .max = 100, .ours = true,
@@ -176,6 +200,8 @@ static const ballast_field_t balancer_fields[] = {
              "key."},
     {BALANCER(rolling, TEXT, ""), .transient = true,
      .help = "The id of the member that a rolling restart has reached, while that is unfinished."},
+    {BALANCER(rollout, TEXT, ""), .transient = true, .internal = true,
+     .help = "The record of the last rollout; see rollout.h."},
 };
 
 _Static_assert(BALLAST_COUNT_OF(member_fields) <= BALLAST_MAX_FIELDS, "one bit for each field");
@@ -194,6 +220,21 @@ const ballast_field_t *ballast_field_named(const ballast_fields_t *table, const 
         }
     }
     return NULL;
+}
+
+const ballast_field_t *ballast_setting_named(const ballast_fields_t *table, const char *name)
+{
+    const ballast_field_t *field = ballast_field_named(table, name);
+    return field && !field->internal ? field : NULL;
+}
+
+ballast_field_set_t ballast_internal_fields(void)
+{
+    ballast_field_set_t set = 0;
+    for (int i = 0; i < BALLAST_COUNT_OF(balancer_fields); i++) {
+        set |= (ballast_field_set_t)balancer_fields[i].internal << i;
+    }
+    return set;
 }
 
 ballast_field_set_t ballast_field_bit(const ballast_fields_t *table, const ballast_field_t *field)
@@ -252,6 +293,15 @@ const ballast_counter_t ballast_hedge_counters[] = {
     {OF_BALANCER(hedgeswon), "ballast_hedges_won_total", "Hedges that were answered first."},
     {0},
 };
+
+const ballast_counter_t ballast_rate_counters[] = {
+    {OF_BALANCER(ratelimited), "ballast_rate_limited_total", "Requests refused under ratelimit."},
+    {OF_BALANCER(ratewouldlimit), "ballast_rate_would_limit_total",
+     "Requests over ratelimit that ratedryrun let through."},
+    {0},
+};
+
+const char *const ballast_priority_names[BALLAST_PRIORITIES] = {"low", "normal", "high"};
 
 apr_uint64_t ballast_counter_value(const ballast_counter_t *counter, const void *counters)
 {

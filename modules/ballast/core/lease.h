@@ -12,41 +12,7 @@
 #define BALLAST_LEASE_H
 
 #include "core/outcome.h"
-#include "core/select.h"
-
-/* One attempt's dealings with one balancer. Fill in `roster`, `generation` and `criteria`. */
-typedef struct {
-    ballast_roster_t *roster;
-    apr_uint32_t generation; /* of the balancer, which a reload may have dropped */
-    ballast_criteria_t criteria;
-
-    bool impatient; /* refuse rather than wait */
-    bool parks;     /* it would wait without a thread, woken through the header's `bell` */
-    bool is_retry;  /* the next lease is charged to the retry budget */
-    bool is_hedge;  /* the next lease is charged to `hedge` */
-    bool is_wasted; /* it has been counted as a retry in vain */
-
-    ballast_decision_t decision;
-    ballast_lease_t *lease;
-    bool trial;          /* the member had a fault when the lease began */
-    apr_time_t started;  /* when the lease was granted */
-    apr_time_t deadline; /* for waiting; one for the whole request */
-
-    /* As they were when the lease was granted. */
-    ballast_ref_t member;
-    char route[BALLAST_ROUTE_SIZE], name[BALLAST_HOST_SIZE];
-    apr_int64_t lbset;
-    apr_interval_time_t down_for; /* if the connect should fail */
-    apr_interval_time_t stream_timeout;
-    apr_interval_time_t hedge_delay; /* 0 unless it may be hedged */
-    apr_uint32_t load;               /* the balancer's requests in flight */
-    bool ignores_errors;
-    bool was_dropping;
-    bool needs_new_connection; /* to show whether it still is, or to be safe */
-    int member_count;          /* with one more if another could be spawned */
-} ballast_reservation_t;
-
-typedef enum { BALLAST_GRANTED, BALLAST_WAIT, BALLAST_REFUSED } ballast_lease_status_t;
+#include "core/reservation.h"
 
 /* Asks for a member. GRANTED must be followed by ballast_release(). After WAIT, sleep with
  * ballast_await() and ask again, or leave with ballast_abandon(). `decision` gives the reason. */
@@ -76,11 +42,6 @@ bool ballast_is_still_dropping(const ballast_reservation_t *reservation);
  * shown whose fault it was. */
 void ballast_blame(const ballast_reservation_t *reservation, ballast_verdict_t verdict,
                    const char *reason);
-
-/* Counts a request against `clientlimit`. Returns NULL, with the reason in `decision`, if it is
- * refused; and otherwise a lease for ballast_dismiss(). */
-ballast_lease_t *ballast_admit(ballast_reservation_t *reservation, const char *client);
-void ballast_dismiss(const ballast_reservation_t *reservation, ballast_lease_t *admission);
 
 /* Returns the leases of processes that have died. */
 void ballast_reclaim_orphans(ballast_board_t *board);

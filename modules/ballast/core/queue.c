@@ -48,25 +48,38 @@ static ballast_member_t *emptiest_with_room(ballast_candidate_t *const *candidat
 
 /* The places that are free for any waiter of one kind. Each is looked for only once one asks. */
 typedef struct {
+    const ballast_rotation_t *rotation;
     ballast_exceptions_t kind;
     ballast_member_t *active, *standby;
-    bool knows_active, knows_standby;
+    bool knows_standby;
 } places_t;
 
-static ballast_member_t *active_place(const ballast_roster_t *roster, places_t *places)
+/* With more kinds of waiters than this, the last entry is worked out again and again. */
+#define KINDS 16
+
+static places_t *places_for(ballast_roster_t *roster, const ballast_lease_t *waiter,
+                            places_t known[KINDS], apr_time_t now)
 {
-    if (!places->knows_active) {
-        places->active =
-            emptiest_with_room(roster->candidates, roster->candidate_count, &places->kind);
-        places->knows_active = true;
+    const ballast_rotation_t *rotation = ballast_roster_group(roster, waiter->group, now);
+    rotation = rotation ? rotation : ballast_roster_part(roster, waiter->part);
+    rotation = rotation ? rotation : &roster->open;
+    bool asks_stream = waiter->stream != BALLAST_NO_STREAM;
+    places_t *places = known;
+    for (; places->rotation && places < known + KINDS - 1; places++) {
+        if (places->rotation == rotation && places->kind.asks_stream == asks_stream) {
+            return places;
+        }
     }
-    return places->active;
+    *places = (places_t){rotation, .kind.asks_stream = asks_stream};
+    places->active = emptiest_with_room(rotation->candidates, rotation->count, &places->kind);
+    return places;
 }
 
 static ballast_member_t *standby_place(ballast_roster_t *roster, places_t *places, apr_time_t now)
 {
     if (!places->knows_standby) {
-        int count = ballast_roster_collect_overflow(roster, &places->kind, now, roster->scratch);
+        int count = ballast_roster_collect_overflow(roster, places->rotation->scope, &places->kind,
+                                                    now, roster->scratch);
         places->standby = emptiest_with_room(roster->scratch, count, &places->kind);
         places->knows_standby = true;
     }
@@ -74,23 +87,64 @@ static ballast_member_t *standby_place(ballast_roster_t *roster, places_t *place
 }
 
 static ballast_member_t *place_for(ballast_roster_t *roster, const ballast_lease_t *waiter,
-                                   places_t *places, apr_time_t now)
+                                   places_t known[KINDS], apr_time_t now)
 {
     ballast_member_t *own = ballast_member_at(roster->board, waiter->member);
+    ballast_exceptions_t terms = {waiter->avoided, BALLAST_MOST_AVOIDED,
+                                  waiter->stream != BALLAST_NO_STREAM};
     if (own) {
         bool still_ours = own->balancer == waiter->balancer;
-        return still_ours && ballast_member_has_room_for(own, &places->kind) &&
-                       ballast_member_keeps_sessions(own, now)
+        return still_ours && ballast_member_has_room_for(own, &terms) &&
+                       ballast_member_keeps_sessions(own, now) &&
+                       !ballast_is_barred(roster, own, waiter->group)
                    ? own
                    : NULL;
     }
-    ballast_member_t *active = active_place(roster, places);
-    if (*waiter->avoided && active) {
-        return emptiest_with_room(roster->candidates, roster->candidate_count,
-                                  &(ballast_exceptions_t){waiter->avoided, BALLAST_MOST_AVOIDED,
-                                                          places->kind.asks_stream});
+    places_t *places = places_for(roster, waiter, known, now);
+    if (*waiter->avoided && places->active) {
+        return emptiest_with_room(places->rotation->candidates, places->rotation->count, &terms);
     }
-    return active || !waiter->overflows ? active : standby_place(roster, places, now);
+    return places->active || !waiter->overflows ? places->active
+                                                : standby_place(roster, places, now);
+}
+
+static bool comes_before(const ballast_lease_t *one, const ballast_lease_t *other)
+{
+    return one->priority != other->priority ? one->priority > other->priority
+                                            : one->ticket < other->ticket;
+}
+
+static void wake(ballast_board_t *board, ballast_lease_t *waiter)
+{
+    if (waiter->parks) {
+        ballast_word_ring(&board->header->bell);
+    } else {
+        ballast_word_wake(&waiter->state);
+    }
+}
+
+bool ballast_queue_displace(ballast_roster_t *roster, const ballast_lease_t *newcomer,
+                            bool of_its_kind)
+{
+    ballast_board_t *board = roster->board;
+    ballast_lease_t *last = NULL;
+    for (apr_uint32_t slot = 0, slots = ballast_lease_slots(board); slot < slots; slot++) {
+        ballast_lease_t *lease = &board->leases[slot];
+        if (lease->state == BALLAST_LEASE_WAITING && lease->balancer == newcomer->balancer &&
+            lease->priority < newcomer->priority &&
+            (!of_its_kind || lease->parks == newcomer->parks) &&
+            (!last || comes_before(last, lease))) {
+            last = lease;
+        }
+    }
+    if (!last || !ballast_lock_is_held(&roster->balancer->lock, board->pid)) {
+        return false;
+    }
+    roster->balancer->waiting--;
+    roster->balancer->parked -= last->parks;
+    last->state = BALLAST_LEASE_DISPLACED;
+    wake(board, last);
+    return true;
 }
 
 /* Saves a look through what may be thousands of leases. */
@@ -109,15 +163,15 @@ static bool serve_one(ballast_roster_t *roster, apr_time_t now)
 {
     ballast_board_t *board = roster->board;
     apr_uint32_t balancer = ballast_balancer_slot(board, roster->balancer);
-    places_t places[] = {{.kind.asks_stream = false}, {.kind.asks_stream = true}};
+    places_t known[KINDS] = {0};
     ballast_lease_t *first = NULL;
     ballast_member_t *given = NULL;
     for (apr_uint32_t slot = 0, slots = ballast_lease_slots(board); slot < slots; slot++) {
         ballast_lease_t *lease = &board->leases[slot];
         ballast_member_t *place;
         if (lease->state == BALLAST_LEASE_WAITING && lease->balancer == balancer &&
-            (!first || lease->ticket < first->ticket) &&
-            (place = place_for(roster, lease, &places[lease->stream != 0], now))) {
+            (!first || comes_before(lease, first)) &&
+            (place = place_for(roster, lease, known, now))) {
             first = lease;
             given = place;
         }
@@ -129,11 +183,7 @@ static bool serve_one(ballast_roster_t *roster, apr_time_t now)
         return false;
     }
     ballast_grant(roster, first, given, now);
-    if (first->parks) {
-        ballast_word_ring(&board->header->bell);
-    } else {
-        ballast_word_wake(&first->state);
-    }
+    wake(board, first);
     return true;
 }
 

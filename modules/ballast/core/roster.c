@@ -8,28 +8,51 @@
 
 #define RAMP_STEPS 20
 
-static void clear_caches(ballast_roster_t *roster)
+struct ballast_chosen {
+    struct ballast_chosen *next;
+    ballast_rotation_t rotation;
+    ballast_candidate_t *candidates[];
+};
+
+static void clear_caches(ballast_rotation_t *rotation)
 {
     for (int i = 0; i < BALLAST_METHOD_CACHES; i++) {
-        free(roster->caches[i].block);
-        roster->caches[i].block = NULL;
-        roster->caches[i].method = NULL;
+        free(rotation->caches[i].block);
+        rotation->caches[i].block = NULL;
+        rotation->caches[i].method = NULL;
     }
 }
 
-void **ballast_roster_cache(ballast_roster_t *roster, const ballast_lbmethod_t *method)
+void **ballast_rotation_cache(ballast_rotation_t *rotation, const ballast_lbmethod_t *method)
 {
     int i = 0;
-    while (i < BALLAST_METHOD_CACHES && roster->caches[i].method &&
-           roster->caches[i].method != method) {
+    while (i < BALLAST_METHOD_CACHES && rotation->caches[i].method &&
+           rotation->caches[i].method != method) {
         i++;
     }
     if (i == BALLAST_METHOD_CACHES) {
-        clear_caches(roster);
+        clear_caches(rotation);
         i = 0;
     }
-    roster->caches[i].method = method;
-    return &roster->caches[i].block;
+    rotation->caches[i].method = method;
+    return &rotation->caches[i].block;
+}
+
+static void drop_rotations(ballast_roster_t *roster)
+{
+    clear_caches(&roster->open);
+    for (int i = 0; roster->parts && i < roster->grouping.count; i++) {
+        clear_caches(&roster->parts[i]);
+    }
+    free(roster->parts);
+    roster->parts = NULL;
+    roster->serving = roster->on_trial = 0;
+    while (roster->by_rules) {
+        struct ballast_chosen *chosen = roster->by_rules;
+        roster->by_rules = chosen->next;
+        clear_caches(&chosen->rotation);
+        free(chosen);
+    }
 }
 
 static apr_status_t free_rosters(void *data)
@@ -37,7 +60,7 @@ static apr_status_t free_rosters(void *data)
     ballast_board_t *board = data;
     for (apr_uint32_t slot = 0; slot < board->capacity.balancers; slot++) {
         free(board->rosters[slot].members);
-        clear_caches(&board->rosters[slot]);
+        drop_rotations(&board->rosters[slot]);
     }
     return APR_SUCCESS;
 }
@@ -77,10 +100,9 @@ static bool make_room(ballast_roster_t *roster, apr_size_t count)
     void **lists = calloc(1, 3 * count * sizeof(void *) + 2 * buckets * sizeof(int));
     roster->members = (ballast_member_t **)lists;
     roster->count = 0;
-    roster->candidate_count = 0;
     roster->routes = NULL;
     if (lists) {
-        roster->candidates = (ballast_candidate_t **)(lists + count);
+        roster->open.candidates = (ballast_candidate_t **)(lists + count);
         roster->scratch = (ballast_candidate_t **)(lists + 2 * count);
         roster->routes = (int *)(lists + 3 * count);
         roster->ids = roster->routes + buckets;
@@ -179,6 +201,7 @@ typedef enum { ACTIVE, SPARE, STANDBY } role_t;
 
 typedef struct {
     const ballast_roster_t *roster;
+    ballast_scope_t scope;
     const ballast_exceptions_t *exceptions;
     apr_time_t now;
     leniency_t leniency;
@@ -210,6 +233,12 @@ static bool passes(const sieve_t *sieve, const ballast_member_t *member)
     }
 }
 
+static bool is_in_scope(const sieve_t *sieve, const ballast_member_t *member)
+{
+    return ballast_scope_includes(&sieve->roster->grouping, sieve->scope, member->group) ||
+           (sieve->leniency == WITH_ROOM && !member->group);
+}
+
 /* Appends up to `most` passing members of one role in one set; counts those that do not pass. */
 static int gather(const sieve_t *sieve, apr_int64_t lbset, role_t role, int most,
                   ballast_candidate_t **out, int *missing)
@@ -219,7 +248,7 @@ static int gather(const sieve_t *sieve, apr_int64_t lbset, role_t role, int most
     for (int i = 0; i < sieve->roster->count && count < most; i++) {
         ballast_member_t *member = sieve->roster->members[i];
         if (member->presence != BALLAST_PRESENT || member->live.lbset != lbset ||
-            role_of(member) != role) {
+            role_of(member) != role || !is_in_scope(sieve, member)) {
             continue;
         }
         if (passes(sieve, member)) {
@@ -257,25 +286,27 @@ static int collect(const sieve_t *sieve, ballast_candidate_t **out)
     return count;
 }
 
-int ballast_roster_collect(const ballast_roster_t *roster, const ballast_exceptions_t *exceptions,
-                           apr_time_t now, ballast_candidate_t **out)
+int ballast_roster_collect(const ballast_roster_t *roster, ballast_scope_t scope,
+                           const ballast_exceptions_t *exceptions, apr_time_t now,
+                           ballast_candidate_t **out)
 {
-    return collect(&(sieve_t){roster, exceptions, now, STRICT}, out);
+    return collect(&(sieve_t){roster, scope, exceptions, now, STRICT}, out);
 }
 
-int ballast_roster_collect_faulty(const ballast_roster_t *roster,
+int ballast_roster_collect_faulty(const ballast_roster_t *roster, ballast_scope_t scope,
                                   const ballast_exceptions_t *exceptions, apr_time_t now,
                                   bool force, ballast_candidate_t **out)
 {
-    int count = collect(&(sieve_t){roster, exceptions, now, WITH_TRIALS}, out);
-    return count || !force ? count : collect(&(sieve_t){roster, exceptions, now, WITH_FAULTS}, out);
+    int count = collect(&(sieve_t){roster, scope, exceptions, now, WITH_TRIALS}, out);
+    return count || !force ? count
+                           : collect(&(sieve_t){roster, scope, exceptions, now, WITH_FAULTS}, out);
 }
 
-int ballast_roster_collect_overflow(const ballast_roster_t *roster,
+int ballast_roster_collect_overflow(const ballast_roster_t *roster, ballast_scope_t scope,
                                     const ballast_exceptions_t *exceptions, apr_time_t now,
                                     ballast_candidate_t **out)
 {
-    sieve_t sieve = {roster, exceptions, now, WITH_ROOM};
+    sieve_t sieve = {roster, scope, exceptions, now, WITH_ROOM};
     int count = 0;
     for (apr_int64_t lbset = next_lbset(roster, -1); !count && lbset != APR_INT64_MAX;
          lbset = next_lbset(roster, lbset)) {
@@ -311,33 +342,124 @@ static void weigh(ballast_roster_t *roster, ballast_member_t *member, apr_time_t
 }
 
 /* A member that has been away has no recent bytes, and would get every request to catch up. */
-static void level_newcomers(ballast_roster_t *roster)
+static void level_newcomers(const ballast_rotation_t *rotation)
 {
     double bytes = 0;
     double sticky_bytes = 0;
     double weight = 0;
-    for (int i = 0; i < roster->candidate_count; i++) {
-        ballast_candidate_t *candidate = roster->candidates[i];
+    for (int i = 0; i < rotation->count; i++) {
+        ballast_candidate_t *candidate = rotation->candidates[i];
         if (ballast_member_of(candidate)->in_rotation) {
             bytes += (double)candidate->recent_bytes;
             sticky_bytes += (double)candidate->recent_sticky_bytes;
             weight += candidate->weight;
         }
     }
-    for (int i = 0; i < roster->candidate_count; i++) {
-        ballast_candidate_t *candidate = roster->candidates[i];
+    for (int i = 0; i < rotation->count; i++) {
+        ballast_candidate_t *candidate = rotation->candidates[i];
         if (!ballast_member_of(candidate)->in_rotation) {
             double share = weight > 0 ? candidate->weight / weight : 0;
             candidate->recent_bytes = (apr_uint64_t)(bytes * share);
             candidate->recent_sticky_bytes = (apr_uint64_t)(sticky_bytes * share);
         }
     }
+}
+
+/* Its turn is kept in its first member, on which all processes agree. */
+static ballast_rotation_t rotation_of(ballast_scope_t scope, ballast_candidate_t **candidates,
+                                      int count, int which_turn)
+{
+    ballast_rotation_t rotation = {scope, candidates, count,
+                                   .total_weight = ballast_total_weight(candidates, count)};
+    rotation.turn = count ? &ballast_member_of(*candidates)->turns[which_turn] : NULL;
+    for (int i = 0; i < count; i++) {
+        rotation.spared_count += ballast_member_of(candidates[i])->health.spared != 0;
+    }
+    return rotation;
+}
+
+static void enter_rotation(const ballast_rotation_t *rotation, apr_uint32_t share)
+{
+    level_newcomers(rotation);
+    for (int i = 0; i < rotation->count; i++) {
+        ballast_candidate_t *candidate = rotation->candidates[i];
+        ballast_member_of(candidate)->portion =
+            (double)share * candidate->weight / (double)rotation->total_weight;
+    }
+}
+
+/* Returns how many candidates they have together. */
+static int list_parts(ballast_roster_t *roster, apr_time_t now)
+{
+    const ballast_grouping_t *grouping = &roster->grouping;
+    const ballast_canary_t *canary = &roster->balancer->canary;
+    roster->parts = grouping->count ? calloc((size_t)grouping->count, sizeof *roster->parts) : NULL;
+    int listed = 0;
+    for (int i = 0; roster->parts && i < grouping->count; i++) {
+        ballast_scope_t scope = grouping->parts[i].scope;
+        ballast_candidate_t **list = roster->open.candidates + listed;
+        int count =
+            grouping->parts[i].share ? ballast_roster_collect(roster, scope, NULL, now, list) : 0;
+        roster->parts[i] = rotation_of(scope, list, count, 0);
+        enter_rotation(&roster->parts[i], grouping->parts[i].share);
+        roster->serving |= (ballast_parts_t)(count > 0) << i;
+        if (count && canary->state == BALLAST_RUNNING && canary->group == scope) {
+            roster->on_trial = 1U << i;
+        }
+        listed += count;
+    }
+    return listed;
+}
+
+static void list_rotations(ballast_roster_t *roster, apr_time_t now)
+{
+    ballast_balancer_t *balancer = roster->balancer;
+    ballast_candidate_t **list = roster->open.candidates;
+    drop_rotations(roster);
+    roster->grouping = ballast_grouping_of(&balancer->live, balancer->canary.is_halted);
+    int count = list_parts(roster, now);
+    count = count ? count : ballast_roster_collect(roster, BALLAST_ALL_OPEN, NULL, now, list);
+    roster->open = rotation_of(BALLAST_ALL_OPEN, list, count, 0);
+    roster->open.turn = &balancer->turn;
+    if (!roster->serving) {
+        enter_rotation(&roster->open, BALLAST_WHOLE);
+    }
     for (int i = 0; i < roster->count; i++) {
         roster->members[i]->in_rotation = false;
     }
-    for (int i = 0; i < roster->candidate_count; i++) {
-        ballast_member_of(roster->candidates[i])->in_rotation = true;
+    for (int i = 0; i < count; i++) {
+        ballast_member_of(list[i])->in_rotation = true;
     }
+}
+
+ballast_rotation_t *ballast_roster_part(const ballast_roster_t *roster, ballast_scope_t scope)
+{
+    for (int i = 0; roster->serving >> i; i++) {
+        if (roster->serving >> i & 1 && roster->parts[i].scope == scope) {
+            return &roster->parts[i];
+        }
+    }
+    return NULL;
+}
+
+ballast_rotation_t *ballast_roster_group(ballast_roster_t *roster, apr_uint64_t group,
+                                         apr_time_t now)
+{
+    ballast_rotation_t *part = ballast_roster_part(roster, group);
+    if (part || !group) {
+        return part;
+    }
+    struct ballast_chosen *chosen = roster->by_rules;
+    while (chosen && chosen->rotation.scope != group) {
+        chosen = chosen->next;
+    }
+    if (!chosen && (chosen = malloc(sizeof *chosen + (size_t)roster->count * sizeof(void *)))) {
+        int count = ballast_roster_collect(roster, group, NULL, now, chosen->candidates);
+        chosen->rotation = rotation_of(group, chosen->candidates, count, 1);
+        chosen->next = roster->by_rules;
+        roster->by_rules = chosen;
+    }
+    return chosen && chosen->rotation.count ? &chosen->rotation : NULL;
 }
 
 static void list_candidates(ballast_roster_t *roster, apr_time_t now)
@@ -355,14 +477,7 @@ static void list_candidates(ballast_roster_t *roster, apr_time_t now)
             expire_at(roster, member->health.next_trial);
         }
     }
-    roster->candidate_count = ballast_roster_collect(roster, NULL, now, roster->candidates);
-    roster->total_weight = ballast_total_weight(roster->candidates, roster->candidate_count);
-    roster->spared_count = 0;
-    for (int i = 0; i < roster->candidate_count; i++) {
-        roster->spared_count += ballast_member_of(roster->candidates[i])->health.spared != 0;
-    }
-    clear_caches(roster);
-    level_newcomers(roster);
+    list_rotations(roster, now);
 }
 
 void ballast_roster_refresh(ballast_roster_t *roster, apr_time_t now)

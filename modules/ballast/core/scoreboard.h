@@ -31,10 +31,12 @@
 #define BALLAST_SCOREBOARD_H
 
 #include "ballast_lbmethod.h"
+#include "core/canary.h"
 #include "core/event_ring.h"
 #include "core/fields.h"
 #include "core/hedging.h"
 #include "core/lock.h"
+#include "core/rates.h"
 #include "core/source.h"
 
 #define BALLAST_NO_SLOT APR_UINT32_MAX
@@ -149,6 +151,9 @@ typedef struct {
     apr_uint32_t streams_asked;       /* and those that may become one */
     apr_uint32_t in_rotation;         /* was a candidate when a roster last looked */
     ballast_field_set_t overridden;   /* the fields in which `live` does not follow `configured` */
+    apr_uint64_t group;               /* the id of `live.group` */
+    apr_uint64_t turns[2];            /* the method's, for the rotations that it heads */
+    double portion;                   /* of the new requests, when a roster last looked */
     apr_uint64_t position;            /* orders the members of a balancer */
     apr_uint64_t revision;            /* of the last edit */
     apr_interval_time_t answer_time;  /* for people: `latency` without the charge for failures */
@@ -215,6 +220,7 @@ typedef struct {
     apr_uint32_t generation;
     apr_uint32_t presence;        /* LEAVING while older children may still send it requests */
     apr_uint32_t persistent;      /* its edits go to the state file */
+    apr_uint32_t has_priorities;  /* some virtual host has a BallastPriorityIf for it */
     apr_uint32_t has_growth;      /* anyone who gets into the manager may add members */
     ballast_word_t members_epoch; /* moves when a roster must list its members again */
     apr_uint32_t states_epoch;    /* moves when a roster must work out its candidates again */
@@ -264,6 +270,8 @@ typedef struct {
 
     ballast_history_t history;
     ballast_hedging_t hedging;
+    apr_uint32_t tickets[BALLAST_MOST_PARTS]; /* what is left of the split's round */
+    ballast_canary_t canary;
 
     apr_uint32_t discovery_count;
     ballast_discovery_t discoveries[BALLAST_MAX_DISCOVERIES];
@@ -273,7 +281,8 @@ typedef enum {
     BALLAST_LEASE_IDLE,
     BALLAST_LEASE_WAITING,
     BALLAST_LEASE_HELD,
-    BALLAST_LEASE_ADMITTED, /* holds no member: counts one request against its client's limit */
+    BALLAST_LEASE_ADMITTED,  /* holds no member: counts one request against its client's limit */
+    BALLAST_LEASE_DISPLACED, /* has lost its place in the queue to a higher class */
 } ballast_lease_state_t;
 
 #define BALLAST_ORPHAN APR_UINT32_MAX
@@ -297,13 +306,24 @@ typedef struct {
 
     ballast_word_t is_closed; /* its connection to the member has been shut */
 
+    /* Of a waiter. */
+    apr_int32_t priority; /* a ballast_priority_t */
+    apr_uint64_t group;   /* the one that BallastGroupIf chose, or 0 */
+    apr_uint64_t part;    /* the scope that the split dealt it, or 0 */
+
     /* Of a waiter that takes any member. */
     apr_uint32_t overflows;                     /* that may be a standby */
     apr_uint64_t avoided[BALLAST_MOST_AVOIDED]; /* but none with these ids; 0 ends the list */
 } ballast_lease_t;
 
 /* Work that one process does for the whole server. */
-typedef enum { BALLAST_PROBER, BALLAST_DISCOVERER, BALLAST_FOLLOWER, BALLAST_ROLES } ballast_role_t;
+typedef enum {
+    BALLAST_PROBER,
+    BALLAST_DISCOVERER,
+    BALLAST_FOLLOWER,
+    BALLAST_JUDGE,
+    BALLAST_ROLES
+} ballast_role_t;
 
 typedef struct {
     apr_uint64_t magic;
@@ -312,6 +332,7 @@ typedef struct {
     ballast_word_t superseded; /* newer children use a larger scoreboard */
     ballast_word_t balancers_used, members_used, leases_used; /* slots from here on are untouched */
     ballast_word_t first_free_lease;                          /* a hint: those below it are taken */
+    ballast_word_t has_rates;     /* the table of rates has been touched */
     ballast_word_t bell;          /* is rung when a lease that parks is granted */
     ballast_word_t configuration; /* counts start-ups and reloads */
     ballast_word_t tick_process;  /* the id of ballast-tick, or 0 */
@@ -366,6 +387,7 @@ typedef struct ballast_board {
     ballast_lease_t *leases;
     ballast_lease_t *former_leases; /* of the scoreboard that this one outgrew, or NULL */
     apr_uint32_t former_lease_count;
+    ballast_rates_t *rates;
     char *extensions;
     ballast_roster_t *rosters; /* one for each balancer slot */
     ballast_lock_t *own_locks; /* the same: each lock's private twin */

@@ -9,17 +9,21 @@
 #include <stdlib.h>
 
 const char *const ballast_reason_names[BALLAST_REASONS] = {
-    "method",         "sticky",       "redirect",      "affinity",    "session-id",
-    "queue",          "overflow",     "all-busy",      "none-usable", "route-unusable",
-    "method-refused", "queue-full",   "queue-timeout", "client-left", "retry-budget",
-    "retry-futile",   "client-limit", "out-of-leases",
+    "method",         "sticky",       "redirect",     "affinity",      "session-id",
+    "queue",          "overflow",     "all-busy",     "none-usable",   "route-unusable",
+    "method-refused", "queue-full",   "displaced",    "queue-timeout", "client-left",
+    "retry-budget",   "retry-futile", "client-limit", "rate-limit",    "out-of-leases",
 };
 
 typedef struct {
     ballast_roster_t *roster;
     const ballast_criteria_t *criteria;
     apr_time_t now;
-    bool forced; /* nothing is usable, so forcerecovery sets faults aside */
+    bool forced;                  /* nothing is usable, so forcerecovery sets faults aside */
+    ballast_rotation_t *group;    /* of the rule's group, if that has candidates */
+    ballast_rotation_t *rotation; /* the one whose turn the method uses */
+    ballast_scope_t scope;        /* that the candidates have come from */
+    ballast_scope_t part;         /* that the split has dealt, or 0 */
 } search_t;
 
 static bool takes_session(const search_t *search, const ballast_member_t *member)
@@ -27,13 +31,14 @@ static bool takes_session(const search_t *search, const ballast_member_t *member
     const ballast_criteria_t *criteria = search->criteria;
     bool barred =
         criteria->resent && (member->live.standby || member->live.lbset != criteria->lbset);
-    if (barred || ballast_was_tried(&criteria->exceptions, member)) {
+    if (barred || ballast_was_tried(&criteria->exceptions, member) ||
+        ballast_is_barred(search->roster, member, criteria->group)) {
         return false;
     }
     if (search->forced) {
         return ballast_member_in_service(member);
     }
-    bool has_no_other = criteria->settings->nofailover || !search->roster->candidate_count;
+    bool has_no_other = criteria->settings->nofailover || !search->roster->open.count;
     return has_no_other ? ballast_member_may_be_tried(member, search->now)
                         : ballast_member_keeps_sessions(member, search->now);
 }
@@ -63,8 +68,8 @@ static ballast_decision_t follow_route(const search_t *search, const char *route
     for (; route && *route && hops < search->roster->count; hops++) {
         ballast_member_t *member = holder_of(search, route, &route);
         if (member) {
-            return (ballast_decision_t){hops ? BALLAST_BY_REDIRECT : BALLAST_BY_ROUTE, member, NULL,
-                                        true};
+            return (ballast_decision_t){hops ? BALLAST_BY_REDIRECT : BALLAST_BY_ROUTE, member,
+                                        .sticky = true};
         }
     }
     return (ballast_decision_t){.reason = BALLAST_ROUTE_UNUSABLE};
@@ -74,13 +79,24 @@ static ballast_decision_t follow_affinity(const search_t *search, const ballast_
 {
     ballast_member_t *member = ballast_roster_with_id(search->roster, search->criteria->affinity);
     ballast_decision_t decision = {.reason = BALLAST_NONE_USABLE};
-    if (member) {
+    if (member && !ballast_is_barred(search->roster, member, search->criteria->group)) {
         decision = takes_session(search, member)
-                       ? (ballast_decision_t){BALLAST_BY_AFFINITY, member, NULL, true}
+                       ? (ballast_decision_t){BALLAST_BY_AFFINITY, member, .sticky = true}
                        : follow_route(search, member->live.redirect, 1);
     }
     decision.claim = claim;
     return decision;
+}
+
+/* A route into a closed group is like one that no member has, even under nofailover. */
+static bool is_known_route(const search_t *search, const char *route)
+{
+    const ballast_member_t *member;
+    apr_size_t cursor = 0;
+    do {
+        member = ballast_roster_next_with_route(search->roster, route, &cursor);
+    } while (member && ballast_is_barred(search->roster, member, search->criteria->group));
+    return member != NULL;
 }
 
 /* The reason is NONE_USABLE when no claim names a member at all. */
@@ -90,8 +106,7 @@ static ballast_decision_t follow_session(const search_t *search)
     ballast_decision_t best = {.reason = BALLAST_NONE_USABLE};
     for (int i = 0; i < session->count; i++) {
         const ballast_claim_t *claim = &session->claims[i];
-        apr_size_t cursor = 0;
-        if (!ballast_roster_next_with_route(search->roster, claim->route, &cursor)) {
+        if (!is_known_route(search, claim->route)) {
             best.claim = best.claim || !claim->stated ? best.claim : claim;
             continue;
         }
@@ -128,15 +143,15 @@ static ballast_member_t *settle(ballast_candidate_t *const *candidates, int coun
 static ballast_member_t *ask_method(const search_t *search, ballast_candidate_t *const *candidates,
                                     int count)
 {
-    ballast_roster_t *roster = search->roster;
-    ballast_balancer_t *balancer = roster->balancer;
+    ballast_rotation_t *rotation = search->rotation;
+    ballast_balancer_t *balancer = search->roster->balancer;
     const ballast_criteria_t *criteria = search->criteria;
-    bool usual = candidates == roster->candidates;
+    bool usual = candidates == rotation->candidates;
     void *cache = NULL;
     ballast_choice_t choice = {
         .candidates = candidates,
         .count = count,
-        .total_weight = usual ? roster->total_weight : ballast_total_weight(candidates, count),
+        .total_weight = usual ? rotation->total_weight : ballast_total_weight(candidates, count),
         .total_busy = balancer->busy,
         .now = search->now,
         .random = ballast_mix(++balancer->choices),
@@ -144,8 +159,8 @@ static ballast_member_t *ask_method(const search_t *search, ballast_candidate_t 
         .key = criteria->key,
         .key_bound = (apr_uint32_t)criteria->settings->hashbound,
         .request = criteria->request,
-        .turn = &balancer->turn,
-        .cache = usual ? ballast_roster_cache(roster, criteria->method) : &cache,
+        .turn = rotation->turn,
+        .cache = usual ? ballast_rotation_cache(rotation, criteria->method) : &cache,
     };
     int index = criteria->method->choose(&choice);
     free(cache);
@@ -167,8 +182,8 @@ static ballast_decision_t overflow_or_wait(const search_t *search, ballast_candi
     ballast_roster_t *roster = search->roster;
     const ballast_criteria_t *criteria = search->criteria;
     int count = criteria->settings->overflow && !criteria->resent
-                    ? ballast_roster_collect_overflow(roster, &criteria->exceptions, search->now,
-                                                      roster->scratch)
+                    ? ballast_roster_collect_overflow(roster, search->scope, &criteria->exceptions,
+                                                      search->now, roster->scratch)
                     : 0;
     if (count) {
         ballast_decision_t decision = chosen(ask_method(search, roster->scratch, count));
@@ -221,12 +236,12 @@ static apr_int64_t failing_of(const ballast_member_t *member)
     return member->health.fault ? APR_UINT32_MAX : member->health.failing;
 }
 
-apr_int64_t ballast_least_failing(const ballast_roster_t *roster,
-                                  const ballast_criteria_t *criteria)
+static apr_int64_t least_failing_in(const ballast_rotation_t *rotation,
+                                    const ballast_criteria_t *criteria)
 {
     apr_int64_t least = -1;
-    for (int i = 0; least && i < roster->candidate_count; i++) {
-        const ballast_member_t *member = ballast_member_of(roster->candidates[i]);
+    for (int i = 0; rotation && least && i < rotation->count; i++) {
+        const ballast_member_t *member = ballast_member_of(rotation->candidates[i]);
         if (takes_retry(criteria, member) && (least < 0 || failing_of(member) < least)) {
             least = failing_of(member);
         }
@@ -234,80 +249,161 @@ apr_int64_t ballast_least_failing(const ballast_roster_t *roster,
     return least;
 }
 
-/* A request has few retries, so they go to the members that are answering, if any are. */
-static int collect_for_retry(const search_t *search, ballast_candidate_t **out)
+apr_int64_t ballast_least_failing(ballast_roster_t *roster, const ballast_criteria_t *criteria,
+                                  apr_time_t now)
 {
-    const ballast_roster_t *roster = search->roster;
-    apr_int64_t least = ballast_least_failing(roster, search->criteria);
+    apr_int64_t least =
+        least_failing_in(ballast_roster_group(roster, criteria->group, now), criteria);
+    return least < 0 ? least_failing_in(&roster->open, criteria) : least;
+}
+
+/* Lists, in `scratch`, the members of a rotation's scope that a later attempt may have. A request
+ * has few retries, so they go to those that fail least among all of `among`. */
+static int collect_again(search_t *search, const ballast_rotation_t *rotation,
+                         const ballast_rotation_t *among)
+{
+    const ballast_criteria_t *criteria = search->criteria;
+    ballast_roster_t *roster = search->roster;
+    search->scope = rotation->scope;
+    if (!criteria->resent) {
+        return ballast_roster_collect(roster, rotation->scope, &criteria->exceptions, search->now,
+                                      roster->scratch);
+    }
+    apr_int64_t least = least_failing_in(among, criteria);
     int count = 0;
-    for (int i = 0; i < roster->candidate_count; i++) {
-        ballast_member_t *member = ballast_member_of(roster->candidates[i]);
-        if (takes_retry(search->criteria, member) && failing_of(member) == least) {
-            out[count++] = &member->candidate;
+    for (int i = 0; i < rotation->count; i++) {
+        ballast_member_t *member = ballast_member_of(rotation->candidates[i]);
+        if (takes_retry(criteria, member) && failing_of(member) == least) {
+            roster->scratch[count++] = &member->candidate;
         }
     }
     return count;
+}
+
+static apr_uint64_t fresh_random(const search_t *search)
+{
+    return ballast_mix(++search->roster->balancer->choices);
+}
+
+/* `steady` is a hash of the session's id if its member is to follow from that, or 0. */
+static int list_for_later_attempt(search_t *search, apr_uint64_t steady)
+{
+    ballast_roster_t *roster = search->roster;
+    int count = search->group ? collect_again(search, search->group, search->group) : 0;
+    for (ballast_parts_t parts = roster->serving; !count && parts;) {
+        int part =
+            ballast_parts_pick(&roster->grouping, parts, steady ? steady : fresh_random(search));
+        count = collect_again(search, &roster->parts[part], &roster->open);
+        search->part = count ? search->scope : 0;
+        parts &= ~(1U << part);
+    }
+    return count ? count : collect_again(search, &roster->open, &roster->open);
+}
+
+static bool is_within_allowance(const ballast_roster_t *roster)
+{
+    const ballast_rotation_t *rotation = &roster->parts[__builtin_ctz(roster->on_trial)];
+    apr_uint32_t allowance = ballast_canary_allowance(&roster->balancer->canary);
+    apr_uint32_t unanswered = 0;
+    for (int i = 0; unanswered < allowance && i < rotation->count; i++) {
+        unanswered += rotation->candidates[i]->unanswered;
+    }
+    return !allowance || unanswered < allowance;
+}
+
+/* In a fixed order, a client that repeats itself could give a canary all its dear requests. */
+static ballast_rotation_t *deal(const search_t *search, apr_uint64_t steady)
+{
+    ballast_roster_t *roster = search->roster;
+    const ballast_grouping_t *grouping = &roster->grouping;
+    ballast_rotation_t *awaited = ballast_roster_part(roster, search->criteria->part);
+    if (awaited) {
+        return awaited;
+    }
+    if (steady) {
+        return &roster->parts[ballast_parts_pick(grouping, roster->serving, steady)];
+    }
+    int part = ballast_parts_deal(grouping, roster->serving, roster->balancer->tickets,
+                                  roster->on_trial ? fresh_random(search) : 0);
+    ballast_parts_t others = roster->serving & ~roster->on_trial;
+    if (roster->on_trial >> part & 1 && others && !is_within_allowance(roster)) {
+        part = ballast_parts_pick(grouping, others, fresh_random(search));
+    }
+    return &roster->parts[part];
 }
 
 /* A failing member that ejectmax keeps in rotation costs a retry for each request. It is passed
  * over while the budget runs low, so that those requests do not start to fail. */
-static int list_for_first_attempt(const search_t *search, ballast_candidate_t ***list)
+static int list_for_first_attempt(search_t *search, apr_uint64_t steady,
+                                  ballast_candidate_t ***list)
 {
     ballast_roster_t *roster = search->roster;
-    if (!roster->spared_count || roster->spared_count == roster->candidate_count ||
+    if (search->group) {
+        search->rotation = search->group;
+    } else if (roster->serving) {
+        search->rotation = deal(search, steady);
+        search->part = search->rotation->scope;
+    }
+    const ballast_rotation_t *rotation = search->rotation;
+    search->scope = rotation->scope;
+    if (!rotation->spared_count || rotation->spared_count == rotation->count ||
         !ballast_budget_runs_low(roster->balancer, search->criteria->settings, search->now)) {
-        *list = roster->candidates;
-        return roster->candidate_count;
+        *list = rotation->candidates;
+        return rotation->count;
     }
     int count = 0;
-    for (int i = 0; i < roster->candidate_count; i++) {
-        if (!ballast_member_of(roster->candidates[i])->health.spared) {
-            roster->scratch[count++] = roster->candidates[i];
+    for (int i = 0; i < rotation->count; i++) {
+        if (!ballast_member_of(rotation->candidates[i])->health.spared) {
+            roster->scratch[count++] = rotation->candidates[i];
         }
     }
-    *list = roster->scratch;
     return count;
 }
 
-static int list_candidates(const search_t *search, ballast_candidate_t ***list)
+static int list_candidates(search_t *search, apr_uint64_t steady, ballast_candidate_t ***list)
 {
     ballast_roster_t *roster = search->roster;
-    const ballast_exceptions_t *exceptions = &search->criteria->exceptions;
-    if (!exceptions->tried_count && roster->candidate_count) {
-        return list_for_first_attempt(search, list);
-    }
+    const ballast_criteria_t *criteria = search->criteria;
     *list = roster->scratch;
-    if (search->criteria->resent) {
-        return collect_for_retry(search, *list);
+    if (!criteria->exceptions.tried_count && (search->group || roster->open.count)) {
+        return list_for_first_attempt(search, steady, list);
     }
-    int count = ballast_roster_collect(roster, exceptions, search->now, *list);
-    return count ? count
-                 : ballast_roster_collect_faulty(roster, exceptions, search->now, search->forced,
-                                                 *list);
+    int count = list_for_later_attempt(search, steady);
+    if (!count && !criteria->resent && criteria->group) {
+        count = ballast_roster_collect_faulty(roster, criteria->group, &criteria->exceptions,
+                                              search->now, search->forced, *list);
+    }
+    return count || criteria->resent
+               ? count
+               : ballast_roster_collect_faulty(roster, BALLAST_ALL_OPEN, &criteria->exceptions,
+                                               search->now, search->forced, *list);
 }
 
-static ballast_decision_t place_anew(const search_t *search, const ballast_claim_t *claim)
+static ballast_decision_t place_anew(search_t *search, const ballast_claim_t *claim)
 {
-    ballast_candidate_t **candidates;
-    int count = list_candidates(search, &candidates);
-    ballast_decision_t decision = {.reason = BALLAST_NONE_USABLE};
     /* A key or a cookie of our own already keeps the session in one place. */
-    bool steady = search->criteria->key || *search->criteria->settings->affinitycookie;
-    if (count && claim && *claim->id && *claim->route && !steady) {
+    bool by_id = claim && *claim->id && *claim->route && !search->criteria->key &&
+                 !*search->criteria->settings->affinitycookie;
+    ballast_candidate_t **candidates;
+    int count = list_candidates(search, by_id ? ballast_hash(claim->id) : 0, &candidates);
+    ballast_decision_t decision = {.reason = BALLAST_NONE_USABLE};
+    if (count && by_id) {
         decision.reason = BALLAST_BY_SESSION_ID;
         decision.member = settle(candidates, count, claim->id);
     } else if (count) {
         decision = rank(search, candidates, count);
     }
     decision.claim = claim;
+    decision.part = search->part;
     return decision;
 }
 
 ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_criteria_t *criteria,
                                   apr_time_t now)
 {
-    search_t search = {roster, criteria, now,
-                       criteria->settings->forcerecovery && !roster->candidate_count};
+    search_t search = {roster, criteria, now, .rotation = &roster->open};
+    search.group = criteria->group ? ballast_roster_group(roster, criteria->group, now) : NULL;
+    search.forced = criteria->settings->forcerecovery && !roster->open.count && !search.group;
     ballast_decision_t decision = follow_session(&search);
     if (decision.reason == BALLAST_NONE_USABLE && criteria->affinity) {
         decision = follow_affinity(&search, decision.claim);

@@ -1,4 +1,5 @@
-/* Deciding which member a request should have. Changes nothing but a method's credit. */
+/* Deciding which member a request should have. Changes nothing but a method's credit and the
+ * split's round. */
 #ifndef BALLAST_SELECT_H
 #define BALLAST_SELECT_H
 
@@ -17,6 +18,10 @@ typedef struct {
     bool unrepeatable; /* it could not be sent again if its connection closed */
 
     bool may_be_hedged;
+
+    apr_uint64_t group;   /* the id of the one that BallastGroupIf has chosen, or 0 */
+    ballast_scope_t part; /* what the split dealt it before it began to wait, or 0 */
+    ballast_priority_t priority;
 
     /* The request has been sent before, and goes only to an active member of this lbset. */
     bool resent;
@@ -39,11 +44,13 @@ typedef enum {
     BALLAST_ROUTE_UNUSABLE, /* under nofailover */
     BALLAST_METHOD_REFUSED,
     BALLAST_QUEUE_FULL,
+    BALLAST_DISPLACED,
     BALLAST_QUEUE_TIMEOUT,
     BALLAST_CLIENT_LEFT,
     BALLAST_OVER_BUDGET,
     BALLAST_RETRY_FUTILE,
     BALLAST_CLIENT_LIMIT,
+    BALLAST_RATE_LIMIT,
     BALLAST_OUT_OF_LEASES,
     BALLAST_REASONS,
 } ballast_reason_t;
@@ -55,7 +62,8 @@ typedef struct {
     ballast_reason_t reason;
     ballast_member_t *member;
     const ballast_claim_t *claim; /* the route that the request has, usable or not; may be NULL */
-    bool sticky; /* `member` follows from a route or cookie, directly or by a redirect */
+    bool sticky;          /* `member` follows from a route or cookie, directly or by a redirect */
+    ballast_scope_t part; /* what the split has dealt it, or 0 */
 } ballast_decision_t;
 
 /* Needs the roster's lock. */
@@ -64,8 +72,8 @@ ballast_decision_t ballast_select(ballast_roster_t *roster, const ballast_criter
 
 /* The fewest failures in a row among the members that a retry may go to, or -1 if there is no such
  * member. Needs the roster's lock. */
-apr_int64_t ballast_least_failing(const ballast_roster_t *roster,
-                                  const ballast_criteria_t *criteria);
+apr_int64_t ballast_least_failing(ballast_roster_t *roster, const ballast_criteria_t *criteria,
+                                  apr_time_t now);
 
 static inline bool ballast_reason_is_refusal(ballast_reason_t reason)
 {

@@ -46,9 +46,8 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
     copy->drains = ballast_member_drains(member);
     BALLAST_COPY(copy->reason, ballast_member_reason(member));
     copy->state = ballast_member_state(member, now);
-    copy->share = member->in_rotation && !member->health.fault && !copy->removed
-                      ? member->candidate.weight
-                      : 0;
+    copy->share =
+        member->in_rotation && !member->health.fault && !copy->removed ? member->portion : 0;
     copy->answer_time = member->answer_time;
     copy->connect_time = member->connect_time;
     copy->streams = member->streams;
@@ -129,6 +128,19 @@ int ballast_discovered_count(const ballast_balancer_snapshot_t *balancer,
     return count;
 }
 
+/* Outside a fleet, the figures can be those of this very moment. */
+static void copy_canary(const ballast_canary_t *canary, apr_time_t now,
+                        ballast_balancer_snapshot_t *copy)
+{
+    copy->is_halted = canary->is_halted;
+    copy->step_elapsed = now - canary->began;
+    copy->standing = canary->standing;
+    copy->standing.reason[sizeof copy->standing.reason - 1] = '\0';
+    if (!copy->fleet) {
+        copy->standing = ballast_standing_of(&canary->figures, copy->standing.reason);
+    }
+}
+
 static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t slot,
                           ballast_balancer_snapshot_t *copy)
 {
@@ -153,6 +165,7 @@ static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t
         copy->secret = BALLAST_DUP(pool, balancer->draft.secret);
     }
     copy->has_growth = balancer->has_growth;
+    copy->has_priorities = balancer->has_priorities;
     copy_spawning(pool, &balancer->spawning, copy);
     copy_discoveries(pool, balancer, copy);
     memcpy(copy->variants, balancer->variants, sizeof copy->variants);
@@ -160,6 +173,9 @@ static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t
     ballast_balancer_lock(board, balancer);
     copy->waiting = balancer->waiting;
     copy->counters = balancer->counters;
+    if (balancer->canary.state == BALLAST_RUNNING) {
+        copy_canary(&balancer->canary, board->host.now(), copy);
+    }
     copy->hedges = copy->live.hedge || copy->counters.hedges;
     copy->hedge_delay = ballast_hedging_delay(&balancer->hedging, &copy->live);
     ballast_balancer_unlock(board, balancer);
@@ -228,9 +244,16 @@ const ballast_balancer_snapshot_t *ballast_snapshot_find(const ballast_snapshot_
     return NULL;
 }
 
+bool ballast_limits_rates(const ballast_balancer_snapshot_t *balancer)
+{
+    return *balancer->live.ratelimit || balancer->counters.ratelimited ||
+           balancer->counters.ratewouldlimit;
+}
+
 int ballast_drift(const ballast_balancer_snapshot_t *balancer, bool only_local)
 {
-    int count = __builtin_popcountll(only_local ? balancer->local : balancer->overridden);
+    int count = __builtin_popcountll((only_local ? balancer->local : balancer->overridden) &
+                                     ~ballast_internal_fields());
     for (int i = 0; i < balancer->count; i++) {
         const ballast_member_snapshot_t *member = &balancer->members[i];
         count += __builtin_popcountll(only_local ? member->local.fields : member->overridden);

@@ -58,7 +58,13 @@ typedef struct {
         apr_uint32_t starting;
         const char *failure;
     } spawning;
-    bool has_growth;
+    bool has_growth, has_priorities;
+
+    /* Of a running rollout. */
+    ballast_standing_t standing;
+    apr_interval_time_t step_elapsed;
+    bool is_halted;
+
     ballast_discovery_t *discoveries;
     int discovery_count;
     ballast_member_snapshot_t *members; /* by position */
@@ -88,6 +94,9 @@ ballast_snapshot_t ballast_snapshot(apr_pool_t *pool, ballast_board_t *board,
 /* NULL if the snapshot lacks it. */
 const ballast_balancer_snapshot_t *ballast_snapshot_find(const ballast_snapshot_t *snapshot,
                                                          ballast_ref_t balancer);
+
+/* Whether it has a `ratelimit`, or one has had an effect. */
+bool ballast_limits_rates(const ballast_balancer_snapshot_t *balancer);
 
 /* How many overrides, added members and removed members set it apart from the configuration; or,
  * with `only_local`, from its fleet. */

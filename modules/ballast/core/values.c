@@ -131,11 +131,13 @@ ballast_problem_t *ballast_value_parse(apr_pool_t *pool, const ballast_field_t *
     }
     const char *comma = strchr(text, ',');
     bool has_decimals = field->type == BALLAST_FACTOR || field->type == BALLAST_DURATION;
-    return ballast_problem(pool, BALLAST_INVALID, field->name, "%s must be %s, not \"%.200s\".%s",
-                           field->name, ballast_value_allowed(pool, field), text,
-                           has_decimals && comma && apr_isdigit(comma[1])
-                               ? " Decimals follow a point, not a comma."
-                               : "");
+    const char *hint = field->explain ? field->explain(pool, text) : NULL;
+    if (has_decimals && comma && apr_isdigit(comma[1])) {
+        hint = "Decimals follow a point, not a comma.";
+    }
+    return ballast_problem(pool, BALLAST_INVALID, field->name, "%s must be %s, not \"%.200s\".%s%s",
+                           field->name, ballast_value_allowed(pool, field), text, hint ? " " : "",
+                           hint ? hint : "");
 }
 
 static const char *number_text(apr_pool_t *pool, const ballast_field_t *field, apr_int64_t value)

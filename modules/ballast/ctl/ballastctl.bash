@@ -15,6 +15,7 @@ _ballastctl_options() {
     case $1 in
     status | events | fleet) echo --watch ;;
     diff | export | forget) ;;
+    rollout) printf '%s\n' --reason --force --steps --interval --wait --timeout --abort ;;
     restart) printf '%s\n' --reason --wait --timeout ;;
     ?*) printf '%s\n' --force --reason --local ;;
     esac
@@ -23,6 +24,9 @@ _ballastctl_options() {
     drain) printf '%s\n' --wait --timeout --grace --idle ;;
     roll) printf '%s\n' --timeout --grace --idle --ready --resume ;;
     reset) echo --all ;;
+    esac
+    case $1 in
+    drain | disable | enable | set | reset | roll) echo --group ;;
     esac
 }
 
@@ -34,7 +38,8 @@ _ballastctl_candidates() {
             ((i + 1 < ${#line[@]})) || compgen -c -- "$current"
             return
             ;;
-        --url | --cacert | --vhost | --http-timeout | --reason | --idle | --timeout | --ready | --grace)
+        --url | --cacert | --vhost | --http-timeout | --reason | --idle | --timeout | --ready | --grace | \
+            --group | --steps | --interval)
             ((i + 1 < ${#line[@]})) || return
             [[ ${line[i]} != --@(url|cacert|vhost) ]] || reach+=("${line[@]:i:2}")
             ((i++))
@@ -48,7 +53,7 @@ _ballastctl_candidates() {
     -*) _ballastctl_options "${words[0]-}" ;;
     *,0,)
         printf '%s\n' status drain disable enable add remove restore sync set reset diff export \
-            roll restart events fleet forget
+            roll rollout restart events fleet forget
         ;;
     *,1,fleet | *,1,forget) ;;
     *,1,*) _ballastctl_names ;;

@@ -27,6 +27,9 @@ outcome_t command_forget(site_t *site, char **words);
 /* restart.c */
 outcome_t command_restart(target_t *target, char **words);
 
+/* rollout.c */
+outcome_t command_rollout(site_t *site, char **words);
+
 /* sync.c */
 outcome_t command_sync(target_t *target, char **words);
 

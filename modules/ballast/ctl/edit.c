@@ -3,6 +3,7 @@
 
 #include "address.h"
 #include "drain.h"
+#include "group.h"
 #include "http.h"
 #include "member.h"
 #include "output.h"
@@ -22,14 +23,23 @@ static outcome_t report(const target_t *target, outcome_t outcome)
     return outcome;
 }
 
+static outcome_t patch(target_t *target, const json_t *settings)
+{
+    return target->api->options->group ? group_patch(target, settings)
+                                       : report(target, target_patch(target, settings));
+}
+
 static outcome_t take_out(site_t *site, const char *flag)
 {
     const options_t *options = site->options;
     drain_t drain = {options->idle, options_deadline(options, INFINITY),
                      .grace_end = drain_grace_end(options)};
+    bool waits = options->given & (OPTION_WAIT | OPTION_IDLE | OPTION_TIMEOUT | OPTION_GRACE);
+    if (options->group) {
+        return group_take_out(site, flag, waits ? &drain : NULL);
+    }
     outcome_t outcome = site_set_flags(site, true, (const char *[]){flag, NULL});
-    if (!outcome && options->given & (OPTION_WAIT | OPTION_IDLE | OPTION_TIMEOUT | OPTION_GRACE) &&
-        (outcome = drain_to_the_end(site, drain))) {
+    if (!outcome && waits && (outcome = drain_to_the_end(site, drain))) {
         return site_left(site, outcome);
     }
     EACH_SERVER (target, site) {
@@ -53,9 +63,10 @@ outcome_t command_disable(site_t *site, char **words)
 
 outcome_t command_enable(target_t *target, char **words)
 {
-    static const char *const holds[] = {"draining", "disabled", "stopped", NULL};
     (void)words;
-    return report(target, target_set_flags(target, false, holds));
+    json_auto_t *settings =
+        must(json_pack("{sb sb sb}", "draining", false, "disabled", false, "stopped", false));
+    return patch(target, settings);
 }
 
 /* A URL may hold "=" too, but only after its scheme. */
@@ -140,7 +151,7 @@ outcome_t command_restore(target_t *target, char **words)
 
 outcome_t command_set(target_t *target, char **words)
 {
-    bool of_member = !is_assignment(words[1]);
+    bool of_member = !target->api->options->group && !is_assignment(words[1]);
     json_auto_t *settings = must(json_object());
     outcome_t outcome = put_assignments(settings, words + 1 + of_member);
     if (!outcome && !json_object_size(settings)) {
@@ -149,7 +160,7 @@ outcome_t command_set(target_t *target, char **words)
     if (!outcome && of_member) {
         outcome = target_find_member(target, words[1]);
     }
-    return report(target, outcome ? outcome : target_patch(target, settings));
+    return outcome ? outcome : patch(target, settings);
 }
 
 static bool is_setting_of(const json_t *subject, const char *word)
@@ -181,11 +192,27 @@ static outcome_t put_nulls(json_t *settings, const json_t *subject, char **keys)
     return outcome;
 }
 
+static outcome_t reset_group(target_t *target, char **keys)
+{
+    json_auto_t *members =
+        group_members(json_object_get(target->balancer, "members"), target->api->options->group);
+    json_auto_t *settings = must(json_object());
+    outcome_t outcome = CTL_OK;
+    for (size_t i = 0; !outcome && i < json_array_size(members); i++) {
+        outcome = put_nulls(settings, json_array_get(members, i), keys);
+    }
+    return outcome ? outcome : group_patch(target, settings);
+}
+
 outcome_t command_reset(target_t *target, char **words)
 {
     if (target->api->options->given & OPTION_ALL) {
-        return words[1] ? fail(CTL_USAGE, "With --all, name only the balancer.")
-                        : report(target, target_post(target, "reset"));
+        return words[1] || target->api->options->group
+                   ? fail(CTL_USAGE, "With --all, name only the balancer.")
+                   : report(target, target_post(target, "reset"));
+    }
+    if (target->api->options->group) {
+        return reset_group(target, words + 1);
     }
     bool of_member = words[1] && !is_setting_of(target->balancer, words[1]);
     json_auto_t *settings = must(json_object());

@@ -1,5 +1,6 @@
 /* ballastctl: from the command line to a command, and from its outcome to the exit code. */
 #include "commands.h"
+#include "group.h"
 #include "http.h"
 #include "output.h"
 #include "pace.h"
@@ -14,6 +15,7 @@
 
 #define ALWAYS (OPTION_URL | OPTION_CACERT | OPTION_HTTP_TIMEOUT | OPTION_JSON | OPTION_VHOST)
 #define EDITS (OPTION_FORCE | OPTION_REASON | OPTION_LOCAL)
+#define MEMBER_EDITS (EDITS | OPTION_GROUP)
 #define WAITS (OPTION_WAIT | OPTION_TIMEOUT)
 #define ROLLS (OPTION_TIMEOUT | OPTION_IDLE | OPTION_READY | OPTION_GRACE | OPTION_RESUME)
 
@@ -34,11 +36,11 @@ typedef struct {
 static const command_t commands[] = {
     {"status", "[BALANCER]", 0, 1, OPTION_WATCH, NOTHING, "show members and overrides",
      .on_site = command_status},
-    {"drain", "BALANCER MEMBER", 2, 2, EDITS | WAITS | OPTION_IDLE | OPTION_GRACE, MEMBER,
+    {"drain", "BALANCER MEMBER", 2, 2, MEMBER_EDITS | WAITS | OPTION_IDLE | OPTION_GRACE, MEMBER,
      "send it only its own sessions", .on_site = command_drain},
-    {"disable", "BALANCER MEMBER", 2, 2, EDITS | WAITS | OPTION_GRACE, MEMBER, "send it nothing",
-     .on_site = command_disable},
-    {"enable", "BALANCER MEMBER", 2, 2, EDITS, MEMBER, "put it back in service",
+    {"disable", "BALANCER MEMBER", 2, 2, MEMBER_EDITS | WAITS | OPTION_GRACE, MEMBER,
+     "send it nothing", .on_site = command_disable},
+    {"enable", "BALANCER MEMBER", 2, 2, MEMBER_EDITS, MEMBER, "put it back in service",
      .on_each = command_enable},
     {"add", "BALANCER URL [KEY=VALUE...]", 2, INT_MAX, EDITS, BALANCER, "add a member",
      .on_each = command_add},
@@ -48,16 +50,19 @@ static const command_t commands[] = {
      .on_each = command_restore},
     {"sync", "BALANCER FILE", 2, 2, EDITS & ~OPTION_LOCAL, BALANCER,
      "make the file's members the added ones", .on_each = command_sync},
-    {"set", "BALANCER [MEMBER] KEY=VALUE...", 2, INT_MAX, EDITS, BALANCER, "override settings",
-     .on_each = command_set},
-    {"reset", "BALANCER [MEMBER] [KEY...]", 1, INT_MAX, EDITS | OPTION_ALL, BALANCER,
+    {"set", "BALANCER [MEMBER] KEY=VALUE...", 2, INT_MAX, MEMBER_EDITS, BALANCER,
+     "override settings", .on_each = command_set},
+    {"reset", "BALANCER [MEMBER] [KEY...]", 1, INT_MAX, MEMBER_EDITS | OPTION_ALL, BALANCER,
      "drop overrides", .on_each = command_reset},
     {"diff", "[BALANCER]", 0, 1, 0, NOTHING, "list what differs from the configuration",
      .on_site = command_diff},
     {"export", "[BALANCER]", 0, 1, 0, NOTHING, "print the lines that make that permanent",
      .on_site = command_export},
-    {"roll", "BALANCER -- COMMAND...", 1, 1, (EDITS & ~OPTION_LOCAL) | ROLLS, BALANCER,
+    {"roll", "BALANCER -- COMMAND...", 1, 1, (MEMBER_EDITS & ~OPTION_LOCAL) | ROLLS, BALANCER,
      "restart the members one by one", .on_site = command_roll},
+    {"rollout", "BALANCER [GROUP]", 1, 2,
+     (EDITS & ~OPTION_LOCAL) | WAITS | OPTION_STEPS | OPTION_INTERVAL | OPTION_ABORT, BALANCER,
+     "raise a group's share while it does well", .on_site = command_rollout},
     {"restart", "BALANCER", 1, 1, OPTION_REASON | WAITS, OWN_BALANCER,
      "replace its spawned processes", .on_each = command_restart},
     {"events", "[BALANCER]", 0, 1, OPTION_WATCH, NOTHING, "list edits and changes of state",
@@ -85,7 +90,7 @@ static void say_help(void)
 
 static outcome_t check_usage(const command_t *command, const options_t *options)
 {
-    int count = options->word_count - 1;
+    int count = options->word_count - 1 + (command->finds == MEMBER && options->group);
     bool rest_fits =
         command->on_site == command_roll ? options->rest && *options->rest : !options->rest;
     if (count < command->least_words || count > command->most_words || !rest_fits) {
@@ -98,7 +103,11 @@ static outcome_t find(const command_t *command, site_t *site, char **words)
 {
     outcome_t outcome = command->finds ? site_find_balancer(site, words[0]) : CTL_OK;
     outcome = outcome || command->finds < BALANCER ? outcome : site_merge_fleets(site);
-    outcome = outcome || command->finds < MEMBER ? outcome : site_find_member(site, words[1]);
+    if (!outcome && site->options->group) {
+        outcome = group_find(site);
+    } else if (!outcome && command->finds == MEMBER) {
+        outcome = site_find_member(site, words[1]);
+    }
     return outcome && site->count > 1 ? fail(outcome, "%s Nothing was changed.", failure_text())
                                       : outcome;
 }

@@ -25,6 +25,10 @@ typedef enum {
     OPTION_RESUME = 1 << 15,
     OPTION_ALL = 1 << 16,
     OPTION_LOCAL = 1 << 17,
+    OPTION_GROUP = 1 << 18,
+    OPTION_STEPS = 1 << 19,
+    OPTION_INTERVAL = 1 << 20,
+    OPTION_ABORT = 1 << 21,
 } option_t;
 
 /* Texts point into argv or the environment, and are NULL if not given. Durations are seconds. */
@@ -32,7 +36,7 @@ typedef struct {
     unsigned given; /* of option_t */
     char **urls;    /* at least one, each once, without slashes at the end */
     int url_count;
-    const char *cacert, *user, *vhost, *reason, *ready;
+    const char *cacert, *user, *vhost, *reason, *ready, *group, *steps, *interval;
     double http_timeout, idle, timeout, grace;
     char **words; /* the command's name first; NULL ends them */
     int word_count;

@@ -11,6 +11,7 @@ typedef enum {
     CTL_TIMED_OUT = 5,
     CTL_COMMAND_FAILED = 6,
     CTL_DIFFERS = 7, /* no failure, so it has no sentence */
+    CTL_NOT_PROMOTED = 8,
     CTL_INTERRUPTED = 130,
 } outcome_t;
 

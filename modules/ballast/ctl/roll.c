@@ -6,6 +6,7 @@
 
 #include "child.h"
 #include "drain.h"
+#include "group.h"
 #include "member.h"
 #include "output.h"
 #include "pace.h"
@@ -38,8 +39,22 @@ static bool is_reserve(const json_t *members, const json_t *member)
     return member_flag(member, "standby") || member_flag(member, "spare");
 }
 
+/* Its group is closed or has no share, though it could serve. */
+static bool is_shut_out(const json_t *balancer, const json_t *member)
+{
+    size_t i;
+    const json_t *group;
+    json_array_foreach (json_object_get(balancer, "groups"), i, group) {
+        if (strcmp(text_at(group, "name"), text_at(member_settings(member), "group")) == 0) {
+            return json_is_true(json_object_get(group, "closed")) ||
+                   (number_at(group, "usable") > 0 && number_at(group, "share") <= 0);
+        }
+    }
+    return false;
+}
+
 /* Better to refuse now than to stop halfway, at a member that can never be proven. */
-static outcome_t check_plan(const options_t *options, const json_t *members)
+static outcome_t check_plan(const options_t *options, const json_t *balancer, const json_t *members)
 {
     bool needs_traffic = false;
     size_t i;
@@ -48,7 +63,7 @@ static outcome_t check_plan(const options_t *options, const json_t *members)
         if (member_hold(member) || readiness_proof(options, member) != PROOF_TRAFFIC) {
             continue;
         }
-        if (is_reserve(members, member)) {
+        if (is_reserve(members, member) || is_shut_out(balancer, member)) {
             return fail(CTL_REFUSED,
                         "%s is in reserve and has no health check, so nothing would show that it "
                         "is back. Use --ready. Nothing was changed.",
@@ -146,7 +161,11 @@ static outcome_t find_start(roll_t *roll)
             }
         }
     }
-    return CTL_OK;
+    return held && !roll->stopped_at ? fail(CTL_REFUSED,
+                                            "The unfinished roll is at %s, which is not of this "
+                                            "group. Nothing was changed.",
+                                            member_label(held))
+                                     : CTL_OK;
 }
 
 static outcome_t check_all(roll_t *roll)
@@ -157,7 +176,7 @@ static outcome_t check_all(roll_t *roll)
         outcome = outcome ? outcome : check_alike(site->servers, target);
         outcome = outcome ? outcome : check_alike(target, site->servers);
     }
-    return outcome ? outcome : check_plan(site->options, roll->members);
+    return outcome ? outcome : check_plan(site->options, site->servers->balancer, roll->members);
 }
 
 /* An earlier release has no `rolling`. */
@@ -319,7 +338,9 @@ static void say_result(const roll_t *roll)
 outcome_t command_roll(site_t *site, char **words)
 {
     (void)words;
-    json_auto_t *members = in_order(members_of(site->servers));
+    const char *group = site->options->group;
+    json_auto_t *all = in_order(members_of(site->servers));
+    json_auto_t *members = group ? group_members(all, group) : json_incref(all);
     json_auto_t *lists = must(json_pack("[[][][]]"));
     roll_t roll = {site, members, json_array_get(lists, 0), json_array_get(lists, 1),
                    .earlier = json_array_get(lists, 2)};

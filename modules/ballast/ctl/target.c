@@ -132,17 +132,23 @@ outcome_t target_remove(target_t *target)
                 NULL, NULL);
 }
 
-outcome_t target_ask(target_t *target, const char *method, const char *verb, const char *expected,
-                     json_t **reply)
+outcome_t target_send(target_t *target, const char *method, const char *verb, const json_t *body,
+                      const char *expected, json_t **reply)
 {
     char *balancer = http_escape(text_at(target->balancer, "name"));
     char *route = text_format("balancers/%s%s%s/%s", balancer, target->member ? "/members/" : "",
                               text_at(target->member, "id"), verb);
-    json_auto_t *body = strcmp(method, "POST") == 0 ? must(json_object()) : NULL;
     outcome_t outcome = api_call(target->api, method, route, body, expected, reply);
     free(route);
     free(balancer);
     return outcome;
+}
+
+outcome_t target_ask(target_t *target, const char *method, const char *verb, const char *expected,
+                     json_t **reply)
+{
+    json_auto_t *body = strcmp(method, "POST") == 0 ? must(json_object()) : NULL;
+    return target_send(target, method, verb, body, expected, reply);
 }
 
 outcome_t target_post(target_t *target, const char *verb)

@@ -26,7 +26,11 @@ outcome_t target_refresh(target_t *target);
 outcome_t target_patch(target_t *target, const json_t *settings);
 outcome_t target_remove(target_t *target);
 
-/* Calls the route `verb` below the subject's; a POST has an empty object for its body. */
+/* Calls the route `verb` below the subject's. */
+outcome_t target_send(target_t *target, const char *method, const char *verb, const json_t *body,
+                      const char *expected, json_t **reply);
+
+/* The same, where a POST has an empty object for its body. */
 outcome_t target_ask(target_t *target, const char *method, const char *verb, const char *expected,
                      json_t **reply);
 

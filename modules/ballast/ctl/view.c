@@ -108,6 +108,57 @@ static void say_discovery(const json_t *line)
         *error ? "; failing: " : "", error);
 }
 
+static void say_group(const json_t *balancer, const json_t *group)
+{
+    const char *name = text_at(group, "name");
+    char *members = NULL;
+    size_t i;
+    const json_t *member;
+    json_array_foreach (json_object_get(balancer, "members"), i, member) {
+        if (strcmp(text_at(member_settings(member), "group"), name) == 0) {
+            text_append(&members, " ", "%s", member_label(member));
+        }
+    }
+    say("%s%s: %.4g%% of new requests%s, %.0f of %.0f usable: %s", *name ? "group " : "no group",
+        name, 100 * number_at(group, "share"),
+        json_is_true(json_object_get(group, "closed")) ? ", closed" : "",
+        number_at(group, "usable"), number_at(group, "members"), members ? members : "");
+    free(members);
+}
+
+static void add_side(table_t *table, const char *name, const json_t *side)
+{
+    static const char *const counts[] = {"requests", "errors", "4xx"};
+    static const char *const latencies[] = {"p50", "p95"};
+    table_add(table, text_format("%s", name));
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        table_add(table, text_format("%.0f", number_at(side, counts[i])));
+    }
+    for (size_t i = 0; i < COUNT_OF(latencies); i++) {
+        double seconds = number_at(side, latencies[i]);
+        table_add(table, seconds > 0 ? text_format("%.0f ms", 1000 * seconds) : NULL);
+    }
+}
+
+static void say_rollout(const json_t *rollout)
+{
+    say("rollout of %s: %s, step %.0f of %zu (%g%%): %s", text_at(rollout, "group"),
+        text_at(rollout, "state"), number_at(rollout, "step"),
+        json_array_size(json_object_get(rollout, "steps")), number_at(rollout, "share"),
+        text_at(rollout, "reason"));
+}
+
+void view_rollout(const json_t *rollout)
+{
+    static const char *const headings[] = {"SIDE",    ">REQUESTS", ">ERRORS", ">4XX",
+                                           ">MEDIAN", ">P95",      NULL};
+    table_t table = {.headings = headings};
+    say_rollout(rollout);
+    add_side(&table, text_at(rollout, "group"), json_object_get(rollout, "canary"));
+    add_side(&table, "the rest", json_object_get(rollout, "rest"));
+    table_say(&table);
+}
+
 void view_balancer(const json_t *balancer)
 {
     static const char *const headings[] = {"MEMBER",      "ROUTE",   "STATE",  "FLAGS",
@@ -124,6 +175,12 @@ void view_balancer(const json_t *balancer)
     table_say(&table);
     for (i = 0; i < json_array_size(json_object_get(balancer, "discovery")); i++) {
         say_discovery(json_array_get(json_object_get(balancer, "discovery"), i));
+    }
+    for (i = 0; i < json_array_size(json_object_get(balancer, "groups")); i++) {
+        say_group(balancer, json_array_get(json_object_get(balancer, "groups"), i));
+    }
+    if (json_object_get(balancer, "rollout")) {
+        say_rollout(json_object_get(balancer, "rollout"));
     }
     say_overrides("balancer://", text_at(balancer, "name"), balancer);
     json_array_foreach (members, i, member) {

@@ -13,6 +13,9 @@ void view_summary(const json_t *subject);
 /* A table of the servers, and what each waits for or cannot apply. */
 void view_fleet(const json_t *fleet);
 
+/* Its state and reason, and the figures of both sides. */
+void view_rollout(const json_t *rollout);
+
 void view_event(const json_t *event);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "core/values.h"
+#include "formats/groups.h"
 
 #include <stddef.h>
 #include <string.h>
@@ -52,6 +53,9 @@ static void put_settings(apr_pool_t *pool, json_t *object, const ballast_fields_
     json_t *overrides = json_object();
     for (int i = 0; i < table->count; i++) {
         const ballast_field_t *field = &table->fields[i];
+        if (field->internal) {
+            continue;
+        }
         if (!known || !ballast_value_equal(field, live, known)) {
             put(settings, field->name, value_of(pool, field, live));
         }
@@ -65,15 +69,20 @@ static void put_settings(apr_pool_t *pool, json_t *object, const ballast_fields_
     put(object, "overrides", overrides);
 }
 
+static void put_counters(json_t *counters, const ballast_counter_t *counter, const void *values)
+{
+    for (; counter->name; counter++) {
+        put(counters, counter->name,
+            json_integer((json_int_t)ballast_counter_value(counter, values)));
+    }
+}
+
 static json_t *counters_of(const char *gauge, apr_uint32_t level, const ballast_counter_t *counter,
                            const void *values)
 {
     json_t *counters = json_object();
     put(counters, gauge, json_integer(level));
-    for (; counter->name; counter++) {
-        put(counters, counter->name,
-            json_integer((json_int_t)ballast_counter_value(counter, values)));
-    }
+    put_counters(counters, counter, values);
     return counters;
 }
 
@@ -206,6 +215,23 @@ static json_t *removed_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *b
     return members;
 }
 
+static json_t *balancer_counters_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
+{
+    const ballast_balancer_counters_t *values = &balancer->counters;
+    json_t *counters = counters_of("waiting", balancer->waiting, ballast_balancer_counters, values);
+    if (balancer->hedges) {
+        put_counters(counters, ballast_hedge_counters, values);
+    }
+    if (ballast_limits_rates(balancer)) {
+        put_counters(counters, ballast_rate_counters, values);
+    }
+    for (int i = 0; balancer->has_priorities && i < BALLAST_PRIORITIES; i++) {
+        put(counters, apr_pstrcat(pool, "refused", ballast_priority_names[i], NULL),
+            json_integer((json_int_t)values->refused_by_class[i]));
+    }
+    return counters;
+}
+
 static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer,
                            bool brief)
 {
@@ -215,14 +241,8 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
     put(object, "revision", revision_of(pool, balancer->revision));
     put_settings(pool, object, &ballast_balancer_fields, &balancer->live, &balancer->configured,
                  balancer->overridden, balancer->local, NULL);
-    put(object, "counters",
-        counters_of("waiting", balancer->waiting, ballast_balancer_counters, &balancer->counters));
+    put(object, "counters", balancer_counters_of(pool, balancer));
     if (balancer->hedges) {
-        json_t *counters = json_object_get(object, "counters");
-        for (const ballast_counter_t *each = ballast_hedge_counters; each->name; each++) {
-            put(counters, each->name,
-                json_integer((json_int_t)ballast_counter_value(each, &balancer->counters)));
-        }
         put(object, "hedgedelay", fraction(balancer->hedge_delay, APR_USEC_PER_SEC));
     }
     if (balancer->spawning.enabled) {
@@ -237,6 +257,11 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
     if (balancer->fleet) {
         put(object, "fleet", ballast_json_text(pool, balancer->fleet));
     }
+    json_auto_t *groups = ballast_json_groups(pool, balancer);
+    if (json_array_size(groups)) {
+        put(object, "groups", json_incref(groups));
+    }
+    put(object, "rollout", ballast_json_rollout(pool, balancer));
     if (balancer->removed_count) {
         put(object, "removed", removed_of(pool, balancer));
     }
@@ -316,6 +341,9 @@ json_t *ballast_json_fields(apr_pool_t *pool, const ballast_fields_t *table)
     json_t *fields = json_array();
     for (int i = 0; i < table->count; i++) {
         const ballast_field_t *field = &table->fields[i];
+        if (field->internal) {
+            continue;
+        }
         json_array_append_new(
             fields, json_pack("{ss ss ss ss ss sb sb ss?}", "name", field->name, "type",
                               types[field->type], "default", field->initial, "allowed",

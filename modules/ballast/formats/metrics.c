@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "core/values.h"
+#include "formats/groups.h"
 
 #include <apr_tables.h>
 #include <stddef.h>
@@ -210,6 +211,93 @@ static void write_hedges(const ballast_sink_t *sink, const apr_array_header_t *b
     }
 }
 
+static bool limits_rates(const subject_t *subject)
+{
+    return ballast_limits_rates(subject->balancer);
+}
+
+static bool has_priorities(const subject_t *subject)
+{
+    return subject->balancer->has_priorities;
+}
+
+static void write_refusals(const family_t *family, const subject_t *subject)
+{
+    for (int i = 0; i < BALLAST_PRIORITIES; i++) {
+        ballast_putf(family->sink, "%s{%s,class=\"%s\"} " UINT64 "\n", family->name,
+                     subject->labels, ballast_priority_names[i],
+                     subject->balancer->counters.refused_by_class[i]);
+    }
+}
+
+static void write_limits(const ballast_sink_t *sink, const apr_array_header_t *balancers)
+{
+    const apr_array_header_t *chosen = those(balancers, limits_rates);
+    if (chosen->nelts) {
+        write_counters(sink, ballast_rate_counters, chosen);
+    }
+    if ((chosen = those(balancers, has_priorities))->nelts) {
+        write_family((family_t){sink, "ballast_refused_by_class_total", NULL}, "counter",
+                     "Requests that were given no member, by priority.", chosen, write_refusals);
+    }
+}
+
+static bool has_group(const subject_t *subject)
+{
+    return *subject->member->live.group;
+}
+
+static void write_group(const family_t *family, const subject_t *subject)
+{
+    apr_pool_t *pool = family->sink->pool;
+    ballast_putf(family->sink, "%s{%s,group=\"%s\"} 1\n", family->name, subject->labels,
+                 escape(pool, BALLAST_DUP(pool, subject->member->live.group)));
+}
+
+static void write_shares(const family_t *family, const subject_t *subject)
+{
+    apr_pool_t *pool = family->sink->pool;
+    const apr_array_header_t *groups = ballast_group_figures(pool, subject->balancer);
+    for (int i = 0; i < groups->nelts; i++) {
+        const ballast_group_figures_t *group = &APR_ARRAY_IDX(groups, i, ballast_group_figures_t);
+        ballast_putf(family->sink, "%s{%s,group=\"%s\"} %.4f\n", family->name, subject->labels,
+                     escape(pool, group->name), group->share);
+    }
+}
+
+static bool has_rollout(const subject_t *subject)
+{
+    return *subject->balancer->live.rollout;
+}
+
+static void write_rollout(const family_t *family, const subject_t *subject)
+{
+    char group[BALLAST_GROUP_SIZE];
+    ballast_rollout_state_t own = ballast_rollout_head(subject->balancer->live.rollout, group);
+    for (ballast_rollout_state_t state = BALLAST_RUNNING; own && state < BALLAST_ROLLOUT_STATES;
+         state++) {
+        ballast_putf(family->sink, "%s{%s,group=\"%s\",state=\"%s\"} %d\n", family->name,
+                     subject->labels, group, ballast_rollout_state_names[state], state == own);
+    }
+}
+
+static void write_groups(const ballast_sink_t *sink, const apr_array_header_t *balancers,
+                         const apr_array_header_t *members)
+{
+    const apr_array_header_t *chosen = those(members, has_group);
+    if (chosen->nelts) {
+        write_family((family_t){sink, "ballast_group_share", NULL}, "gauge",
+                     "The group's present share of the new requests, from 0 to 1.", balancers,
+                     write_shares);
+        write_family((family_t){sink, "ballast_member_group_info", NULL}, "gauge",
+                     "The member's group, as a label.", chosen, write_group);
+    }
+    if ((chosen = those(balancers, has_rollout))->nelts) {
+        write_family((family_t){sink, "ballast_rollout_state", NULL}, "gauge",
+                     "1 for the state that the last rollout is in.", chosen, write_rollout);
+    }
+}
+
 static void write_drift(const family_t *family, const subject_t *subject)
 {
     write_value(family, subject, (apr_uint64_t)ballast_drift(subject->balancer, false));
@@ -346,6 +434,8 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
                  "configuration.",
                  balancers, write_drift);
     write_fleet(sink, balancers);
+    write_limits(sink, balancers);
+    write_groups(sink, balancers, members);
     if (discoveries->nelts) {
         write_discoveries(sink, discoveries);
     }

@@ -81,7 +81,9 @@ static const char *names_in(apr_pool_t *pool, const ballast_fields_t *table)
 {
     const char *names = table->fields[0].name;
     for (int i = 1; i < table->count; i++) {
-        names = apr_pstrcat(pool, names, ", ", table->fields[i].name, NULL);
+        if (!table->fields[i].internal) {
+            names = apr_pstrcat(pool, names, ", ", table->fields[i].name, NULL);
+        }
     }
     return names;
 }
@@ -156,7 +158,7 @@ ballast_problem_t *ballast_patch_changes(json_t *settings, const char *skip,
         if (skip && strcmp(key, skip) == 0) {
             continue;
         }
-        target.field = ballast_field_named(table, key);
+        target.field = ballast_setting_named(table, key);
         if (!target.field && !target.member && ballast_field_named(&ballast_member_fields, key)) {
             return ballast_problem(pool, BALLAST_INVALID, key,
                                    "%s is a setting of each member. Name one, or change several "

@@ -9,6 +9,7 @@
 #include "httpd/config/manager_conf.h"
 #include "httpd/config/member_lines.h"
 #include "httpd/config/plan.h"
+#include "httpd/config/rules.h"
 #include "httpd/config/spawn_line.h"
 #include "httpd/fleet/curl.h"
 #include "httpd/fleet/presence.h"
@@ -118,6 +119,7 @@ static int check_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratc
     const char *error = ballast_plan_build(scratch);
     error = error ? error : ballast_member_lines_resolve(scratch);
     error = error ? error : ballast_spawn_lines_resolve(scratch);
+    error = error ? error : ballast_rules_resolve(scratch);
     error = error ? error : ballast_fleet_line_resolve(scratch);
     error = error || !ballast.fleet ? error : ballast_curl_load(scratch);
     if (!error) {

@@ -48,7 +48,7 @@ typedef struct {
 
     ballast_word_t followed; /* the members_epoch that the local members match */
     atomic_bool has_checks, has_probes, has_ttl; /* of any member */
-    _Atomic apr_time_t next_check_reading, next_refusal_log;
+    _Atomic apr_time_t next_check_reading, next_refusal_log, next_dry_run_log;
 
     /* Only the tick thread touches these. */
     int probes_running;
@@ -61,6 +61,7 @@ struct ballast_view {
     proxy_balancer *balancer;
     ballast_balancer_settings_t configured;
     const ballast_lbmethod_t *method; /* the configured one */
+    apr_array_header_t *rules;        /* of ballast_rule_t, or NULL */
 };
 
 typedef struct {

@@ -5,6 +5,7 @@
 #include "httpd/detach.h"
 #include "httpd/discovery/discoverer.h"
 #include "httpd/fleet/follower.h"
+#include "httpd/judge.h"
 #include "httpd/members/lanes.h"
 #include "httpd/members/members.h"
 #include "httpd/probe/prober.h"
@@ -46,6 +47,7 @@ static void tick_once(bool is_tick_process)
 {
     keep_up(true);
     ballast_follower_step(is_tick_process);
+    ballast_judge_step(is_tick_process);
     apr_interval_time_t pause = ballast_discoverer_step(
         is_tick_process, ballast_closer_step() ? WHILE_CLOSING : BALLAST_UPKEEP_EVERY);
     if (!ballast_prober_step(is_tick_process)) {
@@ -55,6 +57,7 @@ static void tick_once(bool is_tick_process)
 
 static void resign(void)
 {
+    ballast_judge_resign();
     ballast_follower_resign();
     ballast_discoverer_resign();
     ballast_prober_resign();

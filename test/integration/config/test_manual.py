@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from rig.groups import grouped, start_rollout
 from rig.httpd import MANAGER, OUT, ROOT, balancer, load
 from rig.net import wait_for
 from rig.programs import find
@@ -45,7 +46,10 @@ def with_a_missing_file(server):
 
 
 def test_the_manual_lists_every_metric(etcd, fleet, backends):
-    (server,) = fleet(etcd().urls, balancer(backends("a"), ballast="async=On hedge=1%"), "A")
+    groups = {"": backends("a"), "canary": backends("b")}
+    conf = grouped(groups, "async=On hedge=1% ratelimit=1/s", rules="BallastPriorityIf low false\n")
+    (server,) = fleet(etcd().urls, conf, "A")
+    start_rollout(server)
     text = with_a_missing_file(server).get(f"{MANAGER}/metrics").text
     rows = [("Metric", "Type", "Further label", "Meaning")]
     for name, meaning, kind, sample in re.findall(r"# HELP (\S+) (.*)\n# TYPE \S+ (\w+)\n(.*)", text):

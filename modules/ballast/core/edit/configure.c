@@ -67,6 +67,9 @@ void ballast_board_move(ballast_board_t *to, ballast_board_t *from)
                                      ballast_lease_slots(from), to->capacity.leases);
     copy_slots(to->extensions, from->extensions, to->capacity.extension_size,
                ballast_member_slots(from), to->capacity.members);
+    if (header->has_rates) {
+        memcpy(to->rates, from->rates, sizeof *to->rates);
+    }
     from->header->superseded = true;
     ballast_edit_unlock(from);
 
@@ -310,6 +313,7 @@ static bool draft_balancer(work_t *work, const ballast_balancer_plan_t *plan)
                                        &balancer->draft.overridden, moved_variants, false});
     balancer->member_defaults = plan->member_defaults;
     balancer->has_growth = plan->has_growth;
+    balancer->has_priorities = plan->has_priorities;
     balancer->persistent = plan->keeping == BALLAST_KEEP_ON_DISK;
     balancer->presence = BALLAST_PRESENT;
     return draft_members(work, plan);

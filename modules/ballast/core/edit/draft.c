@@ -1,8 +1,10 @@
 #include "core/edit/draft.h"
 
 #include "core/closing.h"
+#include "core/groups.h"
 #include "core/queue.h"
 #include "core/state.h"
+#include "core/text.h"
 #include "core/values.h"
 
 #include <string.h>
@@ -138,8 +140,9 @@ static void commit_probe(ballast_board_t *board, ballast_member_t *member, const
 static bool commit_member(ballast_board_t *board, ballast_member_t *member, const char *who)
 {
     const ballast_member_settings_t *next = &member->draft.live;
-    bool reshared =
-        member->presence != member->draft.presence || member->live.loadfactor != next->loadfactor;
+    bool reshared = member->presence != member->draft.presence ||
+                    member->live.loadfactor != next->loadfactor ||
+                    member->group != ballast_group_id(next->group);
     bool took_sessions = takes_new_sessions(member);
     bool same_check = ballast_same_check(&member->live, next);
     if (reshared || member->overridden != member->draft.overridden ||
@@ -148,6 +151,7 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
     }
     commit_probe(board, member, who);
     ballast_count_stream(member, BALLAST_NO_STREAM, 0);
+    member->group = ballast_group_id(next->group);
     member->overridden = member->draft.overridden;
     member->presence = member->draft.presence;
     member->source = member->draft.source;
@@ -165,14 +169,30 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
     return reshared;
 }
 
+/* Returns whether the groups' shares have changed. */
+static bool commit_groups(const ballast_board_t *board, ballast_balancer_t *balancer)
+{
+    const ballast_balancer_settings_t *live = &balancer->live;
+    const ballast_balancer_settings_t *next = &balancer->draft.live;
+    char record[sizeof next->rollout];
+    BALLAST_COPY(record, next->rollout);
+    ballast_canary_follow(&balancer->canary, record, board->host.now());
+    bool reshared = strncmp(live->split, next->split, sizeof next->split) != 0 ||
+                    strncmp(live->closedgroups, next->closedgroups, sizeof next->closedgroups) != 0;
+    if (reshared) {
+        memset(balancer->tickets, 0, sizeof balancer->tickets);
+    }
+    return reshared;
+}
+
 static void commit_balancer(ballast_board_t *board, apr_uint32_t own, const char *who)
 {
     ballast_balancer_t *balancer = &board->balancers[own];
     bool edited =
         balancer->overridden != balancer->draft.overridden ||
         !ballast_values_equal(&ballast_balancer_fields, &balancer->live, &balancer->draft.live);
-    bool reshared = false;
     ballast_balancer_lock(board, balancer);
+    bool reshared = commit_groups(board, balancer);
     balancer->live = balancer->draft.live;
     balancer->overridden = balancer->draft.overridden;
     balancer->local.fields = balancer->draft.local.fields & balancer->draft.overridden;

@@ -1,6 +1,7 @@
 #include "core/edit/edit.h"
 
 #include "core/edit/draft.h"
+#include "core/groups.h"
 #include "core/state.h"
 #include "core/text.h"
 #include "core/values.h"
@@ -62,12 +63,16 @@ static ballast_problem_t *check_room(const work_t *work)
 }
 
 typedef struct {
+    ballast_grouping_t grouping;
     bool usable, wanted; /* wanted: by the operator, whatever its health */
 } outlook_t;
 
 static void look_at(outlook_t *outlook, apr_uint32_t presence,
                     const ballast_member_settings_t *settings, bool healthy)
 {
+    if (ballast_group_is_closed(&outlook->grouping, ballast_group_id(settings->group))) {
+        return;
+    }
     bool wanted = presence == BALLAST_PRESENT && !settings->disabled && !settings->stopped &&
                   !settings->draining;
     outlook->wanted |= wanted;
@@ -77,8 +82,8 @@ static void look_at(outlook_t *outlook, apr_uint32_t presence,
 static ballast_problem_t *check_one_usable(const work_t *work, ballast_balancer_t *balancer)
 {
     ballast_board_t *board = work->board;
-    outlook_t before = {0};
-    outlook_t after = {0};
+    outlook_t before = {.grouping = ballast_grouping_of(&balancer->live, false)};
+    outlook_t after = {.grouping = ballast_grouping_of(&balancer->draft.live, false)};
     ballast_balancer_lock(board, balancer);
     for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
         const ballast_member_t *member = &board->members[slot];
@@ -98,6 +103,42 @@ static ballast_problem_t *check_one_usable(const work_t *work, ballast_balancer_
                                "This would leave balancer://%s with no usable member. Bring "
                                "another in first, or force the change.",
                                BALLAST_DUP(work->pool, balancer->name));
+    }
+    return NULL;
+}
+
+static bool has_group(const work_t *work, const ballast_balancer_t *balancer, const char *group)
+{
+    const apr_array_header_t *members =
+        ballast_members_of(work->drafter.index, ballast_balancer_slot(work->board, balancer));
+    bool found = strcmp(group, BALLAST_OTHERS) == 0;
+    for (int i = 0; !found && i < members->nelts; i++) {
+        const ballast_member_t *member = APR_ARRAY_IDX(members, i, ballast_member_t *);
+        const char *own = member->draft.open ? member->draft.live.group : member->live.group;
+        found = ballast_draft_presence(member) == BALLAST_PRESENT &&
+                strncmp(own, group, BALLAST_GROUP_SIZE) == 0;
+    }
+    return found;
+}
+
+/* A group that has lost its members may keep the share that it had. */
+static ballast_problem_t *check_split(const work_t *work, const ballast_balancer_t *balancer)
+{
+    apr_pool_t *pool = work->pool;
+    ballast_split_t old = ballast_split_read(BALLAST_DUP(pool, balancer->live.split));
+    ballast_split_t new = ballast_split_read(BALLAST_DUP(pool, balancer->draft.live.split));
+    bool is_configured =
+        strncmp(balancer->draft.live.split, balancer->configured.split, BALLAST_SPLIT_SIZE) == 0;
+    for (int i = 0; !is_configured && i < new.count; i++) {
+        const ballast_part_t *part = &new.parts[i];
+        int known = ballast_split_find(&old, part->group);
+        if ((known < 0 || part->share > old.parts[known].share) &&
+            !has_group(work, balancer, part->group)) {
+            return ballast_problem(pool, BALLAST_INVALID, "split",
+                                   "split names the group \"%s\", which no member of "
+                                   "balancer://%s has.",
+                                   part->group, BALLAST_DUP(pool, balancer->name));
+        }
     }
     return NULL;
 }
@@ -127,7 +168,8 @@ static ballast_problem_t *draft_all(work_t *work)
     }
     for (apr_uint32_t slot = 0; !problem && slot < ballast_balancer_slots(board); slot++) {
         ballast_balancer_t *balancer = &board->balancers[slot];
-        if (balancer->draft.open && edit->keep_one_usable) {
+        problem = balancer->draft.open && edit->checks_groups ? check_split(work, balancer) : NULL;
+        if (!problem && balancer->draft.open && edit->keep_one_usable) {
             problem = check_one_usable(work, balancer);
         }
     }

@@ -51,7 +51,8 @@ void ballast_rebase(ballast_drafter_t *drafter, const ballast_balancer_t *balanc
         } else {
             kept |= ballast_field_bit(table, field);
             ballast_drafter_keep(drafter, slot, settings->member,
-                                 apr_psprintf(pool, "%s=%s", field->name, value));
+                                 field->internal ? apr_psprintf(pool, "the %s", field->name)
+                                                 : apr_psprintf(pool, "%s=%s", field->name, value));
         }
     }
     memcpy(settings->configured, settings->planned, table->size);

@@ -8,6 +8,7 @@
 #include "httpd/config/manager_conf.h"
 #include "httpd/config/member_lines.h"
 #include "httpd/config/pairs.h"
+#include "httpd/config/rules.h"
 #include "httpd/config/spawn_line.h"
 #include "httpd/mod_proxy/settings.h"
 
@@ -52,7 +53,7 @@ static const char *take_setting(cmd_parms *cmd, void *balancer, const char *key,
     ballast_line_t line = {.kind = BALLAST_LINE_SET, .balancer = balancer, .value = value};
     line.table = ballast_field_named(&ballast_member_fields, key) ? &ballast_member_fields
                                                                   : &ballast_balancer_fields;
-    line.field = ballast_field_named(line.table, key);
+    line.field = ballast_setting_named(line.table, key);
     if (!line.field) {
         return apr_psprintf(pool, "unknown key \"%s\". The keys are %s, %s.", key,
                             our_keys(pool, &ballast_balancer_fields),
@@ -65,10 +66,14 @@ static const char *take_setting(cmd_parms *cmd, void *balancer, const char *key,
         return apr_psprintf(pool, "%s belongs to mod_proxy. Set it with %s.", key,
                             line.table == &ballast_member_fields ? "BalancerMember" : "ProxySet");
     }
+    if (line.field->uniform && !balancer) {
+        return apr_psprintf(pool, "%s belongs inside <Proxy \"balancer://name\">.", key);
+    }
     ballast_line_record(cmd, line);
     const char *error = check_value(pool, line.table, line.field, value);
-    if (!error && strcmp(line.field->name, "hashkey") == 0) {
-        error = ballast_hashkey_compile(cmd, value);
+    if (!error &&
+        (strcmp(line.field->name, "hashkey") == 0 || strcmp(line.field->name, "ratekey") == 0)) {
+        error = ballast_key_compile(cmd, line.field->name, value);
     } else if (!error && strcmp(line.field->name, "affinitykeyfile") == 0) {
         error = ballast_keyfile_read(cmd, value);
     }
@@ -220,6 +225,11 @@ const command_rec ballast_directives[] = {
     AP_INIT_RAW_ARGS("BallastMemberDefaults", read_in_balancer,
                      &(reader_t){ballast_defaults_line_read}, ANY_SECTION,
                      "BalancerMember's key=value parameters, for members that have no line"),
+    AP_INIT_RAW_ARGS("BallastGroupIf", read_in_balancer, &(reader_t){ballast_group_rule_read},
+                     ANY_SECTION, "a group, then the expression that sends a request to it"),
+    AP_INIT_RAW_ARGS("BallastPriorityIf", read_in_balancer, &(reader_t){ballast_priority_rule_read},
+                     ANY_SECTION,
+                     "high or low, then the expression that gives a request that class"),
     AP_INIT_ITERATE("BallastResolver", ballast_resolver_read, NULL, RSRC_CONF,
                     "the addresses of the DNS servers that BallastDiscover asks"),
     AP_INIT_RAW_ARGS("BallastFleet", ballast_fleet_line_read, NULL, RSRC_CONF,

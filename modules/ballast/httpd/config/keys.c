@@ -13,21 +13,23 @@ void ballast_keys_begin(apr_pool_t *pool)
     secrets = apr_hash_make(pool);
 }
 
-const char *ballast_hashkey_compile(cmd_parms *cmd, const char *expression)
+const char *ballast_key_compile(cmd_parms *cmd, const char *setting, const char *expression)
 {
     const char *error = NULL;
     const ap_expr_info_t *compiled = ap_expr_parse_cmd(
         cmd, expression, AP_EXPR_FLAG_STRING_RESULT | AP_EXPR_FLAG_DONT_VARY, &error, NULL);
-    if (!error && *expression && !strstr(expression, "%{")) {
+
+    /* A constant ratekey limits the balancer as a whole. */
+    bool may_be_constant = strcmp(setting, "ratekey") == 0 && !strpbrk(expression, "%${(_");
+    if (!error && *expression && !strstr(expression, "%{") && !may_be_constant) {
         error = "it has no %{...} in it, so all requests would have one key";
     }
     apr_hash_set(expressions, expression, APR_HASH_KEY_STRING, compiled);
-    return error
-               ? apr_psprintf(
-                     cmd->temp_pool,
-                     "hashkey must be a string expression such as %%{REMOTE_ADDR}, not \"%s\": %s.",
-                     expression, error)
-               : NULL;
+    return error ? apr_psprintf(
+                       cmd->temp_pool,
+                       "%s must be a string expression such as %%{REMOTE_ADDR}, not \"%s\": %s.",
+                       setting, expression, error)
+                 : NULL;
 }
 
 /* An editor may have added a byte-order mark or a line break on one server and not on another. */
@@ -71,9 +73,18 @@ const char *ballast_keyfile_read(cmd_parms *cmd, const char *path)
     return NULL;
 }
 
-const ap_expr_info_t *ballast_hashkey_compiled(const char *expression)
+const char *ballast_key_evaluate(request_rec *r, const ballast_view_t *view, const char *setting,
+                                 const char *expression)
 {
-    return apr_hash_get(expressions, expression, APR_HASH_KEY_STRING);
+    const char *error = NULL;
+    const char *key =
+        ap_expr_str_exec(r, apr_hash_get(expressions, expression, APR_HASH_KEY_STRING), &error);
+    if (error) {
+        ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, r,
+                      "%s: %s cannot be evaluated, so the request has no key: %s",
+                      BALLAST_LABEL(&view->local->plan), setting, error);
+    }
+    return key && !error ? key : "";
 }
 
 const ballast_secret_t *ballast_keyfile_secret(const char *path)

@@ -14,6 +14,7 @@ typedef enum {
     BALLAST_LINE_PERSIST,  /* `value` is "On" or "Off" */
     BALLAST_LINE_DEFAULTS, /* `data` is a ballast_defaults_t */
     BALLAST_LINE_DISCOVER, /* `data` is a ballast_discover_line_t */
+    BALLAST_LINE_RULE,     /* `data` is a ballast_rule_t, and `value` the directive */
 } ballast_line_kind_t;
 
 typedef struct {

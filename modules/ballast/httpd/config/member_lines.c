@@ -257,7 +257,8 @@ const char *ballast_member_lines_resolve(apr_pool_t *scratch)
     const apr_array_header_t *lines = ballast_lines();
     for (int i = 0; i < lines->nelts; i++) {
         const ballast_line_t *line = &APR_ARRAY_IDX(lines, i, ballast_line_t);
-        const char *error = line->data ? attach(scratch, line) : NULL;
+        const char *error =
+            line->data && line->kind != BALLAST_LINE_RULE ? attach(scratch, line) : NULL;
         if (error) {
             return apr_psprintf(ballast.pool, "%s on %s: %s",
                                 line->kind == BALLAST_LINE_DISCOVER ? "BallastDiscover"

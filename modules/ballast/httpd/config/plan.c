@@ -224,8 +224,8 @@ static const char *make_view(const builder_t *builder, server_rec *server, proxy
         put(ballast.views, balancer, local->own_view);
         return NULL;
     }
-    ballast_view_t view = {
-        local ? local : make_local(builder, server, balancer), balancer, {0}, NULL};
+    ballast_view_t view = {local ? local : make_local(builder, server, balancer),
+                           .balancer = balancer};
     local = view.local;
     settle(builder->scratch, local, server, &ballast_balancer_fields, &view.configured);
     if (!ballast_read_balancer(builder->scratch, balancer, &view.configured)) {
@@ -271,6 +271,12 @@ static const char *check_line(apr_pool_t *scratch, const ballast_line_t *line)
         return apr_psprintf(ballast.pool,
                             "BallastSet on %s: %s is a setting of members, which all virtual hosts "
                             "share. Set it where balancer://%s is defined.",
+                            line->where, line->field->name, line->balancer);
+    }
+    if (line->field->uniform && view->local->server != line->server) {
+        return apr_psprintf(ballast.pool,
+                            "BallastSet on %s: %s is the same for all virtual hosts. Set it where "
+                            "balancer://%s is defined.",
                             line->where, line->field->name, line->balancer);
     }
     return NULL;

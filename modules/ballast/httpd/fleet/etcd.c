@@ -283,3 +283,9 @@ bool ballast_etcd_await(ballast_etcd_t *etcd, apr_interval_time_t pause, json_t 
     }
     return goes_on;
 }
+
+const char *ballast_report_key(apr_pool_t *pool)
+{
+    return apr_psprintf(pool, BALLAST_REPORTS "%s/%" APR_UINT64_T_HEX_FMT, ballast.fleet->server,
+                        (apr_uint64_t)ballast.board->header->fleet.lease);
+}

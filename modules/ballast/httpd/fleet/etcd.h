@@ -7,6 +7,9 @@
 
 #include <stdatomic.h>
 
+#define BALLAST_SERVERS "servers/"
+#define BALLAST_REPORTS "reports/"
+
 typedef struct {
     CURLM *multi;
     const atomic_bool *stop; /* cuts any wait short; may be NULL */
@@ -18,6 +21,9 @@ typedef struct {
     int code; /* gRPC's status, or 0 if etcd gave none */
     bool may_have_acted;
 } ballast_etcd_t;
+
+/* The key of this server's report. Two servers with one name do not overwrite each other's. */
+const char *ballast_report_key(apr_pool_t *pool);
 
 /* It lasts as long as the pool. */
 ballast_etcd_t *ballast_etcd_open(apr_pool_t *pool, const atomic_bool *stop);

@@ -33,13 +33,6 @@ static const char *server_key(apr_pool_t *pool)
     return apr_pstrcat(pool, BALLAST_SERVERS, ballast.fleet->server, NULL);
 }
 
-/* Two servers with one name must not overwrite each other's reports. */
-static const char *report_key(apr_pool_t *pool)
-{
-    return apr_psprintf(pool, BALLAST_REPORTS "%s/%" APR_UINT64_T_HEX_FMT, ballast.fleet->server,
-                        lease_id());
-}
-
 static apr_status_t forget_report(void *data)
 {
     ballast_herald_t *herald = data;
@@ -51,7 +44,7 @@ static apr_status_t forget_report(void *data)
 ballast_herald_t *ballast_presence_create(apr_pool_t *pool, ballast_etcd_t *etcd)
 {
     ballast_herald_t *herald = apr_palloc(pool, sizeof *herald);
-    *herald = (ballast_herald_t){etcd, server_key(pool), .report_key = report_key(pool)};
+    *herald = (ballast_herald_t){etcd, server_key(pool), .report_key = ballast_report_key(pool)};
     apr_pool_cleanup_register(pool, herald, forget_report, apr_pool_cleanup_null);
     return herald;
 }
@@ -134,7 +127,7 @@ static void delete_keys(void)
     for (int i = 0; !reply && i < ballast.fleet->endpoints->nelts; i++) {
         reply = ballast_etcd_transact(etcd, NULL,
                                       json_pack("[oo]", ballast_etcd_delete(server_key(pool)),
-                                                ballast_etcd_delete(report_key(pool))));
+                                                ballast_etcd_delete(ballast_report_key(pool))));
     }
 }
 

@@ -7,9 +7,6 @@
 #include "httpd/fleet/etcd.h"
 #include "httpd/fleet/report.h"
 
-#define BALLAST_SERVERS "servers/"
-#define BALLAST_REPORTS "reports/"
-
 typedef struct ballast_herald ballast_herald_t;
 
 /* In the parent, at each start and reload: has the keys deleted when httpd stops. */

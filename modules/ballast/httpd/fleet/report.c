@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "formats/json.h"
 #include "httpd/fleet/document.h"
+#include "httpd/fleet/figures.h"
 
 #define MOST_ITEMS 1000 /* in each list */
 
@@ -136,8 +137,8 @@ char *ballast_report_write(apr_pool_t *pool, const ballast_report_t *report)
     }
     add_strangers(&work, report->strangers);
     json_auto_t *whole =
-        json_pack("{sI si sb so so so}", "revision", (json_int_t)report->revision, "localedits",
+        json_pack("{sI si sb so so so so*}", "revision", (json_int_t)report->revision, "localedits",
                   work.local_edits, "partial", work.is_partial, "members", work.members, "problems",
-                  work.problems, "unknown", work.unknown);
+                  work.problems, "unknown", work.unknown, "rollouts", ballast_figures_report(pool));
     return json_dumps(whole, JSON_COMPACT);
 }

@@ -10,6 +10,7 @@
 #include "httpd/manager/api_call.h"
 #include "httpd/manager/batch.h"
 #include "httpd/manager/deploy_routes.h"
+#include "httpd/manager/group_routes.h"
 #include "httpd/members/members.h"
 #include "httpd/members/methods.h"
 #include "httpd/members/validate.h"
@@ -242,7 +243,8 @@ static ballast_problem_t *get_fields(ballast_api_call_t *call)
 
 typedef struct {
     const char *method;
-    const char *pattern; /* each * is one segment: a balancer's name, and then a member's */
+    const char *pattern; /* each * is one segment: a balancer's name, and then a member's; ? is any
+                            other name */
     ballast_problem_t *(*run)(ballast_api_call_t *call);
 } route_t;
 
@@ -262,24 +264,30 @@ static const route_t routes[] = {
     {"DELETE", "balancers/*/members/*", delete_member},
     {"POST", "balancers/*/members/*/recheck", post_recheck},
     {"POST", "balancers/*/members/*/close", post_close},
+    {"GET", "balancers/*/groups/?", ballast_get_group},
+    {"PATCH", "balancers/*/groups/?", ballast_patch_group},
+    {"GET", "balancers/*/rollout", ballast_get_rollout},
+    {"POST", "balancers/*/rollout", ballast_post_rollout},
+    {"DELETE", "balancers/*/rollout", ballast_delete_rollout},
     {"POST", "batch", post_batch},
     {"GET", "events", get_events},
     {"GET", "fields", get_fields},
     {"GET", "fleet", ballast_get_fleet},
-    {"DELETE", "fleet/servers/*", ballast_delete_server},
+    {"DELETE", "fleet/servers/?", ballast_delete_server},
 };
 
-static bool matches(apr_pool_t *pool, const char *pattern, const char *path, const char *names[2])
+static bool matches(apr_pool_t *pool, const char *pattern, const char *path, const char *names[3])
 {
     int found = 0;
-    names[0] = names[1] = NULL;
+    names[0] = names[1] = names[2] = NULL;
     for (; *pattern; pattern++) {
-        apr_size_t length = *pattern == '*' ? strcspn(path, "/") : *pattern == *path;
+        bool is_name = *pattern == '*' || *pattern == '?';
+        apr_size_t length = is_name ? strcspn(path, "/") : *pattern == *path;
         if (!length) {
             return false;
         }
-        if (*pattern == '*') {
-            names[found++] = apr_pstrmemdup(pool, path, length);
+        if (is_name) {
+            names[*pattern == '?' ? 2 : found++] = apr_pstrmemdup(pool, path, length);
         }
         path += length;
     }
@@ -287,7 +295,7 @@ static bool matches(apr_pool_t *pool, const char *pattern, const char *path, con
 }
 
 static ballast_problem_t *find_route(request_rec *r, const char *path, const route_t **found,
-                                     const char *names[2])
+                                     const char *names[3])
 {
     const char *method = r->method_number == M_GET ? "GET" : r->method;
     const char *allowed = NULL;
@@ -360,7 +368,7 @@ static ballast_problem_t *begin_edit(ballast_api_call_t *call)
 static ballast_problem_t *run(ballast_api_call_t *call, const char *path)
 {
     const route_t *route = NULL;
-    const char *names[2];
+    const char *names[3] = {0};
     ballast_problem_t *problem = find_route(call->manager->r, path, &route, names);
     if (!problem && call->manager->r->method_number != M_GET) {
         problem = begin_edit(call);
@@ -368,9 +376,8 @@ static ballast_problem_t *run(ballast_api_call_t *call, const char *path)
     if (!problem && call->edit && ballast.fleet && !call->manager->is_local) {
         ballast_fleet_catch_up(call->pool);
     }
-    if (!problem && route->run == ballast_delete_server) {
-        call->server = names[0];
-    } else if (!problem && names[0]) {
+    call->name = names[2];
+    if (!problem && names[0]) {
         problem = ballast_api_call_find_view(call, names[0], ballast_api_call_query(call, "vhost"));
         problem = problem ? problem : ballast_api_call_look(call, names[1]);
     }

@@ -19,7 +19,7 @@ typedef struct {
     const ballast_balancer_snapshot_t *balancer;
     const ballast_member_snapshot_t *member;
 
-    const char *server; /* of the fleet, if the route names one instead */
+    const char *name; /* of a group or of a server of the fleet, if the route ends in one */
 
     int status;
     json_t *reply;

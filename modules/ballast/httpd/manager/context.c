@@ -1,5 +1,6 @@
 #include "httpd/manager/context.h"
 
+#include "core/edit/steering.h"
 #include "core/values.h"
 #include "httpd/fleet/submit.h"
 #include "httpd/members/members.h"
@@ -103,12 +104,27 @@ ballast_edit_t *ballast_manager_edit(const ballast_manager_t *manager, const cha
     ballast_edit_t *edit = ballast_edit_create(r->pool, who, why);
     edit->validate = ballast_validate;
     edit->context = r;
+    edit->checks_groups = true;
     edit->store = &ballast_state_file;
     return edit;
 }
 
+static void overrule_rollouts(const ballast_manager_t *manager, ballast_edit_t *edit)
+{
+    for (int i = 0; i < manager->views->nelts; i++) {
+        ballast_roster_t *roster =
+            APR_ARRAY_IDX(manager->views, i, const ballast_view_t *)->local->roster;
+        if (roster->balancer->canary.state) {
+            ballast_rollout_yield(edit, ballast_situation(edit->pool, roster));
+        }
+    }
+}
+
 ballast_problem_t *ballast_manager_submit(const ballast_manager_t *manager, ballast_edit_t *edit)
 {
+    if (!ballast.fleet || !manager->is_local) {
+        overrule_rollouts(manager, edit);
+    }
     if (!ballast.fleet || !edit->changes->nelts) {
         return ballast_edit_submit(ballast.board, edit);
     }

@@ -93,5 +93,5 @@ ballast_problem_t *ballast_get_fleet(ballast_api_call_t *call)
 ballast_problem_t *ballast_delete_server(ballast_api_call_t *call)
 {
     call->status = HTTP_NO_CONTENT;
-    return ballast.fleet ? ballast_servers_forget(call->pool, call->server) : no_fleet(call);
+    return ballast.fleet ? ballast_servers_forget(call->pool, call->name) : no_fleet(call);
 }

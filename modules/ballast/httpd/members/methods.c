@@ -101,7 +101,7 @@ void ballast_method_note_sticky(request_rec *r, ballast_member_t *member)
     }
     ballast_roster_t *roster = context->view->local->roster;
     ballast_roster_lock(roster, ballast_now());
-    stage_t stage = {.candidates = roster->candidates, .count = roster->candidate_count};
+    stage_t stage = {.candidates = roster->open.candidates, .count = roster->open.count};
     set_stage(&stage, r, context);
     proxy_worker *elected = ballast_member_lend(member);
     if (elected) {

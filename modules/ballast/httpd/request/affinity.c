@@ -7,15 +7,9 @@
 apr_uint64_t ballast_request_key(request_rec *r, const ballast_view_t *view)
 {
     const char *text = view->configured.hashkey;
-    const char *error = NULL;
-    const char *key = *text ? ap_expr_str_exec(r, ballast_hashkey_compiled(text), &error)
+    const char *key = *text ? ballast_key_evaluate(r, view, "hashkey", text)
                             : apr_pstrcat(r->pool, r->hostname ? r->hostname : "", r->uri, NULL);
-    if (error) {
-        ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, r,
-                      "%s: hashkey cannot be evaluated, so the request has no key: %s",
-                      BALLAST_LABEL(&view->local->plan), error);
-    }
-    return key && *key && !error ? ballast_hash(key) : 0;
+    return *key ? ballast_hash(key) : 0;
 }
 
 static ballast_signer_t signer_of(const ballast_view_t *view)

@@ -1,5 +1,6 @@
 #include "httpd/request/request.h"
 
+#include "core/admission.h"
 #include "httpd/async/client.h"
 #include "httpd/async/errand.h"
 #include "httpd/members/members.h"
@@ -12,6 +13,7 @@
 #include "httpd/request/replay.h"
 #include "httpd/request/retry.h"
 #include "httpd/request/rewind.h"
+#include "httpd/request/screening.h"
 #include "httpd/request/state.h"
 #include "httpd/spawn/spawn.h"
 #include "httpd/tick.h"
@@ -93,6 +95,10 @@ static const char *advice_on(ballast_reason_t reason)
         return "the lbmethod chose none of the usable members";
     case BALLAST_CLIENT_LIMIT:
         return "the client has reached clientlimit";
+    case BALLAST_RATE_LIMIT:
+        return "the client has reached ratelimit";
+    case BALLAST_DISPLACED:
+        return "a request of a higher class took its place in the full queue";
     case BALLAST_OUT_OF_LEASES:
         return "the scoreboard has no lease left. Stop and start httpd to size it anew";
     default:
@@ -107,7 +113,8 @@ static int refuse(const ballast_request_t *request)
     ballast_local_balancer_t *local = request->view->local;
     ballast_reason_t reason = request->attempt->reservation.decision.reason;
     set_variables(request, ballast_reason_names[reason]);
-    if (reason == BALLAST_ALL_BUSY || reason >= BALLAST_QUEUE_FULL) {
+    if (reason == BALLAST_ALL_BUSY ||
+        (reason >= BALLAST_QUEUE_FULL && reason != BALLAST_RATE_LIMIT)) {
         apr_table_setn(r->err_headers_out, "Retry-After", "1");
     }
     if (reason != BALLAST_CLIENT_LEFT) {
@@ -116,7 +123,9 @@ static int refuse(const ballast_request_t *request)
                       "%s: request refused (%s): %s.", BALLAST_LABEL(&local->plan),
                       ballast_reason_names[reason], advice_on(reason));
     }
-    return reason == BALLAST_CLIENT_LIMIT ? HTTP_TOO_MANY_REQUESTS : HTTP_SERVICE_UNAVAILABLE;
+    return reason == BALLAST_CLIENT_LIMIT || reason == BALLAST_RATE_LIMIT
+               ? HTTP_TOO_MANY_REQUESTS
+               : HTTP_SERVICE_UNAVAILABLE;
 }
 
 static const char *reason_of_choice(const ballast_attempt_t *attempt)
@@ -207,6 +216,7 @@ static ballast_reservation_t first_reservation(const ballast_request_t *request)
     ballast_criteria_t criteria = {
         .settings = settings, .method = ballast_view_method(view, settings), .request = r};
     criteria.exceptions.asks_stream = settings->async && asks_for_stream(r);
+    ballast_apply_rules(r, view, &criteria);
     ballast_method_prepare(r, view, criteria.method);
     if (criteria.method->wants_key) {
         criteria.key = ballast_request_key(r, view);
@@ -240,6 +250,10 @@ static int balance(void *context)
     first->reservation = first_reservation(request);
 
     /* A subrequest is part of a request that has been counted already. */
+    if (*request->settings->ratelimit && !r->main &&
+        ballast_is_over_rate(r, request->view, &first->reservation)) {
+        return refuse(request);
+    }
     ballast_lease_t *admission = NULL;
     if (request->settings->clientlimit && !r->main &&
         !(admission = ballast_admit(&first->reservation, r->useragent_ip))) {

@@ -1,0 +1,225 @@
+"""Rollouts on one server and in a fleet. test/unit/test_rollouts.c measures the verdicts."""
+import json
+
+import pytest
+
+from rig.ctl import STICKY
+from rig.etcd import frozen, settle
+from rig.groups import ROLLOUT, STAFF, STAFF_RULE, grouped, rollout_of, start_rollout, verdict_of
+from rig.httpd import MANAGER
+from rig.net import Load, wait_for
+
+IDLE = "split=stable:100,canary:0"
+
+
+@pytest.fixture
+def members(backends):
+    return backends("abc")
+
+
+@pytest.fixture
+def conf(members):
+    return grouped({"stable": members[:2], "canary": members[2:]}, IDLE, STICKY, STAFF_RULE % "canary")
+
+
+def split_of(server):
+    return server.balancer()["settings"]["split"]
+
+
+def steps_of(server):
+    return [event for event in server.events() if event["what"] == "rollout"]
+
+
+def test_a_good_version_is_promoted_step_by_step(httpd, conf, mpm):
+    server = httpd(conf, mpm=mpm)
+    started = start_rollout(server)
+    assert (started["state"], started["step"], split_of(server)) == ("running", 1, "stable:75,canary:25")
+    with Load(server.get) as traffic:
+        verdict = verdict_of(server)
+    assert (verdict["state"], verdict["share"], traffic.failures) == ("promoted", 100, [])
+    assert verdict["canary"]["requests"] >= 100 and verdict["rest"]["p50"] > 0
+    assert (split_of(server), server.served(3), server.served(1, cookie="S=x.a")) == ("stable:0,canary:100", "ccc", "a")
+    assert [event["new"] for event in steps_of(server)] == ["canary at 25%", "canary at 50%", "canary promoted"]
+    assert all("requests, 0 errors, median" in event["why"] for event in steps_of(server)[1:])
+    assert 'group="canary",state="promoted"} 1' in server.get(f"{MANAGER}/metrics").text
+
+
+@pytest.mark.parametrize("fault", ["500", "503", "reset", "dead", "cut"])
+def test_a_version_that_always_fails_is_taken_back_at_once_with_its_sessions(httpd, conf, members, fault):
+    server = httpd(conf).expect_log(".")
+    canary = members[2]
+    {
+        "500": lambda: canary.answers(500),
+        "503": lambda: canary.answers(503),
+        "reset": canary.resets,
+        "dead": canary.stop,
+        "cut": lambda: canary.answers(200, b"x" * 100000, cut_short=lambda: None),
+    }[fault]()
+    start_rollout(server, [5, 100], "1h")
+    with Load(server.get, pause=0) as traffic:
+        verdict = verdict_of(server)
+    assert verdict["state"] == "rolled-back" and "errors" in verdict["reason"] and verdict["canary"]["errors"] >= 3
+    assert len(canary.requests) <= 50 and (fault in ("500", "cut") or not traffic.failures)
+    assert split_of(server) == "stable:100,canary:0" and "c" not in server.served(4, cookie="S=x.c")
+
+
+def test_a_slow_version_is_taken_back_and_staff_still_reach_it(httpd, conf, members):
+    server = httpd(conf)
+    members[2].answers(delay=0.1)
+    start_rollout(server, [50, 100], "1h")
+    with Load(server.get):
+        verdict = verdict_of(server)
+    assert (verdict["state"], verdict["reason"]) == ("rolled-back", "it is slower than the rest")
+    assert verdict["canary"]["p50"] > 0.08 and server.served(1, headers=STAFF) == "c"
+    server.call("PATCH", "balancers/app", {"split": "stable:0,canary:100"})
+    server.call("PATCH", "balancers/app", {"split": "stable:100,canary:0"})
+    assert server.served(1, cookie="S=x.c") == "c"
+
+
+def test_a_version_that_hangs_gets_few_requests(httpd, conf, members):
+    server = httpd(conf + "ProxyTimeout 2\n").expect_log(".")
+    members[2].hangs()
+    start_rollout(server, [50, 100], "1h")
+    with Load(server.get, threads=24) as traffic:
+        assert verdict_of(server)["state"] == "rolled-back"
+    assert len(members[2].requests) <= 50 and not traffic.failures
+
+
+def test_it_waits_for_traffic_and_does_not_count_staff(httpd, conf):
+    server = httpd(conf)
+    start_rollout(server, interval="100ms")
+    server.served(8)
+    server.served(150, headers=STAFF)
+    wait_for(lambda: rollout_of(server)["elapsed"] > 0.6)
+    rollout = rollout_of(server)
+    assert (rollout["state"], rollout["step"], rollout["reason"]) == ("running", 1, "waiting for more requests")
+    assert (rollout["canary"]["requests"], rollout["rest"]["requests"]) == (2, 6)
+
+
+def test_it_neither_fails_nor_passes_while_the_whole_site_fails(httpd, conf, members):
+    server = httpd(conf).expect_log(".")
+    for member in members:
+        member.answers(500)
+    start_rollout(server)
+    with Load(server.get) as traffic:
+        traffic.more(1000)
+    assert (rollout_of(server)["state"], rollout_of(server)["step"]) == ("running", 1)
+
+
+def test_it_survives_a_reload_killed_children_and_a_restart(httpd, conf):
+    server = httpd(conf + "BalancerPersist On\n").expect_log("AH10392")
+    start_rollout(server)
+    server.served(8)
+    server.reload()
+    assert rollout_of(server)["rest"]["requests"] == 6
+    server.kill()
+    server.start()
+    server.kill_children()
+    assert (rollout_of(server)["state"], split_of(server)) == ("running", "stable:75,canary:25")
+    with Load(server.get):
+        verdict = verdict_of(server)
+    server.stop()
+    assert verdict["state"] == "promoted" and rollout_of(server.start()) == verdict
+
+
+def test_an_abort_closes_the_group_again(httpd, members):
+    server = httpd(grouped({"": members[:2], "canary": members[2:]}, "closedgroups=canary", STICKY))
+    start_rollout(server, interval="1h")
+    assert split_of(server) == "*:75,canary:25" and server.served(4).count("c") == 1
+    assert server.api("POST", ROLLOUT, {"group": "canary"}).status == 409
+    aborted = server.call("DELETE", f"{ROLLOUT}?reason=doubts")
+    assert aborted["state"] == "aborted" and aborted["reason"].endswith(": doubts") and aborted["rest"]["requests"] == 3
+    assert server.balancer()["settings"]["closedgroups"] == "canary" and "c" not in server.served(4, cookie="S=x.c")
+    assert server.api("DELETE", ROLLOUT).status == 409
+
+
+def test_an_operators_own_split_or_a_new_configured_one_ends_it(httpd, conf):
+    server = httpd(conf)
+    start_rollout(server, interval="1h")
+    server.call("PATCH", "balancers/app", {"split": "stable:75, canary:25", "retrymax": 2})
+    assert rollout_of(server)["state"] == "running"
+    server.call("PATCH", "balancers/app", {"split": "stable:90,canary:10"})
+    assert (rollout_of(server)["state"], split_of(server)) == ("aborted", "stable:90,canary:10")
+    start_rollout(server, interval="1h")
+    server.reload(conf.replace(IDLE, "split=stable:99,canary:1"))
+    assert (verdict_of(server)["state"], split_of(server)) == ("aborted", "stable:99,canary:1")
+
+
+def test_the_other_groups_keep_their_proportions(httpd, members):
+    groups = {"x": members[:1], "y": members[1:2], "canary": members[2:]}
+    server = httpd(grouped(groups, "split=x:75,y:25"))
+    start_rollout(server, [0.5, 100], "1h")
+    assert split_of(server) == "x:74.63,y:24.87,canary:0.5"
+    server.call("DELETE", ROLLOUT)
+    assert split_of(server) == "x:75,y:25,canary:0"
+
+
+def test_a_wrong_rollout_is_refused_and_names_its_fault(httpd, conf):
+    server = httpd(conf)
+    for body, words in [
+        ({"group": "canry"}, '"canry"'),
+        ({"group": None}, "name of a group"),
+        ({"steps": [25, 5]}, "step 5 is no larger"),
+        ({"steps": [5, 150]}, '"150"'),
+        ({"steps": [0, 100]}, '"0"'),
+        ({"steps": [5, None]}, '"null"'),
+        ({"steps": [100]}, "below 100"),
+        ({"steps": []}, "at least one"),
+        ({"steps": list(range(1, 40))}, "at most 20"),
+        ({"interval": "soon"}, '"soon"'),
+        ({"interval": 0}, "interval"),
+        ({"step": [5]}, '"step"'),
+    ]:
+        response = server.api("POST", ROLLOUT, {"group": "canary", **body})
+        assert response.status == 422 and words in response.json()["detail"], response
+    assert server.balancer()["overrides"] == {} and "rollout" not in server.balancer()
+
+
+def test_ballastctl_starts_awaits_and_aborts(ctl_site, ctl, conf, members):
+    server = ctl_site(conf).expect_log(".")
+    assert "no rollout" in ctl("rollout app", code=1).err
+    assert '"x"' in ctl("rollout app canary --steps 5,x", code=1).err
+    run = ctl.start("rollout app canary --wait").says("canary at 5%")
+    assert "goes on in the server" in run.interrupt().ends(130).err
+    assert "rollout of canary: running, step 1 of 3 (5%)" in ctl("status").out
+    assert json.loads(ctl("rollout app --abort --json").out)["state"] == "aborted"
+    with Load(server.get):
+        members[2].answers(500)
+        assert "not promoted" in ctl("rollout app canary --wait", code=8).err
+        members[2].recovers()
+        assert "promoted" in ctl("rollout app canary --steps 50,100 --interval 200ms --wait").out
+    assert "BallastSet split=stable:0,canary:100" in ctl("export").out and "rollout" not in ctl("diff", code=7).out
+
+
+def test_a_fleets_leader_judges_by_everyones_figures(etcd, fleet, conf):
+    one, two, three = fleet(etcd().urls, conf, "ABC")
+    assert start_rollout(one, [50, 100])["leader"] == "A"
+    settle(one, two, three)
+    two.served(40)
+    three.served(20)
+    wait_for(lambda: rollout_of(two)["canary"]["requests"] == 30 == rollout_of(one)["rest"]["requests"])
+    assert two.api("DELETE", f"{ROLLOUT}?local=1").status == 409
+    with Load(two.get):
+        assert verdict_of(three)["state"] == "promoted"
+    assert three.served(2) == "cc"
+
+
+def test_another_server_takes_over_from_a_leader_that_has_stopped(etcd, fleet, conf):
+    one, two = fleet(etcd().urls, conf, "AB")
+    start_rollout(one, [50, 100])
+    settle(one, two)
+    one.stop()
+    with Load(two.get):
+        verdict = verdict_of(two)
+    assert (verdict["state"], verdict["leader"]) == ("promoted", "B")
+
+
+def test_a_server_spares_its_clients_while_etcd_is_away_and_tells_the_fleet_later(etcd, fleet, conf, members):
+    cluster = etcd()
+    one, two = (server.expect_log(".") for server in fleet(cluster.urls, conf, "AB"))
+    start_rollout(one, [25, 100], "1h")
+    settle(one, two)
+    members[2].answers(500)
+    with frozen(*cluster.nodes):
+        assert two.served(300).count("!") <= 20 and "!" not in two.served(20, cookie="S=x.c")
+    assert verdict_of(one)["state"] == "rolled-back" and "!" not in one.served(20)
