@@ -99,7 +99,8 @@ TEST(keys_spread_within_15_percent_of_each_member_s_share)
             home_of((int)key);
         }
         for (int i = 0; i < count; i++) {
-            apr_uint64_t due = keys * rig_member(i)->candidate.weight / rig.roster->total_weight;
+            apr_uint64_t due =
+                keys * rig_member(i)->candidate.weight / rig.roster->open.total_weight;
             assert_in_range(rig_member(i)->counters.elected, due * 85 / 100, due * 115 / 100);
         }
     }

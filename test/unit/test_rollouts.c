@@ -38,7 +38,7 @@ typedef struct {
 } flight_t;
 
 typedef struct {
-    const scenario_t *scenario;
+    scenario_t scenario;
     apr_time_t bad_from;
     double bad_errors, bad_slowdown;
     int sent, to_canary, flying;
@@ -60,7 +60,7 @@ static ballast_outcome_t outcome_on(const run_t *run, version_t version)
     double latency = -log(rig_uniform()) * MS(20) * version.slowdown;
     latency *= rig_uniform() < version.tail ? 20 : 1;
     bool fails =
-        rig_uniform() < version.errors || (run->scenario->is_patterned && run->sent % 20 == 0);
+        rig_uniform() < version.errors || (run->scenario.is_patterned && run->sent % 20 == 0);
     return (ballast_outcome_t){fails ? BALLAST_RESULT_ERROR : BALLAST_RESULT_ANSWERED,
                                fails ? BALLAST_ERRED : BALLAST_ANSWERED, "told to",
                                fails                               ? 500
@@ -78,7 +78,7 @@ static void send_request(run_t *run)
     run->sent++;
     if (ballast_acquire(&flight->reservation) == BALLAST_GRANTED) {
         bool is_canary = rig_index(flight->reservation.decision.member) == STABLE;
-        flight->outcome = outcome_on(run, is_canary ? run->scenario->canary : usual);
+        flight->outcome = outcome_on(run, is_canary ? run->scenario.canary : usual);
         run->to_canary += is_canary;
         run->flying++;
     }
@@ -131,7 +131,7 @@ static void simulate(const scenario_t *scenario, int seed, apr_interval_time_t m
 {
     static run_t run;
     begin(seed);
-    run.scenario = scenario;
+    run.scenario = *scenario;
     run.sent = run.to_canary = run.flying = 0;
     run.bad_from = scenario->has_bad_minute ? rig.now + MS(rig_random(90000)) : 0;
     run.bad_errors = rig_random(4) ? rig_uniform() : 1;

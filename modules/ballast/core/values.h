@@ -13,7 +13,7 @@ ballast_problem_t *ballast_value_parse(apr_pool_t *pool, const ballast_field_t *
 
 /* The value as text that parses to it again. Safe on memory that holds anything at all. */
 const char *ballast_value_text(apr_pool_t *pool, const ballast_field_t *field,
-                               const void *settings) __attribute__((returns_nonnull));
+                               const void *settings);
 
 /* The value of a field that is not text. */
 apr_int64_t ballast_value_number(const ballast_field_t *field, const void *settings);

@@ -74,8 +74,9 @@ static const char *proxy_text(apr_pool_t *pool, const ballast_field_t *field, co
 static void add_word(work_t *work, const ballast_field_t *field, const void *settings)
 {
     const char *shown = ballast_value_text(work->pool, field, settings);
+    bool is_unset = !*shown || strcmp(shown, "auto") == 0;
     const char *text = field->ours ? shown : proxy_text(work->pool, field, settings);
-    if (!text && (!*shown || strcmp(shown, "auto") == 0)) {
+    if (!text && is_unset) {
         say(work, INDENT "# Delete %s= wherever it is set.", field->name);
     } else if (!text || strstr(text, "${")) {
         say(work, INDENT "# No line can give %s=%s, so keep that override.", field->name, shown);

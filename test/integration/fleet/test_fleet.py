@@ -274,7 +274,8 @@ def test_ten_thousand_changes_apply_whole_and_too_much_is_refused_whole(etcd, fl
 def test_a_manager_sees_only_its_own_hosts_part_of_the_fleet(etcd, fleet, backends):
     (a,) = backends("a")
     hidden = balancer([a], STICKY, name="hidden")
-    conf = f"<VirtualHost *:*>\nServerName {HOST}\n</VirtualHost>\n<VirtualHost *:*>\nServerName other\n{hidden}</VirtualHost>\n"
+    conf = f"<VirtualHost *:*>\nServerName {HOST}\n</VirtualHost>\n"
+    conf += f"<VirtualHost *:*>\nServerName other\n{hidden}</VirtualHost>\n"
     (server,) = fleet(etcd().urls, balancer([a], path="") + conf, "A")
     other = {"Host": "other"}
     server.get(cookie="S=x.a", headers=other)

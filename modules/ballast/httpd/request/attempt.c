@@ -342,7 +342,7 @@ void ballast_attempt_run(ballast_attempt_t *attempt)
         .stream_timeout = request->settings->async ? reservation->stream_timeout : 0,
         .is_hedge = reservation->is_hedge,
         .down_for = reservation->down_for,
-        .closable = {request->r, reservation->lease},
+        .closable = {.r = request->r, .lease = reservation->lease},
     };
     ballast_result_t failure = BALLAST_RESULT_NO_LANE;
     if (attempt->delivery.lanes) {
