@@ -188,7 +188,7 @@ def run(options: argparse.Namespace, stack: contextlib.ExitStack, directory: pat
     balancers = {"demo": own} if own else start_members()
     etcd = start_etcd(stack, directory) if options.fleet else ""
     names = ["one", "two"] if etcd else ["httpd"]
-    servers = {}
+    servers: dict[pathlib.Path, subprocess.Popen[bytes]] = {}
     for name in names:
         port = choose_port(0 if servers else options.port)
         conf, log = directory / name / "httpd.conf", directory / name / "error.log"
