@@ -64,6 +64,18 @@ unpack_server() {
     rm -r out/tools/download
 }
 
+# Debian has no package of Firefox's driver, so it comes from conda-forge.
+install_geckodriver() {
+    if command -v geckodriver >/dev/null || [ -x out/tools/gecko/bin/geckodriver ]; then
+        return 0
+    fi
+    if ! command -v micromamba >/dev/null; then
+        echo "The tests in Firefox will fail: they need geckodriver on PATH, or micromamba to get it." >&2
+        return 0
+    fi
+    micromamba create -q -y -p "$PWD/out/tools/gecko" --override-channels -c conda-forge geckodriver
+}
+
 # What the unit, integration and torture tests need.
 prepare_tests() {
     install_packages apache2-utils curl default-jdk-headless dnsmasq-base gunicorn \

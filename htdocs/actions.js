@@ -2,6 +2,7 @@
 import { messageOf, Problem, send, submit } from "./api.js";
 import { confirm, notice } from "./dialogs.js";
 import * as format from "./format.js";
+import { titleOf } from "./routes.js";
 import { refresh } from "./store.js";
 
 /** @typedef {"Drain" | "Enable" | "Disable" | "Remove"} Verb */
@@ -15,17 +16,34 @@ const VERBS = {
 };
 
 /**
- * Resolves, once the store shows the result, to whether the user went through with it. Throws a refusal.
- * @param {Balancer} balancer @param {Change[]} changes
+ * A change that holds only if the settings that it touches are still as the user saw them.
+ * @param {Balancer | Member} seen @param {Record<string, Value | null>} settings @returns {Change}
  */
-export async function apply(balancer, changes) {
+export function changeOf(seen, settings) {
+  const expect = Object.fromEntries(Object.keys(settings).map((name) => [name, seen.settings[name]]));
+  return { member: "id" in seen ? seen.id : undefined, settings, expect };
+}
+
+/**
+ * Resolves, once the store shows the result, to whether the user went through with it. Throws a refusal.
+ * @param {Balancer} balancer @param {Change[]} changes @param {string} [reason] @param {boolean} [force]
+ * @returns {Promise<boolean>}
+ */
+export async function apply(balancer, changes, reason = "", force = false) {
   try {
-    await submit(balancer, changes, false);
+    await submit(balancer, changes, force, reason);
   } catch (error) {
+    if (error instanceof Problem && error.status === 412) {
+      await refresh();
+      const blind = changes.map((change) => ({ ...change, expect: undefined }));
+      return (
+        (await confirm("Someone else has changed this", error.message, "Apply mine")) &&
+        apply(balancer, blind, reason, force)
+      );
+    }
     if (!(error instanceof Problem && error.status === 409 && error.field === "force")) throw error;
-    const text = `This leaves ${balancer.name} with no usable member. New requests will fail until one is back.`;
-    if (!(await confirm("Take out the last member?", text, "Take it out"))) return false;
-    await submit(balancer, changes, true);
+    const text = `This leaves ${titleOf(balancer)} with no usable member. New requests will fail until one is back.`;
+    return (await confirm("Take out the last member?", text, "Take it out")) && apply(balancer, changes, reason, true);
   }
   await refresh();
   return true;
@@ -33,8 +51,10 @@ export async function apply(balancer, changes) {
 
 /** @param {Balancer} balancer */
 export async function restart(balancer) {
-  const text = "Each new process starts before an old one goes, and requests in flight will finish.";
-  if (!(await confirm(`Restart the processes of ${balancer.name}?`, text, "Restart"))) return;
+  const edited = balancer.members.filter((member) => member.spawned && Object.keys(member.overrides).length);
+  const warning = edited.length ? ` The edits of ${nameOf(edited)} end with the old processes.` : "";
+  const text = `Each new process starts before an old one goes, and requests in flight will finish.${warning}`;
+  if (!(await confirm(`Restart the processes of ${titleOf(balancer)}?`, text, "Restart"))) return;
   try {
     await send(balancer, "POST", "restart");
     notice(`Restarting ${balancer.name}`);
@@ -82,14 +102,16 @@ function confirmRemoval(members) {
 /**
  * Resolves to whether it was done.
  * @param {Verb} verb @param {Balancer} balancer @param {Member[]} members
- * @param {(message: string) => void} [onRefusal]
+ * @param {{reason?: string, onRefusal?: (message: string) => void}} [options]
  */
-export async function act(verb, balancer, members, onRefusal = (message) => notice(message, true)) {
+export async function act(verb, balancer, members, { reason, onRefusal = (message) => notice(message, true) } = {}) {
   const { done, change } = VERBS[verb];
   if (verb === "Remove" && !(await confirmRemoval(members))) return false;
   try {
-    const changes = members.map((member) => ({ ...change, member: member.id }));
-    if (!(await apply(balancer, changes))) return false;
+    const changes = members.map((member) =>
+      change.settings ? changeOf(member, change.settings) : { ...change, member: member.id },
+    );
+    if (!(await apply(balancer, changes, reason))) return false;
     notice(`${done} ${nameOf(members)}`);
     return true;
   } catch (error) {

@@ -14,6 +14,8 @@ export class Problem extends Error {
     super(message);
     this.status = status;
     this.field = field;
+    /** Which change of a batch is at fault, from 1. */
+    this.change = 0;
   }
 }
 
@@ -45,8 +47,9 @@ export async function request(route, query = {}, options = {}) {
   noteClock(response);
   const body = await response.json().catch(() => null);
   if (response.ok && body) return body;
+  const advice = response.status === 401 ? " It wants a user name and password: reload the page to sign in." : "";
   const fallback = response.ok ? "The answer was not the manager's." : `The server answered ${response.status}.`;
-  throw new Problem(body?.detail ?? fallback, response.status, body?.field);
+  throw new Problem((body?.detail ?? fallback) + advice, response.status, body?.field);
 }
 
 /**
@@ -60,15 +63,16 @@ export function send({ name, vhost }, method, route, body = {}) {
 
 /**
  * Applies all of the changes or none.
- * @param {Balancer} balancer @param {Change[]} changes @param {boolean} force
+ * @param {Balancer} balancer @param {Change[]} changes @param {boolean} force @param {string} reason
  */
-export async function submit(balancer, changes, force) {
+export async function submit(balancer, changes, force, reason) {
   const body = JSON.stringify(changes.map((change) => ({ balancer: balancer.name, vhost: balancer.vhost, ...change })));
-  const query = { reason: "in the dashboard", force: force ? "1" : "0" };
+  const query = { reason: reason.trim() || "in the dashboard", force: force ? "1" : "0" };
   try {
     await request("batch", query, { method: "POST", headers: { "Content-Type": "application/json" }, body });
   } catch (error) {
     if (error instanceof Problem) {
+      error.change = Number(error.message.match(/^Change (\d+): /)?.[1] ?? 0);
       error.message = error.message.replace(/^Change \d+: /, "");
       if (!error.status) error.message += " The change may or may not have been made.";
     }

@@ -13,6 +13,8 @@ import { findings, isTrouble, isUsable, verdict } from "./health.js";
 import { icon } from "./icons.js";
 import { memberTable } from "./members.js";
 import { removedPanel } from "./removed.js";
+import { requestPanel } from "./requests.js";
+import { titleOf } from "./routes.js";
 import { openSettings } from "./settings.js";
 import { store } from "./store.js";
 import { badge } from "./widgets.js";
@@ -20,7 +22,7 @@ import { badge } from "./widgets.js";
 /** @param {Finding[]} found Worst first. */
 function inBrief([first, ...others]) {
   if (!first) return "";
-  const where = first.member ? `${format.address(first.member.url)} is ${first.label.toLowerCase()}: ` : "";
+  const where = first.member ? `${format.address(first.member)}, ${first.label.toLowerCase()}: ` : "";
   return where + first.why + (others.length ? ` (and ${format.number(others.length)} more)` : "");
 }
 
@@ -43,6 +45,7 @@ export function balancerView(balancer, search) {
     removedPanel(balancer),
     discoveryPanel(),
     { ...fleet, update: () => fleet.update() },
+    requestPanel(balancer),
   ];
   const events = eventList({ most: 10, key: balancer.key });
   const restarter = h("button", { click: () => restart(balancer) }, icon("revert"), "Restart");
@@ -56,11 +59,11 @@ export function balancerView(balancer, search) {
     !store.fields.readonly &&
       h("button", { class: "primary", click: () => openAddMembers(balancer) }, icon("plus"), "Add members"),
   );
-  const title = h("div", { class: "title" }, h("h1", { tabindex: -1 }, balancer.name), status.element, worst);
+  const title = h("div", { class: "title" }, h("h1", { tabindex: -1 }, titleOf(balancer)), status.element, worst);
   const head = h("header", { class: "page-head" }, h("div", { class: "grow" }, title, about), tools);
 
   return {
-    title: balancer.name,
+    title: titleOf(balancer),
     element: h("div", { class: "view" }, head, history.element, ...panels.map((each) => each.element), events.element),
     update() {
       balancer = store.balancers.get(balancer.key) ?? balancer;
@@ -68,8 +71,12 @@ export function balancerView(balancer, search) {
       const usable = format.number(balancer.members.filter(isUsable).length);
       const census = `${usable} of ${format.plural(balancer.members.length, "member")} usable`;
       const overridden = Object.keys(balancer.overrides).length;
-      status.update(verdict(found));
-      setText(about, [`balancer://${balancer.name}`, format.vhost(balancer.vhost), census].filter(Boolean).join(" · "));
+      status.update(verdict(balancer));
+      const restarting = balancer.spawn?.restarting && "restarting its processes";
+      setText(
+        about,
+        [`balancer://${balancer.name}`, format.vhost(balancer.vhost), census, restarting].filter(Boolean).join(" · "),
+      );
       setText(overrides, overridden ? format.plural(overridden, "override") : "");
       method.update({ balancer });
       restarter.hidden = !balancer.spawn || store.fields.readonly;

@@ -4,7 +4,7 @@ import * as format from "./format.js";
 import { HISTORY_SECONDS, latest } from "./measure.js";
 import uPlot from "./vendor/uPlot.esm.js";
 
-/** @typedef {{figure: Figure, label: string, colour: string, dash?: number[], filled?: boolean}} Line */
+/** @typedef {{figure: Figure, label: string, colour: string, dash?: number[], filled?: boolean, optional?: boolean}} Line */
 /** @typedef {{title: string, unit: string, text: (value: number | null) => string, least: number, lines: Line[]}} Kind */
 
 const HEIGHT = 136;
@@ -20,7 +20,7 @@ const KINDS = [
   },
   {
     title: "Latency",
-    unit: "to the first byte",
+    unit: "clients' wait, over 10 s",
     text: format.latency,
     least: 0.004,
     lines: [
@@ -36,6 +36,7 @@ const KINDS = [
     lines: [
       { figure: "errors", label: "errors", colour: "--red", filled: true },
       { figure: "retries", label: "retries", colour: "--grey", dash: [2, 3] },
+      { figure: "limited", label: "limited", colour: "--violet", optional: true },
     ],
   },
   {
@@ -138,7 +139,14 @@ function chart(kind) {
       history = fresh;
       const seconds = Array.from({ length: HISTORY_SECONDS }, (_, index) => fresh.start + index);
       plot.setData([seconds, ...kind.lines.map((line) => fresh[line.figure])]);
-      const peaks = kind.lines.map((line) => `${line.label} ${kind.text(Math.max(...fresh[line.figure].map(Number)))}`);
+      kind.lines.forEach((line, index) => {
+        const unused = Boolean(line.optional) && !fresh[line.figure].some(Boolean);
+        if (legend[index].hidden !== unused) plot.setSeries(index + 1, { show: !unused });
+        legend[index].hidden = unused;
+      });
+      const peaks = kind.lines
+        .filter((_, index) => !legend[index].hidden)
+        .map((line) => `${line.label} ${kind.text(Math.max(...fresh[line.figure].map(Number)))}`);
       frame.setAttribute("aria-label", `${kind.title} over five minutes. Highest: ${peaks.join(", ")}.`);
       showValues();
     },

@@ -2,13 +2,13 @@
 import { h, setText } from "./dom.js";
 import { editor } from "./editor.js";
 import * as format from "./format.js";
-import { isOff, memberReason, memberStatus, rank } from "./health.js";
-import { errorsOf, keyOf } from "./measure.js";
+import { has, isOff, memberReason, memberStatus, rank } from "./health.js";
+import { errorsOf } from "./measure.js";
 import { openSettings } from "./settings.js";
 import { store } from "./store.js";
 import { badge, lasting } from "./widgets.js";
 
-/** @typedef {{balancer: Balancer, member: Member, topShare: number}} Row */
+/** @typedef {{balancer: Balancer, member: Member, topShare: number, sharesRoute: boolean}} Row */
 /**
  * @typedef {object} Column
  * @property {string} name
@@ -25,22 +25,32 @@ const SHOWN = ["route", "loadfactor", "group"];
 /** @type {Record<string, string>} */
 const ORIGINS = { config: "", api: "added live", spawn: "spawned" };
 
+/** An address may wrap before a path or port, and between the words of a name, but not in a number. @param {string} address */
+const breakable = (address) => address.split(/(?=[/:]|\.[a-z])/i).flatMap((part) => [h("wbr"), part]);
+
 /** @param {Row} row @returns {Part<Row>} */
 function nameCell(row) {
   const open = () => openSettings(row.balancer, row.member);
-  const name = h("button", { class: "link", "aria-haspopup": "dialog", click: open }, format.address(row.member.url));
+  const name = h(
+    "button",
+    { class: "link", "aria-haspopup": "dialog", click: open },
+    ...breakable(format.address(row.member.url)),
+  );
   const notes = h("small", { class: "overrides" });
   return {
     element: h("div", {}, name, notes),
     update(fresh) {
       row = fresh;
-      const others = Object.keys(row.member.overrides).filter((field) => !SHOWN.includes(field));
+      const others = Object.keys(row.member.overrides).filter(
+        (field) => !SHOWN.includes(field) && row.member.source !== "api",
+      );
       const origin = ORIGINS[row.member.source] ?? `from ${row.member.name ?? "a file"}`;
       const isLocal = row.member.local || Object.values(row.member.overrides).some(({ local }) => local);
       const words = [
         row.member.settings.group && `group ${row.member.settings.group}`,
         origin,
         others.length && `overrides ${others.join(", ")}`,
+        row.sharesRoute && "another member has its route",
         isLocal && "edited on this server alone",
       ];
       setText(notes, words.filter(Boolean).join(" · "));
@@ -48,12 +58,9 @@ function nameCell(row) {
   };
 }
 
-/** The edit that took the member out, if the event list still has it. @param {Balancer} balancer @param {Member} member */
-function takenOut(balancer, { url, settings }) {
-  const flag = ["stopped", "disabled", "draining"].find((name) => settings[name]);
-  return store.events.findLast(
-    (event) => event.member === url && event.what === flag && keyOf(event.vhost, event.balancer) === balancer.key,
-  );
+/** The edit that took the member out. @param {Member} member */
+function takenOut({ settings, edits }) {
+  return edits?.[["stopped", "disabled", "draining"].find((name) => settings[name]) ?? ""];
 }
 
 /** @returns {Part<Row>} */
@@ -62,15 +69,26 @@ function stateCell() {
   const since = h("span", { class: "since" });
   const progress = h("progress", { "aria-label": "Requests finished since draining began" });
   const reason = h("small");
+  const author = h("small", { class: "author" });
   return {
-    element: h("div", {}, status.element, since, progress, reason),
+    element: h("div", {}, status.element, since, progress, reason, author),
     update({ balancer, member }) {
       const { busy } = member.counters;
       const now = memberStatus(member);
-      const began = member.settings.draining || isOff(member) ? takenOut(balancer, member)?.when : member.since;
+      const edit = takenOut(member);
+      const began = member.settings.draining || isOff(member) ? edit?.when : member.since;
+      const quiet = now.label === "Drained" && began && store.updated - member.stickyAge * 1000 > Date.parse(began);
       status.update(now);
-      setText(since, began && now.label !== "Draining" ? lasting(began) : "");
-      setText(reason, memberReason(member));
+      setText(
+        since,
+        began && now.label !== "Draining"
+          ? quiet
+            ? `for ${format.span(member.stickyAge * 1000)}`
+            : lasting(began)
+          : "",
+      );
+      setText(author, edit ? `By ${edit.who}${edit.why && `: ${edit.why}`}` : "");
+      setText(reason, memberReason(balancer, member));
       progress.hidden = now.label !== "Draining" || !member.drainFrom;
       progress.max = member.drainFrom || 1;
       progress.value = member.drainFrom - busy;
@@ -144,7 +162,7 @@ export const COLUMNS = [
     name: "rate",
     title: "Req/s",
     numeric: true,
-    key: (member) => member.rate ?? 0,
+    key: (member) => member.rate,
     cell: textCell((member) => [format.number(member.rate)]),
   },
   {
@@ -169,10 +187,10 @@ export const COLUMNS = [
   {
     name: "latency",
     title: "Latency",
-    hint: "Smoothed time to the first byte; a failure counts as at least a second",
+    hint: "Smoothed time to the first byte of its answers",
     numeric: true,
     key: (member) => member.latency,
-    cell: textCell((member) => [format.latency(member.latency || null), member.slow ? "slow" : "", "warn"]),
+    cell: textCell((member) => [format.latency(member.latency || null), has(member, "slow") ? "slow" : "", "warn"]),
   },
   {
     name: "errors",

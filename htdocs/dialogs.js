@@ -20,15 +20,25 @@ export function notice(text, failed = false) {
   if (!failed) setTimeout(() => box.remove(), NOTICE_LASTS);
 }
 
+/** Closes it, but asks first if it has typing that is not saved. @param {HTMLDialogElement} dialog */
+async function leave(dialog) {
+  const text = "What you have typed has not been saved.";
+  if (!dialog.querySelector(".dirty") || (await confirm("Discard your changes?", text, "Discard"))) dialog.close();
+}
+
 /**
  * Shows a dialog, which leaves the page when it closes. The browser traps and returns the focus.
  * @param {string} kind Its class. @param {string} title @param {import("./dom.js").Child[]} content
  */
 export function openDialog(kind, title, ...content) {
   const id = uniqueId();
-  const close = h("button", { class: "quiet", "aria-label": "Close", click: () => dialog.close() }, icon("close"));
+  const close = h("button", { class: "quiet", "aria-label": "Close", click: () => leave(dialog) }, icon("close"));
   const head = h("header", {}, h("h2", { id, class: "grow" }, title), close);
   const dialog = h("dialog", { class: kind, "aria-labelledby": id, close: () => dialog.remove() }, head, ...content);
+  dialog.addEventListener("cancel", (event) => {
+    event.preventDefault();
+    leave(dialog);
+  });
   document.body.append(dialog);
   dialog.showModal();
   return dialog;

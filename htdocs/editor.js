@@ -1,12 +1,13 @@
 // One setting, edited in place. A refresh leaves the control alone for as long as it holds unsaved typing.
-import { apply } from "./actions.js";
+import { apply, changeOf } from "./actions.js";
 import { messageOf } from "./api.js";
+import { notice } from "./dialogs.js";
 import { h, setText, uniqueId } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
 import { store } from "./store.js";
 
-/** @typedef {{balancer: Balancer, member?: Member}} Target */
+/** @typedef {{balancer: Balancer, member?: Member, reason?: string}} Target */
 
 /** @param {Field} field */
 export const isEditable = (field) => !store.fields.readonly && field.live !== false;
@@ -34,9 +35,9 @@ export function setValue(control, text) {
   else control.value = text;
 }
 
-/** @param {Field} field @param {Configurable} owner */
+/** An added member has no configuration to differ from. @param {Field} field @param {Balancer | Member} owner */
 function configuredText(field, owner) {
-  const override = owner.overrides[field.name];
+  const override = "source" in owner && owner.source === "api" ? undefined : owner.overrides[field.name];
   return override ? format.setting(field, override.configured) || "none" : "";
 }
 
@@ -67,6 +68,8 @@ export function editor(field, label, helpId) {
   if (!isEditable(field)) return display(field);
   /** @type {Target} */
   let target;
+  /** The balancer or member as it was when the typing began. @type {Balancer | Member} */
+  let seen;
   let live = "";
   let dirty = false;
   let saving = false;
@@ -91,22 +94,26 @@ export function editor(field, label, helpId) {
     const text = configuredText(field, owner);
     live = format.setting(field, owner.settings[field.name]);
     if (!dirty) setValue(control, live);
+    if (!dirty) seen = owner;
     element.classList.toggle("dirty", dirty);
     element.classList.toggle("overridden", Boolean(text));
     confirm.hidden = !dirty || field.type === "flag";
     revert.hidden = !text;
     setText(configured, `configured ${text}`);
     revert.setAttribute("aria-label", `Revert ${label} to configured ${text}`);
-    revert.title = "Revert to the configured value";
+    const edit = owner.edits?.[field.name];
+    revert.title = `${edit ? `Set by ${edit.who} at ${format.clock(Date.parse(edit.when))}: ${edit.why}. ` : ""}Revert to the configured value`;
   }
 
   /** @param {string} message */
   function refuse(message) {
     setText(refusal, message);
     control.setAttribute("aria-invalid", String(Boolean(message)));
+    if (message) refusal.scrollIntoView({ block: "nearest" });
+    if (message && !element.isConnected) notice(message, true);
   }
 
-  /** @param {string | null} value Null drops the override. */
+  /** @param {string | null} value Null drops the override. @returns {Promise<void>} */
   async function save(value) {
     if (saving) return;
     const typed = valueOf(control);
@@ -116,13 +123,15 @@ export function editor(field, label, helpId) {
     if (element.contains(document.activeElement)) control.focus();
     let refused = false;
     try {
-      await apply(target.balancer, [{ member: target.member?.id, settings: { [field.name]: value } }]);
+      await apply(target.balancer, [changeOf(seen, { [field.name]: value })], target.reason);
+      seen = target.member ?? target.balancer;
     } catch (error) {
       refuse(messageOf(error));
       refused = true;
     }
     saving = false;
     const changedMeanwhile = valueOf(control) !== typed;
+    if (field.type === "flag" && changedMeanwhile && !refused) return save(valueOf(control));
     dirty = field.type === "flag" ? false : (refused && dirty) || (dirty && changedMeanwhile);
     render();
   }
@@ -142,6 +151,10 @@ export function editor(field, label, helpId) {
     if (dirty) save(valueOf(control));
   });
   element.addEventListener("keydown", (event) => {
+    if (event.key === "Enter" && event.target instanceof HTMLSelectElement && dirty) {
+      event.preventDefault();
+      element.requestSubmit();
+    }
     if (event.key !== "Escape" || !dirty) return;
     event.preventDefault();
     dirty = false;

@@ -1,10 +1,12 @@
 // Dialogs that add members, and that set one field on many.
-import { apply, nameOf } from "./actions.js";
-import { messageOf } from "./api.js";
+import { apply, changeOf, nameOf } from "./actions.js";
+import { messageOf, Problem } from "./api.js";
 import { notice, openDialog } from "./dialogs.js";
 import { h, setText, uniqueId } from "./dom.js";
 import { controlFor, isEditable, setValue, valueOf } from "./editor.js";
 import * as format from "./format.js";
+import { readMembers } from "./lines.js";
+import { titleOf } from "./routes.js";
 import { helpFor, offered } from "./settings.js";
 import { store } from "./store.js";
 
@@ -25,24 +27,16 @@ export function openForm(title, verb, content, send) {
     if (sending) return;
     sending = true;
     setText(refusal, "");
-    const done = await send().catch((error) => setText(refusal, messageOf(error)));
+    const done = await send().catch((error) => {
+      setText(refusal, messageOf(error));
+      refusal.scrollIntoView({ block: "nearest" });
+      if (!dialog.open) notice(messageOf(error), true);
+    });
     sending = false;
     if (!done) return;
     dialog.close();
     notice(done);
   }
-}
-
-/** A BalancerMember line, or what follows that word: a URL, then key=value words. @param {string} line @returns {Change} */
-function parseMember(line) {
-  // Quotes only hold a word together here; the API takes them off a URL or a value.
-  const [url = "", ...words] = line.replace(/^\s*BalancerMember\s/i, "").match(/(?:"[^"]*"|'[^']*'|\S)+/g) ?? [];
-  const settings = words.map((word) => {
-    const at = word.indexOf("=");
-    if (at < 1) throw new Error(`"${word}" is not key=value. Give each member a line of its own.`);
-    return [word.slice(0, at), word.slice(at + 1)];
-  });
-  return { op: "add", url, settings: Object.fromEntries(settings) };
 }
 
 /** @param {Balancer} balancer */
@@ -56,6 +50,7 @@ export function openAddMembers(balancer) {
     spellcheck: "false",
     placeholder: "http://app4.example:8080 route=d loadfactor=2",
     "aria-describedby": id,
+    input: () => lines.classList.toggle("dirty", Boolean(lines.value.trim())),
   });
   const disabled = h("input", { type: "checkbox" });
   const content = [
@@ -63,19 +58,21 @@ export function openAddMembers(balancer) {
     h("p", { id, class: "help" }, "One to a line: a URL, then any settings as key=value."),
     h("label", { class: "check" }, disabled, "Start disabled"),
   ];
-  openForm(`Add members to ${balancer.name}`, "Add", content, async () => {
-    const changes = lines.value
-      .split("\n")
-      .filter((line) => line.trim())
-      .map(parseMember);
+  openForm(`Add members to ${titleOf(balancer)}`, "Add", content, async () => {
+    const read = readMembers(lines.value);
+    const changes = read.map(({ change }) => change);
     if (!changes.length) throw new Error("Give the URL of at least one member.");
     if (disabled.checked) for (const change of changes) change.settings = { ...change.settings, disabled: true };
-    return (await apply(balancer, changes)) && `Added ${format.plural(changes.length, "member")}`;
+    const added = await apply(balancer, changes).catch((error) => {
+      const line = error instanceof Problem && read[error.change - 1]?.line;
+      throw line ? new Error(`Line ${line}: ${error.message}`) : error;
+    });
+    return added && `Added ${format.plural(changes.length, "member")}`;
   });
 }
 
-/** @param {Balancer} balancer @param {Member[]} members */
-export function openSetMany(balancer, members) {
+/** @param {Balancer} balancer @param {Member[]} members @param {string} reason */
+export function openSetMany(balancer, members, reason) {
   const fields = offered(store.fields.member).filter(isEditable);
   const options = fields.map(({ name }) => h("option", { selected: name === "loadfactor" }, name));
   const choice = h("select", { autofocus: true, change: choose }, ...options);
@@ -103,7 +100,7 @@ export function openSetMany(balancer, members) {
   ];
   openForm(`Change ${nameOf(members)}`, "Apply", content, async () => {
     const settings = { [choice.value]: revert.checked ? null : valueOf(control) };
-    const changes = members.map((member) => ({ member: member.id, settings }));
-    return (await apply(balancer, changes)) && `Changed ${choice.value} of ${nameOf(members)}`;
+    const changes = members.map((member) => changeOf(member, settings));
+    return (await apply(balancer, changes, reason)) && `Changed ${choice.value} of ${nameOf(members)}`;
   });
 }

@@ -4,7 +4,7 @@ import { closeDialogs } from "./dialogs.js";
 import { h } from "./dom.js";
 import { eventsView } from "./events.js";
 import { overview } from "./overview.js";
-import { balancerAt, currentRoute } from "./routes.js";
+import { balancersAt, currentRoute, linkTo, titleOf } from "./routes.js";
 import { setTabIcon, shell } from "./shell.js";
 import { refresh, store, subscribe } from "./store.js";
 import { startTheme } from "./theme.js";
@@ -16,13 +16,21 @@ function missing(name) {
   return { title: "Not found", element: h("div", { class: "view" }, heading, back), update() {} };
 }
 
+/** @param {Balancer[]} namesakes @param {string} search @returns {View} */
+function choice(namesakes, search) {
+  const heading = h("h1", { tabindex: -1 }, `Which ${namesakes[0].name} do you mean?`);
+  const links = namesakes.map((each) => h("p", {}, h("a", { href: linkTo(each, search) }, titleOf(each))));
+  return { title: "Which balancer?", element: h("div", { class: "view" }, heading, ...links), update() {} };
+}
+
 /** @param {URLSearchParams} route */
 function viewAt(route) {
   const name = route.get("balancer");
-  const balancer = balancerAt(route);
-  if (balancer) return balancerView(balancer, route.get("search") ?? "");
+  const search = route.get("search") ?? "";
+  const meant = balancersAt(route);
+  if (meant.length) return meant.length > 1 ? choice(meant, search) : balancerView(meant[0], search);
   if (name !== null) return missing(name);
-  return route.has("events") ? eventsView() : overview();
+  return route.has("events") ? eventsView(search) : overview(search);
 }
 
 function start() {
@@ -34,7 +42,7 @@ function start() {
 
   function render() {
     const route = currentRoute();
-    const wanted = [String(route), balancerAt(route)?.key, store.fields];
+    const wanted = [String(balancersAt(route).map(({ key }) => key)), store.fields];
     if (wanted.some((each, index) => each !== basis[index])) {
       basis = wanted;
       closeDialogs();
@@ -49,6 +57,7 @@ function start() {
   subscribe(render);
   render();
   addEventListener("hashchange", () => {
+    basis = [];
     render();
     frame.main.querySelector("h1")?.focus();
     scrollTo(0, 0);

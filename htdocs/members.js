@@ -4,10 +4,10 @@ import { COLUMNS } from "./columns.js";
 import { h, isInUse, keyedList, setText } from "./dom.js";
 import * as format from "./format.js";
 import { openSetMany } from "./forms.js";
-import { isOff, isTrouble, isUsable, memberStatus } from "./health.js";
+import { has, isOff, isTrouble, isUsable, memberStatus } from "./health.js";
 import { memberRow } from "./row.js";
 import { store } from "./store.js";
-import { filterButtons, hasWords, searchBox, wordsOf } from "./widgets.js";
+import { filterButtons, hasWords, reasonBox, searchBox, wordsOf } from "./widgets.js";
 
 /** @typedef {import("./columns.js").Column} Column */
 /** @typedef {{column: Column, descending: boolean} | null} Order */
@@ -19,7 +19,7 @@ const collator = new Intl.Collator("en", { numeric: true });
 const FILTERS = {
   All: () => true,
   Usable: isUsable,
-  Failing: (member) => isTrouble(memberStatus(member)),
+  Failing: (member) => isTrouble(memberStatus(member)) || has(member, "errors"),
   "Taken out": (member) => isOff(member) || Boolean(member.settings.draining),
   Edited: (member) => member.source === "api" || Object.keys(member.overrides).length > 0,
 };
@@ -71,20 +71,27 @@ function headings(onSort) {
 function bulkBar(chosen, clear) {
   const count = h("b", { class: "grow", role: "status" });
   const verbs = /** @type {const} */ (["Drain", "Enable", "Disable", "Remove"]);
+  const reason = reasonBox();
   const element = h(
     "div",
     { class: "bulk", role: "group", "aria-label": "Selected members" },
     count,
+    reason,
     ...verbs.map((verb) =>
-      h("button", { class: verb === "Remove" && "risky", click: () => act(verb, ...chosen()) }, verb),
+      h(
+        "button",
+        { class: verb === "Remove" && "risky", click: () => act(verb, ...chosen(), { reason: reason.value }) },
+        verb,
+      ),
     ),
-    h("button", { click: () => openSetMany(...chosen()) }, "Change a setting"),
+    h("button", { click: () => openSetMany(...chosen(), reason.value) }, "Change a setting"),
     h("button", { class: "quiet", click: clear }, "Clear"),
   );
   return {
     element,
     update(selected) {
       element.hidden = !selected;
+      if (!selected) reason.value = "";
       setText(count, `${format.plural(selected, "member")} selected`);
     },
   };
@@ -162,12 +169,19 @@ export function memberTable(balancer, query) {
   /** @param {boolean} gently Whether to keep rows in place while they are in use. */
   function render(gently) {
     const found = search(balancer.members, view.words);
+    const matched = matching;
     matching = sorted(found.filter(FILTERS[view.filter]), view.order);
+    // Nor may an action reach one that has left the filter by itself.
+    const still = new Set(matching.map(({ id }) => id));
+    for (const { id } of matched) if (!still.has(id)) selected.delete(id);
     view.page = Math.min(view.page, Math.max(0, Math.ceil(matching.length / PAGE) - 1));
     const wanted = matching.slice(view.page * PAGE, (view.page + 1) * PAGE);
     shown = gently && isInUse(body) ? held(wanted) : wanted;
     const topShare = Math.max(...shown.flatMap((member) => [member.share, member.actualShare ?? 0])) * 1.1 || 1;
-    show(shown.map((member) => ({ balancer, member, topShare })));
+    const routes = balancer.members.map(({ settings }) => !settings.standby && settings.route);
+    const sharesRoute = (/** @type {Member} */ { settings: { route } }) =>
+      Boolean(route) && routes.indexOf(route) !== routes.lastIndexOf(route);
+    show(shown.map((member) => ({ balancer, member, topShare, sharesRoute: sharesRoute(member) })));
 
     const ticked = chosen().length;
     all.checked = matching.length > 0 && matching.every((member) => selected.has(member.id));
@@ -176,7 +190,9 @@ export function memberTable(balancer, query) {
     bulk.update(ticked);
     filters.update((name) => found.filter(FILTERS[name]).length);
     pages.update({ page: view.page, total: matching.length });
-    setText(empty, shown.length ? "" : balancer.members.length ? "No member matches." : "There are no members.");
+    const onDemand = balancer.spawn && !balancer.spawn.failure;
+    const none = onDemand ? "No process is running. The next request starts one." : "There are no members.";
+    setText(empty, shown.length ? "" : balancer.members.length ? "No member matches." : none);
   }
 
   const editable = !store.fields.readonly;

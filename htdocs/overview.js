@@ -6,10 +6,10 @@ import * as format from "./format.js";
 import { findings, isTrouble, isUsable, memberStatus, rank, verdict } from "./health.js";
 import { icon } from "./icons.js";
 import { latest, recentRate } from "./measure.js";
-import { linkTo } from "./routes.js";
+import { linkTo, titleOf } from "./routes.js";
 import { sparkline } from "./sparkline.js";
 import { store } from "./store.js";
-import { badge, figure, findingList, hasWords, searchBox } from "./widgets.js";
+import { badge, figure, findingList, hasWords, searchBox, wordsOf } from "./widgets.js";
 
 /** @typedef {{balancer: Balancer, found: Finding[], status: Status}} Report */
 
@@ -42,7 +42,7 @@ function census() {
 function card(first) {
   const status = badge();
   const about = h("p", { class: "muted" });
-  const figures = ["Requests/s", "Errors/s", "p95", "Usable"].map(figure);
+  const figures = ["Requests/s", "Failed/s", "p95, 10 s", "Usable"].map(figure);
   const spark = sparkline();
   const trouble = findingList(first.balancer);
   const members = census();
@@ -65,7 +65,7 @@ function card(first) {
       setText(about, [balancer.settings.lbmethod, format.vhost(balancer.vhost)].filter(Boolean).join(" · "));
       [
         format.number(recentRate(history, "requests")),
-        format.number(recentRate(history, "errors")),
+        format.number(recentRate(history, "failed")),
         format.latency(latest(history, "p95")),
         `${format.number(balancer.members.filter(isUsable).length)}/${format.number(balancer.members.length)}`,
       ].forEach((text, index) => figures[index].update(text));
@@ -79,10 +79,7 @@ function card(first) {
 /** Worst first; otherwise by name, so that cards keep their places. @returns {Report[]} */
 export function reports() {
   return [...store.balancers.values()]
-    .map((balancer) => {
-      const found = findings(balancer);
-      return { balancer, found, status: verdict(found) };
-    })
+    .map((balancer) => ({ balancer, found: findings(balancer), status: verdict(balancer) }))
     .sort((a, b) => rank(a.status) - rank(b.status) || a.balancer.name.localeCompare(b.balancer.name));
 }
 
@@ -95,19 +92,18 @@ function headline(all) {
   const [{ balancer, status }] = troubled;
   const label =
     troubled.length === 1
-      ? `${balancer.name} is ${status.label.toLowerCase()}`
+      ? `${titleOf(balancer)} is ${status.label.toLowerCase()}`
       : `${troubled.length} balancers need attention`;
   return { ...status, label };
 }
 
-/** @returns {View} */
-export function overview() {
-  /** @type {string[]} */
-  let words = [];
+/** @param {string} query @returns {View} */
+export function overview(query) {
+  let words = wordsOf(query);
   const emblem = h("span");
   const heading = h("h1", { tabindex: -1 });
   const totals = h("p", { class: "muted" });
-  const search = searchBox("Search balancers", "", (typed) => {
+  const search = searchBox("Search balancers", query, (typed) => {
     words = typed;
     update();
   });

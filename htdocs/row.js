@@ -32,11 +32,18 @@ export function memberRow(row, selected, onSelect) {
     onSelect();
   });
 
+  // While the pointer waits on the buttons they stay as they are, whatever someone else does to the member.
+  let seen = row.member;
+  let aiming = false;
+  /** @param {MouseEvent} event @param {number} index */
+  function press(event, index) {
+    aiming = false;
+    if (event.detail < 2) act(verbsFor(seen)[index], row.balancer, [seen]);
+  }
+
   // Each button changes its verb instead of giving way to another, so that it keeps the focus.
   // The second half of a double click would meet the new verb, and undo the first.
-  const buttons = [0, 1].map((index) =>
-    h("button", { click: (event) => event.detail < 2 && act(verbsFor(row.member)[index], row.balancer, [row.member]) }),
-  );
+  const buttons = [0, 1].map((index) => h("button", { click: (event) => press(event, index) }));
   const open = () => openSettings(row.balancer, row.member);
   const more = h("button", { "aria-label": `Settings of ${name}`, title: "Settings", click: open }, icon("settings"));
   const editable = !store.fields.readonly;
@@ -51,7 +58,12 @@ export function memberRow(row, selected, onSelect) {
         cells[index].element,
       ),
     ),
-    editable && h("td", { class: "actions" }, h("div", {}, ...buttons, more)),
+    editable &&
+      h(
+        "td",
+        { class: "actions" },
+        h("div", { mouseenter: () => (aiming = true), mouseleave: () => (aiming = false) }, ...buttons, more),
+      ),
   );
 
   return {
@@ -64,7 +76,8 @@ export function memberRow(row, selected, onSelect) {
       element.classList.toggle("selected", tick.checked);
       for (const cell of cells) cell.update(row);
 
-      const verbs = verbsFor(member);
+      if (!aiming) seen = member;
+      const verbs = verbsFor(seen);
       buttons.forEach((button, index) => {
         setText(button, verbs[index]);
         button.setAttribute("aria-label", `${verbs[index]} ${name}`);

@@ -5,8 +5,9 @@ import { h, setText, uniqueId } from "./dom.js";
 import { editor } from "./editor.js";
 import * as format from "./format.js";
 import { memberReason, memberStatus } from "./health.js";
+import { titleOf } from "./routes.js";
 import { store, subscribe } from "./store.js";
-import { badge, figure } from "./widgets.js";
+import { badge, figure, reasonBox } from "./widgets.js";
 
 /** A field goes under the first heading that it matches, so the last takes any new one. @type {[string, RegExp][]} */
 const GROUPS = [
@@ -51,7 +52,7 @@ function form(fields) {
   };
 }
 
-/** @param {Member} first @returns {Part<Member>} */
+/** @param {Member} first @returns {Part<{balancer: Balancer, member: Member}>} */
 function summary(first) {
   const status = badge();
   const reason = h("span", { class: "why" });
@@ -64,9 +65,9 @@ function summary(first) {
       h("p", {}, status.element, reason),
       h("dl", { class: "figures" }, ...counters.map((each) => each.element)),
     ),
-    update(member) {
+    update({ balancer, member }) {
       status.update(memberStatus(member));
-      setText(reason, memberReason(member));
+      setText(reason, memberReason(balancer, member));
       names.forEach((name, index) => {
         const text = name === "sent" || name === "received" ? format.bytes : format.number;
         counters[index].update(text(member.counters[name]));
@@ -84,15 +85,19 @@ export function openSettings(balancer, member) {
   body.append(stale, about?.element ?? "", settings.element);
 
   const refusal = h("p", { class: "refusal grow", role: "alert" });
-  const remove = () => member && act("Remove", balancer, [member], (message) => setText(refusal, message));
+  const reason = reasonBox();
+  reason.addEventListener("input", update);
+  const onRefusal = (/** @type {string} */ message) => setText(refusal, message);
+  const remove = () => member && act("Remove", balancer, [member], { reason: reason.value, onRefusal });
   const footer = h(
     "footer",
     {},
     h("p", { class: "muted grow" }, "Enter saves a value, and it takes effect at once."),
+    reason,
     member && h("button", { class: "risky", click: remove }, "Remove member"),
     refusal,
   );
-  const title = member ? member.url : `Settings of ${balancer.name}`;
+  const title = member ? member.url : `Settings of ${titleOf(balancer)}`;
   const dialog = openDialog("drawer", title, body, !store.fields.readonly && footer);
 
   function update() {
@@ -101,9 +106,11 @@ export function openSettings(balancer, member) {
     if (!fresh || (member && !own)) return dialog.close();
     [balancer, member] = [fresh, own];
     setText(stale, store.stale && `These values are stale. ${store.stale}`);
-    if (member) about?.update(member);
-    settings.update({ balancer, member });
+    if (member) about?.update({ balancer, member });
+    settings.update({ balancer, member, reason: reason.value });
   }
+  store.watched = member?.id ?? "";
+  dialog.addEventListener("close", () => (store.watched = ""));
   dialog.addEventListener("close", subscribe(update));
   update();
 }

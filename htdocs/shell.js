@@ -3,7 +3,7 @@ import { MANAGER, now } from "./api.js";
 import { notices } from "./dialogs.js";
 import { h, setText } from "./dom.js";
 import * as format from "./format.js";
-import { findings, isTrouble } from "./health.js";
+import { isTrouble, verdict } from "./health.js";
 import { icon } from "./icons.js";
 import { store } from "./store.js";
 import { badge } from "./widgets.js";
@@ -65,7 +65,7 @@ export function shell(switchTheme) {
     setText(why, stale && `${stale} These figures are stale.`);
     setText(age, `They are from ${format.clock(updated)}, ${format.span(now() - updated)} ago. Still trying.`);
 
-    const troubled = [...store.balancers.values()].filter((balancer) => findings(balancer).some(isTrouble)).length;
+    const troubled = [...store.balancers.values()].filter((balancer) => isTrouble(verdict(balancer))).length;
     const prefix = stale ? "(stale) " : troubled ? `(${troubled} in trouble) ` : "";
     document.title = `${prefix}${view.title} · ${location.host} · Ballast`;
     // The other icon could not be fetched from a server that is away.

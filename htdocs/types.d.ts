@@ -39,6 +39,7 @@ interface Fleet {
 interface Configurable {
   settings: Record<string, Value>;
   overrides: Record<string, { configured: Value; local?: boolean }>;
+  edits?: Record<string, { who: string; when: string; why: string }>;
   counters: Record<string, number>;
 }
 
@@ -54,33 +55,45 @@ interface ApiMember extends Configurable {
   name?: string;
   drainedby?: "probe" | "discovery";
   untested?: boolean;
+  findings?: string[];
   local?: boolean;
   share: number;
   latency: number;
 }
 
-/** A member's counters at one moment. `time` is in seconds. */
-interface Reading {
-  time: number;
-  elected: number;
-  sticky: number;
-  errors: number;
-}
-
 interface Member extends ApiMember {
-  readings: Reading[];
-  /** Attempts a second, or null until two readings exist. */
-  rate: number | null;
-  stickyRate: number | null;
+  version: number;
+  /** Attempts a second. */
+  rate: number;
   errorRate: number;
   actualShare: number | null;
+  /** Seconds since its last request of a session. */
+  stickyAge: number;
   /** The most requests seen in flight since it began to drain. */
   drainFrom: number;
-  slow: boolean;
 }
 
-type Figure = "requests" | "errors" | "retries" | "waiting" | "p50" | "p95" | "p99";
-type Series = { start: number } & Record<Figure, (number | null)[]>;
+type Figure = "requests" | "errors" | "failed" | "limited" | "retries" | "waiting" | "p50" | "p95" | "p99";
+type Series = { start: number; since: number } & Record<Figure, (number | null)[]>;
+
+interface ApiFinding {
+  kind: string;
+  severity: "critical" | "warning" | "notice";
+  member?: string;
+  since: string;
+  detail: string;
+}
+
+interface KeptRequest {
+  when: string;
+  method: string;
+  path: string;
+  status: number;
+  reason: string;
+  waited: number;
+  queued: number;
+  attempts: { member: string; status?: number; failure?: string; connect?: number; time: number }[];
+}
 
 interface Discovery {
   source: string;
@@ -128,7 +141,11 @@ interface Rollout {
 interface ApiBalancer extends Configurable {
   name: string;
   vhost: string;
-  members: ApiMember[];
+  revision: string;
+  findings: ApiFinding[];
+  morefindings?: number;
+  figures?: [string, ...number[]][];
+  window?: number;
   spawn?: { starting: number; restarting: boolean; failure: string };
   discovery?: Discovery[];
   removed?: RemovedMember[];
@@ -144,6 +161,7 @@ interface Balancer extends ApiBalancer {
 
 interface BalancerEvent {
   id: number;
+  automatic: boolean;
   when: string;
   who: string;
   vhost: string;
@@ -160,6 +178,7 @@ interface Change {
   member?: string;
   url?: string;
   settings?: Record<string, Value | null>;
+  expect?: Record<string, Value>;
 }
 
 interface Status {
@@ -170,7 +189,8 @@ interface Status {
 
 interface Finding extends Status {
   key: string;
-  member?: Member;
+  /** Its URL. */
+  member?: string;
   why: string;
   since?: string;
 }

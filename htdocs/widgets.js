@@ -2,7 +2,7 @@
 import { h, keyedList, setText } from "./dom.js";
 import * as format from "./format.js";
 import { icon } from "./icons.js";
-import { linkTo } from "./routes.js";
+import { linkTo, rememberSearch } from "./routes.js";
 import { store } from "./store.js";
 
 /** @returns {Part<Status>} */
@@ -33,8 +33,8 @@ function findingLine(balancer) {
       status.update(finding);
       const { member } = finding;
       where.hidden = !member;
-      if (member && !where.hash) where.href = linkTo(balancer, member.url);
-      setText(where, member ? format.address(member.url) : "");
+      if (member && !where.hash) where.href = linkTo(balancer, member);
+      setText(where, member ? format.address(member) : "");
       setText(why, finding.why);
       setText(since, finding.since ? lasting(finding.since) : "");
       since.title = finding.since ? `Since ${format.clock(Date.parse(finding.since))}` : "";
@@ -58,15 +58,19 @@ export function findingList(balancer) {
     update(found) {
       element.hidden = !found.length;
       show(found.slice(0, MOST));
-      setText(more, found.length > MOST ? `and ${format.number(found.length - MOST)} more` : "");
+      const unseen = found.length - MOST + (store.balancers.get(balancer.key)?.morefindings ?? 0);
+      setText(more, unseen > 0 ? `and ${format.number(unseen)} more` : "");
     },
   };
 }
 
-/** @param {string} label @param {string} value @param {(words: string[]) => void} onSearch */
+/** What is typed goes into the address, and so outlasts a reload. @param {string} label @param {string} value @param {(words: string[]) => void} onSearch */
 export function searchBox(label, value, onSearch) {
   const input = h("input", { type: "search", placeholder: label, "aria-label": label, value, spellcheck: "false" });
-  input.addEventListener("input", () => onSearch(wordsOf(input.value)));
+  input.addEventListener("input", () => {
+    rememberSearch(input.value);
+    onSearch(wordsOf(input.value));
+  });
   return h("div", { class: "search" }, icon("search"), input);
 }
 
@@ -95,6 +99,17 @@ export function filterButtons(label, names, onChoose) {
     element: h("div", { class: "filters", role: "group", "aria-label": label }, ...buttons),
     update: (countOf) => names.forEach((name, index) => setText(counts[index], format.number(countOf(name)))),
   };
+}
+
+/** An optional reason for edits, which their events will have. */
+export function reasonBox() {
+  return h("input", {
+    type: "text",
+    class: "reason",
+    placeholder: "Reason (optional)",
+    "aria-label": "Reason",
+    maxlength: 150,
+  });
 }
 
 /** @param {string} label @returns {Part<string>} */

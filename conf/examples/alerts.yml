@@ -4,20 +4,14 @@ groups:
   - name: mod_ballast
     rules:
       - alert: BallastNoMemberLeft
-        expr: |
-          sum without (member) (
-            sum without (state) (ballast_member_state{state=~"up|warming"})
-            * (1 - ballast_member_draining) * (1 - ballast_member_disabled) * (1 - ballast_member_stopped)
-          ) == 0
+        expr: ballast_finding{kind="unavailable"}
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "balancer://{{ $labels.balancer }} has no healthy member in service"
 
       - alert: BallastMemberOut
-        expr: |
-          sum without (state) (ballast_member_state{state=~"down|ejected"}) == 1
-          unless ballast_member_disabled + ballast_member_stopped > 0
+        expr: max without (kind, severity) (ballast_finding{kind=~"down|ejected"})
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -38,12 +32,11 @@ groups:
           summary: "balancer://{{ $labels.balancer }} retries many requests"
 
       - alert: BallastSlow
-        expr: |
-          histogram_quantile(0.99, sum without (member) (rate(ballast_member_first_byte_seconds_bucket[5m]))) > 2.5
+        expr: histogram_quantile(0.99, rate(ballast_request_wait_seconds_bucket[5m])) > 2.5
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The members of balancer://{{ $labels.balancer }} answer slowly"
+          summary: "Clients of balancer://{{ $labels.balancer }} wait long"
 
       - alert: BallastDiscoveryFailing
         expr: ballast_discovery_failing == 1
@@ -58,3 +51,35 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.member }} of balancer://{{ $labels.balancer }} is still draining"
+
+      - alert: BallastFailing
+        expr: rate(ballast_requests_failed_total[5m]) > 0.05 * rate(ballast_requests_total[5m])
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 5% of the requests to balancer://{{ $labels.balancer }} fail"
+
+      - alert: BallastMemberTrouble
+        expr: ballast_finding{kind=~"stuck|errors"}
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.member }} of balancer://{{ $labels.balancer }} has the finding {{ $labels.kind }}"
+
+      - alert: BallastDrift
+        expr: ballast_drift > 0
+        for: 1d
+        labels: {severity: info}
+        annotations:
+          summary: "balancer://{{ $labels.balancer }} has differed from its configuration for a day"
+
+      - alert: BallastBehindFleet
+        expr: |
+          ballast_fleet_connected == 0
+          or sum without (fleet) (
+            ballast_fleet_serial < on (fleet, vhost, balancer) group_left max by (fleet, vhost, balancer) (ballast_fleet_serial)
+          )
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} misses the fleet's edits of balancer://{{ $labels.balancer }}"

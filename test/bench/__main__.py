@@ -12,7 +12,8 @@ import subprocess
 import sys
 import time
 
-from bench import discovery, faults, fleet, latency, memory, pick, probes, report, scale, spawn, throughput, waiting
+from bench import discovery, faults, fleet, latency, memory, pick, probes, report, scale, spawn, throughput
+from bench import waiting, watching
 from bench.products import NEWER, OURS
 from bench.rounds import Bench
 from rig.httpd import made
@@ -42,6 +43,8 @@ SCENARIOS = {
     "memory": memory.run,
     "growth": scale.growth,
     "polling": scale.polling,
+    "dashboards": watching.dashboards,
+    "scrapes": watching.scrapes,
     "pick": pick.run,
     "probes": probes.run,
     "replacing": discovery.replacing,

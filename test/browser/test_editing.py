@@ -1,5 +1,6 @@
 """Changing a balancer from the dashboard."""
-from chromium import address, labelled, row
+import pytest
+from browsers import address, labelled, row
 from selenium.webdriver.common.keys import Keys
 
 from rig.httpd import balancer
@@ -10,6 +11,7 @@ def settings_of(server, name):
     return [member["settings"][name] for member in server.balancer()["members"]]
 
 
+@pytest.mark.firefox_too
 def test_a_new_factor_shifts_traffic_is_marked_and_reverts_in_one_click(app, server, members):
     factor = f"{row(members[0])} .factor"
     app.type(f"{factor} input", "4", Keys.ENTER)
@@ -41,6 +43,7 @@ def test_a_member_may_be_pasted_from_the_configuration(app, server, backends):
     assert (settings_of(server, "route")[3], settings_of(server, "loadfactor")[3]) == ("new one", 2)
 
 
+@pytest.mark.firefox_too
 def test_route_and_method_are_edited_in_place(app, server, members):
     app.type(f"{row(members[1])} .route input", "blue")
     app.click(labelled(f"Save route of {address(members[1])}"))
@@ -107,6 +110,7 @@ def test_a_setting_that_is_not_live_is_shown_without_a_control(page, server):
     assert not page.all("[data-field=lbset] input")
 
 
+@pytest.mark.firefox_too
 def test_refreshes_leave_typing_and_the_caret_alone(app, server, members):
     a, b, c = members
     route = f"{row(a)} .route input"
@@ -128,6 +132,7 @@ def test_refreshes_leave_typing_and_the_caret_alone(app, server, members):
     assert app.value(route) == "theirs"
 
 
+@pytest.mark.firefox_too
 def test_a_refusal_appears_beside_its_field_and_keeps_what_was_typed(app, server, members):
     app.expect_console("status of 422")
     factor = f"{row(members[0])} .factor"
@@ -174,6 +179,7 @@ def test_a_member_that_sessions_still_reach_is_not_called_drained(app, server, m
     )
 
 
+@pytest.mark.firefox_too
 def test_members_are_added_and_removed(app, server, backends):
     app.expect_console("status of 422")
     d, e = backends("de")
@@ -202,6 +208,7 @@ def test_members_are_added_and_removed(app, server, backends):
     assert settings_of(server, "route") == list("abc")
 
 
+@pytest.mark.firefox_too
 def test_selected_members_are_changed_together(app, server, members):
     for member in members[:2]:
         app.click(labelled(f"Select {address(member)}"))
@@ -224,6 +231,7 @@ def test_selected_members_are_changed_together(app, server, members):
     app.lists("tbody .member button", [address(members[2])])
 
 
+@pytest.mark.firefox_too
 def test_taking_out_the_last_member_asks_first(page, httpd, backends):
     (a,) = backends("a")
     server = httpd(balancer([a]))

@@ -1,5 +1,5 @@
 """A fleet's servers, and removed members, in the dashboard."""
-from chromium import address, labelled, row
+from browsers import address, labelled, row
 
 from rig.etcd import AWAY, Relay
 from rig.httpd import balancer

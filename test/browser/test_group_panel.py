@@ -1,5 +1,6 @@
 """Groups and rollouts in the dashboard."""
-from chromium import PHONE, labelled, row
+import pytest
+from browsers import PHONE, labelled, row
 from selenium.webdriver.common.keys import Keys
 
 from rig.ctl import holds
@@ -12,6 +13,7 @@ def test_a_balancer_without_groups_has_no_panel(app):
     assert not app.all(".groups")
 
 
+@pytest.mark.firefox_too
 def test_a_group_is_drained_split_and_rolled_out(page, httpd, members):
     server = httpd(grouped({"blue": members[:2], "green": members[2:]}, "split=blue:100")).expect_log("ejected")
     page.expect_console("422")

@@ -1,6 +1,6 @@
 """Who can use the dashboard: on a phone, in the dark, by keyboard, without scripts."""
 import pytest
-from chromium import DESKTOP, PHONE, address, labelled, row
+from browsers import DESKTOP, PHONE, address, labelled, row
 from selenium.webdriver.common.keys import Keys
 
 from rig.httpd import MANAGER, balancer
@@ -101,6 +101,7 @@ def test_without_javascript_the_classic_page_works(page, server, members):
     edit_in_the_classic_form(page, server, members[0])
 
 
+@pytest.mark.firefox_too
 def test_the_classic_page_is_one_link_away_and_stays(app, server, members):
     app.click(".foot a", "Classic page")
     edit_in_the_classic_form(app, server, members[0])

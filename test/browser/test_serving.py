@@ -3,7 +3,7 @@ import re
 import urllib.parse
 
 import pytest
-from chromium import address, labelled, row
+from browsers import address, labelled, row
 from selenium.webdriver.common.keys import Keys
 
 from rig.httpd import MANAGER, ROOT, balancer, load
@@ -64,6 +64,7 @@ def test_the_page_cannot_be_framed(page, httpd, members):
     assert server.get(MANAGER).headers["X-Frame-Options"] == "DENY"
 
 
+@pytest.mark.firefox_too
 def test_names_with_markup_are_shown_as_text(page, httpd, backends):
     (a,) = backends("a")
     name = "a<i>&b"
@@ -119,7 +120,7 @@ def test_it_works_behind_a_password_and_names_the_user(page, httpd, members, dir
     )
     page.visit(f"http://ada:secret@{HOST}:{server.port}{MANAGER}#balancer=app")
     page.click(labelled(f"Drain {address(members[0])}"))
-    page.sees(".events li", "draining Off → On", "ada at")
+    page.sees(".events li", "was drained", "ada at")
 
 
 def test_balancers_of_one_name_in_two_virtual_hosts_are_told_apart(page, httpd, backends):

@@ -1,5 +1,9 @@
 """What the dashboard shows."""
-from chromium import address, labelled, row
+import itertools
+import re
+
+import pytest
+from browsers import address, labelled, row
 from selenium.webdriver.common.keys import Keys
 
 from rig.httpd import MANAGER, balancer
@@ -11,6 +15,7 @@ PICTURE = "return document.querySelector('canvas').toDataURL()"
 CONNECT_FAILURES = 'AH00957|AH01114|AH00959|to "down"'
 
 
+@pytest.mark.firefox_too
 def test_the_landing_view_puts_trouble_first_with_where_why_and_since_when(page, httpd, backends):
     a, b, c = backends("abc")
     server = httpd(balancer([a], name="alpha", path="/alpha") + balancer([b, (c, "retry=600")], name="zulu"))
@@ -36,6 +41,7 @@ def test_the_landing_view_puts_trouble_first_with_where_why_and_since_when(page,
     page.sees(f"{row(c)} .state", "Down", reason)
 
 
+@pytest.mark.firefox_too
 def test_charts_open_with_the_servers_history_and_follow_new_traffic(page, server):
     server.served(12)
     server.get("/?status=500")
@@ -165,6 +171,7 @@ def test_rows_keep_their_places_under_the_pointer(app, server, members):
     app.lists("tbody .member button", [address(c), address(a), address(b)])
 
 
+@pytest.mark.firefox_too
 def test_events_tell_who_changed_what_and_what_happened_by_itself(page, server, members):
     a, b, c = members
     server.expect_log(CONNECT_FAILURES)
@@ -223,3 +230,18 @@ def test_a_server_that_stops_answering_is_not_taken_for_healthy(page, server, ba
     relay.behaviour = pass_on
     relay.release()
     page.sees("h1", "All balancers are healthy")
+
+
+def test_charts_have_a_gap_where_the_server_knows_nothing_and_a_stale_age_counts_on(app, server):
+    app.expect_console("net::ERR_")
+    history = """import(document.querySelector("script").src.replace("main.js", "store.js"))
+        .then(({store}) => arguments[0]([...store.balancers.values()][0].history.requests))"""
+    app.until(lambda: app.driver.execute_async_script(history)[-1] == 0, "a known second")
+    assert app.driver.execute_async_script(history)[0] is None
+    server.stop()
+    app.until(lambda: re.search(r" ([3-9]|\d\d) s ago", app.text(".banner")), "the age to grow")
+    server.start()
+    app.lists(".connection", ["Live"])
+    app.until(lambda: app.driver.execute_async_script(history)[-1] == 0, "a known second")
+    seconds = app.driver.execute_async_script(history)
+    assert None in list(itertools.dropwhile(lambda count: count is None, seconds))

@@ -78,7 +78,7 @@ const char *fuzz_line(const char **bytes, apr_size_t *length)
 ballast_balancer_snapshot_t *fuzz_balancer(void)
 {
     ballast_balancer_snapshot_t *balancer =
-        ballast_snapshot(rig.pool, rig.board, &rig.plan.ref, 1).balancers;
+        ballast_snapshot(rig.pool, rig.board, &rig.plan.ref, 1, BALLAST_COPIES).balancers;
     balancer->short_name = balancer->path = "app";
     for (int i = 0; i < balancer->count; i++) {
         balancer->members[i].connection = (ballast_connection_params_t){
@@ -110,8 +110,9 @@ void fuzz_submit(const ballast_edit_t *edit, const ballast_problem_t *problem)
 
 void fuzz_check_state(void)
 {
-    json_t *document = ballast_json_balancer(rig.pool, fuzz_balancer());
-    CHECK(json_array_size(json_object_get(document, "members")) == (size_t)fuzz_balancer()->count);
+    json_decref(ballast_json_balancer(rig.pool, fuzz_balancer()));
+    json_t *document = ballast_json_members(rig.pool, fuzz_balancer());
+    CHECK(json_array_size(document) == (size_t)fuzz_balancer()->count);
     json_decref(document);
     rig_request(NULL, BALLAST_ANSWERED);
 

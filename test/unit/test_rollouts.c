@@ -117,7 +117,8 @@ static void begin(int seed)
     rig_set(STABLE, "group", "canary");
     ballast_edit_t *edit = ballast_edit_create(rig.pool, "test", "");
     ballast_rollout_t rollout = {.group = "canary", .steps = "5,25,100", .interval = SECONDS(60)};
-    ballast_snapshot_t snapshot = ballast_snapshot(rig.pool, rig.board, &rig.plan.ref, 1);
+    ballast_snapshot_t snapshot =
+        ballast_snapshot(rig.pool, rig.board, &rig.plan.ref, 1, BALLAST_COPIES);
     assert_null(ballast_rollout_begin(edit, snapshot.balancers, rollout));
     assert_null(ballast_edit_submit(rig.board, edit));
 }

@@ -85,7 +85,8 @@ static void *keep_up_and_watch(void *unused)
     while (editing) {
         rig.now += MS(200);
         ballast_upkeep(rig.board);
-        ballast_snapshot(pool, rig.board, (ballast_ref_t[]){rig.plan.ref, rig.second.ref}, 2);
+        ballast_snapshot(pool, rig.board, (ballast_ref_t[]){rig.plan.ref, rig.second.ref}, 2,
+                         BALLAST_COPIES);
         ballast_events_since(pool, rig.board, 0);
         apr_pool_clear(pool);
     }

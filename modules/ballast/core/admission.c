@@ -37,6 +37,7 @@ ballast_lease_t *ballast_admit(ballast_reservation_t *reservation, const char *c
         reservation->decision.reason = BALLAST_CLIENT_LIMIT;
         balancer->counters.requests++;
         balancer->counters.clientlimited++;
+        ballast_history_at(&balancer->history, roster->board->host.now())->limited++;
         ballast_lease_give_up(roster, lease);
         lease = NULL;
     } else {
@@ -76,13 +77,15 @@ apr_interval_time_t ballast_charge_rate(ballast_reservation_t *reservation, cons
         board->header->has_rates = true;
     }
     ballast_balancer_lock(board, balancer);
-    apr_interval_time_t wait = ballast_rates_charge(board->rates, hash, rate, board->host.now());
+    apr_time_t now = board->host.now();
+    apr_interval_time_t wait = ballast_rates_charge(board->rates, hash, rate, now);
     if (wait && settings->ratedryrun) {
         balancer->counters.ratewouldlimit++;
     } else if (wait) {
         reservation->decision.reason = BALLAST_RATE_LIMIT;
         balancer->counters.requests++;
         balancer->counters.ratelimited++;
+        ballast_history_at(&balancer->history, now)->limited++;
     }
     ballast_balancer_unlock(board, balancer);
     return wait;

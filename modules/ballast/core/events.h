@@ -7,6 +7,11 @@
 
 #include <apr_tables.h>
 
+/* The `who` of automatic edits. Those of a rollout are few, and are kept with people's. */
+#define BALLAST_BY_DISCOVERY "discovery"
+#define BALLAST_BY_SUPERVISOR "supervisor"
+#define BALLAST_BY_ROLLOUT "the rollout"
+
 /* What an event says. Any text may be NULL; `who` then is the balancer itself. */
 typedef struct {
     apr_uint32_t balancer;
@@ -18,5 +23,8 @@ void ballast_event_record(ballast_board_t *board, ballast_event_text_t text);
 /* Copies of the events that are still kept and have an id above `after`, oldest first. */
 apr_array_header_t *ballast_events_since(apr_pool_t *pool, const ballast_board_t *board,
                                          apr_uint64_t after);
+
+/* Whether older ones of that kind have been dropped. */
+bool ballast_events_are_gone(const ballast_board_t *board, bool automatic);
 
 #endif

@@ -198,6 +198,9 @@ static const ballast_field_t balancer_fields[] = {
     {BALANCER(affinitykeyfile, TEXT, ""), .ours = true, .fixed = true,
      .help = "A file with the key for that cookie, to share between servers; if empty, a generated "
              "key."},
+    {BALANCER(keeprequests, FLAG, "On"), .ours = true,
+     .help = "The last failed and the slowest requests are kept, with their paths, for those who "
+             "may edit."},
     {BALANCER(rolling, TEXT, ""), .transient = true,
      .help = "The id of the member that a rolling restart has reached, while that is unfinished."},
     {BALANCER(rollout, TEXT, ""), .transient = true, .internal = true,
@@ -255,6 +258,15 @@ const apr_interval_time_t ballast_bucket_bounds[BALLAST_BUCKETS] = {
     1000,   2500,   5000,    10000,   25000,   50000,    100000,
     250000, 500000, 1000000, 2500000, 5000000, 10000000, 30000000};
 
+int ballast_bucket_of(apr_interval_time_t time)
+{
+    int bucket = 0;
+    while (bucket < BALLAST_BUCKETS && time > ballast_bucket_bounds[bucket]) {
+        bucket++;
+    }
+    return bucket;
+}
+
 #define OF_MEMBER(id) #id, offsetof(ballast_member_counters_t, id)
 #define OF_BALANCER(id) #id, offsetof(ballast_balancer_counters_t, id)
 
@@ -272,6 +284,8 @@ const ballast_counter_t ballast_member_counters[] = {
 
 const ballast_counter_t ballast_balancer_counters[] = {
     {OF_BALANCER(requests), "ballast_requests_total", "Requests that came to the balancer."},
+    {OF_BALANCER(failed), "ballast_requests_failed_total",
+     "Requests whose clients got a 5xx, from a member or from httpd."},
     {OF_BALANCER(failovers), "ballast_failovers_total", "Moves after a failed connect."},
     {OF_BALANCER(retries), "ballast_retries_total", "Requests sent again, to another member."},
     {OF_BALANCER(retriesdenied), "ballast_retries_denied_total",

@@ -42,7 +42,7 @@ typedef struct {
     apr_int64_t nofailover, scolonpathdelim, timeout, maxattempts, forcerecovery, failontimeout;
     apr_int64_t retrymax, retrybudget, replaylimit, ejectafter, ejecttime, ejectmax;
     apr_int64_t maxqueue, queuetimeout, clientlimit, hashbound, overflow, async, hedge, hedgeafter;
-    apr_int64_t rateburst, ratedryrun;
+    apr_int64_t rateburst, ratedryrun, keeprequests;
     char lbmethod[BALLAST_METHOD_SIZE], stickysession[128], stickysessionsep[4];
     char failonstatus[512], retryon[128];
     char affinitycookie[64], affinitysamesite[8], affinitykeyfile[256], hashkey[256];
@@ -118,6 +118,7 @@ ballast_field_set_t ballast_personal_fields(void);
 /* Upper bounds of the response-time histogram; one more bucket holds the rest. */
 #define BALLAST_BUCKETS 14
 extern const apr_interval_time_t ballast_bucket_bounds[BALLAST_BUCKETS];
+int ballast_bucket_of(apr_interval_time_t time);
 
 typedef struct {
     apr_uint64_t elected, sticky, failed, ejections, sent, received, probespassed, probesfailed;
@@ -136,6 +137,7 @@ extern const char *const ballast_priority_names[BALLAST_PRIORITIES]; /* the lowe
 typedef struct {
     apr_uint64_t requests, failovers, retries, retriesdenied, queued, refused, clientlimited;
     apr_uint64_t reconnects, retriesfutile, hedges, hedgeswon, ratelimited, ratewouldlimit;
+    apr_uint64_t failed, waits[BALLAST_BUCKETS + 1], wait_sum; /* as clients saw them */
     apr_uint64_t refused_by_class[BALLAST_PRIORITIES];
 } ballast_balancer_counters_t;
 

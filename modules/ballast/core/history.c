@@ -26,31 +26,43 @@ static apr_uint32_t percentile(const apr_uint32_t *latencies, apr_uint64_t total
     return 0;
 }
 
+static void close_second(ballast_history_t *history)
+{
+    ballast_sample_t *current = &history->current;
+    apr_uint32_t recent[BALLAST_FINE_BUCKETS] = {0};
+    apr_uint64_t total = 0;
+    for (int second = 0; second < BALLAST_RECENT_SECONDS; second++) {
+        for (int bucket = 0; bucket < BALLAST_FINE_BUCKETS; bucket++) {
+            recent[bucket] += history->latencies[second][bucket];
+            total += history->latencies[second][bucket];
+        }
+    }
+    current->p50 = percentile(recent, total, 50);
+    current->p95 = percentile(recent, total, 95);
+    current->p99 = percentile(recent, total, 99);
+    history->past[current->second % BALLAST_HISTORY_SECONDS] = *current;
+    *current = (ballast_sample_t){.second = current->second + 1};
+    memset(history->latencies[current->second % BALLAST_RECENT_SECONDS], 0,
+           sizeof *history->latencies);
+}
+
 /* The clock is read before the lock is taken, so `now` can be a little behind the sample. */
 ballast_sample_t *ballast_history_at(ballast_history_t *history, apr_time_t now)
 {
     ballast_sample_t *current = &history->current;
     apr_uint32_t second = (apr_uint32_t)apr_time_sec(now);
-    if (second > current->second) {
-        apr_uint64_t total = 0;
-        for (int bucket = 0; bucket < BALLAST_FINE_BUCKETS; bucket++) {
-            total += history->latencies[bucket];
-        }
-        current->p50 = percentile(history->latencies, total, 50);
-        current->p95 = percentile(history->latencies, total, 95);
-        current->p99 = percentile(history->latencies, total, 99);
-        history->past[current->second % BALLAST_HISTORY_SECONDS] = *current;
-        memset(history->latencies, 0, sizeof history->latencies);
-        *current = (ballast_sample_t){.second = second};
+    for (int i = 0; i < BALLAST_RECENT_SECONDS && second > current->second; i++) {
+        close_second(history);
     }
+    current->second = second > current->second ? second : current->second;
     return current;
 }
 
 void ballast_history_note_latency(ballast_history_t *history, apr_interval_time_t latency,
                                   apr_time_t now)
 {
-    ballast_history_at(history, now);
-    history->latencies[bucket_of(latency > 0 ? latency : 0)]++;
+    apr_uint32_t second = ballast_history_at(history, now)->second;
+    history->latencies[second % BALLAST_RECENT_SECONDS][bucket_of(latency > 0 ? latency : 0)]++;
 }
 
 static ballast_sample_t sample_of(const ballast_history_t *history, apr_uint32_t second)
@@ -69,6 +81,10 @@ ballast_sample_t ballast_history_sum(ballast_history_t *history, int seconds, ap
         sum.wasted += sample.wasted;
         sum.hedges += sample.hedges;
         sum.overdue += sample.overdue;
+        sum.ended += sample.ended;
+        sum.failed += sample.failed;
+        sum.refused += sample.refused;
+        sum.limited += sample.limited;
     }
     return sum;
 }

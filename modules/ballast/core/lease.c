@@ -1,6 +1,7 @@
 #include "core/lease.h"
 
 #include "core/budget.h"
+#include "core/diagnosis.h"
 #include "core/health.h"
 #include "core/lease_table.h"
 #include "core/queue.h"
@@ -162,6 +163,19 @@ static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
     }
 }
 
+/* A retry that finds no member leaves the request with the answer that it has. */
+static void count_refusal(const ballast_reservation_t *reservation, apr_time_t now)
+{
+    ballast_balancer_t *balancer = reservation->roster->balancer;
+    ballast_sample_t *sample = ballast_history_at(&balancer->history, now);
+    if (!reservation->criteria.resent) {
+        balancer->counters.refused++;
+        balancer->counters.refused_by_class[reservation->criteria.priority - BALLAST_LOW]++;
+        sample->errors++;
+        sample->refused += !reservation->criteria.exceptions.tried_count;
+    }
+}
+
 ballast_lease_status_t ballast_acquire(ballast_reservation_t *reservation)
 {
     ballast_roster_t *roster = reservation->roster;
@@ -182,12 +196,7 @@ ballast_lease_status_t ballast_acquire(ballast_reservation_t *reservation)
     if (status == BALLAST_GRANTED) {
         note_grant(reservation, now);
     } else if (status == BALLAST_REFUSED) {
-        ballast_balancer_counters_t *counters = &roster->balancer->counters;
-        counters->refused += !reservation->criteria.resent;
-        counters->refused_by_class[reservation->criteria.priority - BALLAST_LOW] +=
-            !reservation->criteria.resent;
-        ballast_history_at(&roster->balancer->history, now)->errors +=
-            !reservation->criteria.resent;
+        count_refusal(reservation, now);
         ballast_lease_give_up(roster, reservation->lease);
         reservation->lease = NULL;
     } else {
@@ -232,6 +241,7 @@ static void measure(ballast_reservation_t *reservation, const ballast_outcome_t 
     const ballast_criteria_t *criteria = &reservation->criteria;
     ballast_measure_latency(member, outcome, now);
     ballast_count_connect(member, outcome);
+    ballast_note_symptoms(roster->balancer, member, outcome, now);
     if (reservation->is_observed) {
         observe(reservation, outcome);
     }
@@ -316,6 +326,17 @@ static void withhold_if_stalled(ballast_board_t *board, ballast_member_t *member
     }
 }
 
+/* The answer has been measured as a good one. */
+static void note_cut(const ballast_reservation_t *reservation, apr_time_t now)
+{
+    ballast_balancer_t *balancer = reservation->roster->balancer;
+    ballast_note_cut_answer(reservation->decision.member, now);
+    if (reservation->is_observed && !reservation->observation.is_error) {
+        balancer->states_epoch +=
+            ballast_canary_recant(&balancer->canary, &reservation->observation);
+    }
+}
+
 void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t *outcome)
 {
     ballast_roster_t *roster = reservation->roster;
@@ -325,10 +346,8 @@ void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t
     ballast_roster_lock(roster, now);
     if (reservation->lease->unanswered) {
         measure(reservation, outcome, now);
-    } else if (reservation->is_observed && outcome->result == BALLAST_RESULT_CUT_SHORT &&
-               !reservation->observation.is_error) {
-        roster->balancer->states_epoch +=
-            ballast_canary_recant(&roster->balancer->canary, &reservation->observation);
+    } else if (outcome->result == BALLAST_RESULT_CUT_SHORT) {
+        note_cut(reservation, now);
     }
     if (ballast_result_is_failure(outcome->result)) {
         count_as_wasted(reservation, now);

@@ -49,12 +49,8 @@ void ballast_measure_latency(ballast_member_t *member, const ballast_outcome_t *
 
 static void count_answer(ballast_member_counters_t *counters, const ballast_outcome_t *outcome)
 {
-    int bucket = 0;
-    while (bucket < BALLAST_BUCKETS && outcome->latency > ballast_bucket_bounds[bucket]) {
-        bucket++;
-    }
     counters->responses[outcome->status < 600 ? outcome->status / 100 - 1 : 4]++;
-    counters->buckets[bucket]++;
+    counters->buckets[ballast_bucket_of(outcome->latency)]++;
     counters->latency_sum += (apr_uint64_t)outcome->latency;
 }
 
@@ -82,7 +78,6 @@ void ballast_count_outcome(ballast_balancer_t *balancer, ballast_member_t *membe
         is_unanswered(outcome) || outcome->status >= 500;
     if (outcome->status >= 100) {
         count_answer(&member->counters, outcome);
-        ballast_history_note_latency(&balancer->history, outcome->latency, now);
         balancer->typical_bytes =
             balancer->typical_bytes ? (7 * balancer->typical_bytes + bytes) / 8 : bytes;
     }

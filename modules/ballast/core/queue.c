@@ -27,7 +27,10 @@ void ballast_grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_mem
         ballast_count_stream(member, lease->stream, 1);
     }
     member->counters.elected++;
-    member->counters.sticky += lease->sticky;
+    if (lease->sticky) {
+        member->counters.sticky++;
+        member->symptoms.last_sticky = now;
+    }
 }
 
 static ballast_member_t *emptiest_with_room(ballast_candidate_t *const *candidates, int count,

@@ -124,3 +124,27 @@ bool ballast_result_is_failure(ballast_result_t result)
     return table[result].verdict >= BALLAST_FAILED &&
            table[result].blame != BALLAST_BLAME_IF_SERVED;
 }
+
+const char *ballast_result_word(ballast_result_t result)
+{
+    static const char *const words[BALLAST_RESULTS] = {
+        [BALLAST_RESULT_LOCAL] = "abandoned",
+        [BALLAST_RESULT_CUT_SHORT] = "cut-short",
+        [BALLAST_RESULT_WENT_QUIET] = "went-quiet",
+        [BALLAST_RESULT_NO_LANE] = "no-free-connection",
+        [BALLAST_RESULT_NO_ADDRESS] = "no-address",
+        [BALLAST_RESULT_NO_CONNECTION] = "connect-failed",
+        [BALLAST_RESULT_NO_HANDSHAKE] = "tls-failed",
+        [BALLAST_RESULT_NAME_REFUSED] = "tls-failed",
+        [BALLAST_RESULT_NO_PONG] = "no-pong",
+        [BALLAST_RESULT_NO_CONTINUE] = "timeout",
+        [BALLAST_RESULT_STALE] = "stale-connection",
+        [BALLAST_RESULT_RESET] = "reset",
+        [BALLAST_RESULT_RESET_AGAIN] = "reset",
+        [BALLAST_RESULT_VANISHED] = "reset",
+        [BALLAST_RESULT_GARBLED] = "garbled",
+        [BALLAST_RESULT_TIMEOUT] = "timeout",
+        [BALLAST_RESULT_CLOSED] = "closed",
+    };
+    return words[result] ? words[result] : "";
+}

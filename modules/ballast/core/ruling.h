@@ -110,6 +110,9 @@ ballast_ruling_t ballast_rule(ballast_result_t result, const ballast_request_fac
 /* The result in a sentence about the member, or NULL where its status says more. */
 const char *ballast_result_reason(ballast_result_t result);
 
+/* How it failed, in one word for logs; empty where the status says all. */
+const char *ballast_result_word(ballast_result_t result);
+
 /* The word in retryon that allows a resend, or NULL where the status decides, or nothing. */
 const char *ballast_result_keyword(ballast_result_t result);
 

@@ -35,9 +35,11 @@
 #include "core/event_ring.h"
 #include "core/fields.h"
 #include "core/hedging.h"
+#include "core/journal_entry.h"
 #include "core/lock.h"
 #include "core/rates.h"
 #include "core/source.h"
+#include "core/symptoms.h"
 
 #define BALLAST_NO_SLOT APR_UINT32_MAX
 #define BALLAST_MAX_ADDED 4096 /* members that have no line, over all balancers */
@@ -132,6 +134,19 @@ typedef struct {
     apr_uint32_t membership;    /* its addition, removal or return */
 } ballast_local_edits_t;
 
+/* Who made an override, when and why; see edit/notes.h. */
+typedef struct {
+    apr_time_t when;
+    char who[128], why[160];
+} ballast_edit_note_t;
+
+#define BALLAST_NOTES 2048
+
+/* The number of each overridden field's note, or 0. */
+typedef struct {
+    apr_uint16_t of[BALLAST_MAX_FIELDS];
+} ballast_notes_t;
+
 #define BALLAST_FLEET_NAME_SIZE 64
 
 /* Which of a fleet's documents a balancer follows. */
@@ -160,12 +175,14 @@ typedef struct {
     apr_interval_time_t connect_time; /* a moving mean */
     ballast_health_t health;
     ballast_member_counters_t counters;
+    ballast_member_symptoms_t symptoms;
     ballast_member_settings_t live, configured;
     char url[BALLAST_URL_SIZE];
     ballast_origin_t origin;
     ballast_local_edits_t local;
 
-    /* The edit lock guards these two. */
+    /* The edit lock guards these three. */
+    ballast_notes_t notes;
     apr_time_t missing;       /* since when its source has not listed it, or 0 */
     apr_uint64_t also_listed; /* the id of another BallastDiscover line that lists it, or 0 */
 
@@ -181,6 +198,7 @@ typedef struct {
         apr_uint32_t is_proven; /* it is new only to this scoreboard, so `probefirst` is met */
         ballast_origin_t origin;
         ballast_local_edits_t local;
+        ballast_notes_t notes;
         apr_uint32_t closes;            /* its requests in flight are to be closed */
         apr_interval_time_t close_over; /* within this time; may be BALLAST_AUTO */
         enum { BALLAST_CHECK_KEEP, BALLAST_CHECK_PASS, BALLAST_CHECK_FAIL } check;
@@ -192,8 +210,9 @@ typedef struct {
 
 /* A balancer's dealings with the supervisor, which writes all but `restarts_asked`. No lock. */
 typedef struct {
-    ballast_word_t enabled;  /* members come on demand, so a request that finds none waits */
-    ballast_word_t has_room; /* a waiting request could start a process */
+    ballast_word_t enabled;   /* members come on demand, so a request that finds none waits */
+    ballast_word_t is_closed; /* an operator has taken all its members out, so none is started */
+    ballast_word_t has_room;  /* a waiting request could start a process */
     ballast_word_t restarts_asked, restarts_begun;
     ballast_word_t starting, outdated;  /* processes */
     char failure[BALLAST_FAILURE_SIZE]; /* why a process cannot start, or empty */
@@ -203,11 +222,12 @@ typedef struct {
 
 /* One BallastDiscover line, and how it fares. */
 typedef struct {
-    apr_uint64_t id;       /* a hash of its kind and target */
-    apr_uint32_t source;   /* a ballast_source_t */
-    apr_uint64_t failures; /* of its refreshes */
-    apr_time_t succeeded;  /* calendar time of its last good answer, or 0 */
-    apr_time_t empty;      /* since when its answers have been empty, or 0 */
+    apr_uint64_t id;          /* a hash of its kind and target */
+    apr_uint32_t source;      /* a ballast_source_t */
+    apr_uint64_t failures;    /* of its refreshes */
+    apr_time_t succeeded;     /* calendar time of its last good answer, or 0 */
+    apr_time_t empty;         /* since when its answers have been empty, or 0 */
+    apr_time_t failing_since; /* calendar time of the first error since then */
     char target[BALLAST_URL_SIZE];
     char error[512]; /* what was wrong at its last refresh, or empty */
 } ballast_discovery_t;
@@ -257,17 +277,21 @@ typedef struct {
     char vhost[BALLAST_VHOST_SIZE], name[BALLAST_NAME_SIZE], nonce[BALLAST_NONCE_SIZE];
     char secret[BALLAST_NONCE_SIZE]; /* signs affinity cookies; shown nowhere */
     ballast_local_edits_t local;
+    ballast_notes_t notes;
     ballast_following_t fleet;
 
     struct {
         apr_uint32_t open;
         ballast_field_set_t overridden;
         ballast_local_edits_t local;
+        ballast_notes_t notes;
         apr_uint64_t serial;
         char secret[BALLAST_NONCE_SIZE]; /* a new one, or empty */
         ballast_balancer_settings_t live;
     } draft;
 
+    apr_time_t born; /* calendar time at which its history begins */
+    ballast_balancer_symptoms_t symptoms;
     ballast_history_t history;
     ballast_hedging_t hedging;
     apr_uint32_t tickets[BALLAST_MOST_PARTS]; /* what is left of the split's round */
@@ -275,6 +299,8 @@ typedef struct {
 
     apr_uint32_t discovery_count;
     ballast_discovery_t discoveries[BALLAST_MAX_DISCOVERIES];
+
+    ballast_journal_t journal;
 } ballast_balancer_t;
 
 typedef enum {
@@ -349,7 +375,8 @@ typedef struct {
         char error[512];             /* why; the edit lock guards this */
     } fleet;
     apr_uint64_t next_position, revision;
-    ballast_event_ring_t events;
+    ballast_events_t events;
+    ballast_edit_note_t notes[BALLAST_NOTES];
 } ballast_header_t;
 
 typedef struct {

@@ -1,7 +1,9 @@
 #include "core/snapshot.h"
 
 #include "core/closing.h"
+#include "core/diagnosis.h"
 #include "core/edit/draft.h"
+#include "core/edit/notes.h"
 #include "core/edit/reconcile.h"
 #include "core/text.h"
 
@@ -10,6 +12,8 @@
 #include <string.h>
 
 #define MEMBERS_PER_LOCK 32
+#define FEW_MEMBERS 256
+#define MOST_MEMBER_FINDINGS 100
 
 typedef bool wanted_fn(const ballast_member_t *member);
 
@@ -33,8 +37,9 @@ static bool is_edited(const ballast_member_t *member)
             (member->draft.open ? member->draft.overridden : member->overridden));
 }
 
-static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *board,
-                        const ballast_member_t *member, apr_time_t now)
+static void copy_member(apr_pool_t *pool, ballast_member_snapshot_t *copy,
+                        const ballast_board_t *board, const ballast_member_t *member,
+                        apr_time_t now)
 {
     bool drafted = member->draft.open;
     copy->ref = (ballast_ref_t){ballast_member_slot(board, member), member->generation};
@@ -46,8 +51,6 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
     copy->drains = ballast_member_drains(member);
     BALLAST_COPY(copy->reason, ballast_member_reason(member));
     copy->state = ballast_member_state(member, now);
-    copy->share =
-        member->in_rotation && !member->health.fault && !copy->removed ? member->portion : 0;
     copy->answer_time = member->answer_time;
     copy->connect_time = member->connect_time;
     copy->streams = member->streams;
@@ -59,40 +62,64 @@ static void copy_member(ballast_member_snapshot_t *copy, const ballast_board_t *
     copy->overridden = drafted ? member->draft.overridden : member->overridden;
     copy->local = drafted ? member->draft.local : member->local;
     copy->local.fields &= copy->overridden;
+    copy->notes = ballast_notes_copy(pool, board, drafted ? &member->draft.notes : &member->notes,
+                                     copy->overridden);
+    copy->url = BALLAST_DUP(pool, member->url);
     copy->position = member->position;
     copy->revision = member->revision;
 }
 
+/* `glance` may be NULL. */
+static void complete_member(apr_pool_t *pool, const ballast_board_t *board,
+                            const ballast_balancer_snapshot_t *balancer,
+                            const ballast_glance_t *glance, ballast_member_snapshot_t *member)
+{
+    member->local = balancer->fleet && member->source != BALLAST_SOURCE_SPAWN
+                        ? member->local
+                        : (ballast_local_edits_t){0};
+    member->is_async = balancer->live.async || member->streams || member->counters.connects;
+    member->id = apr_psprintf(pool, "%016" APR_UINT64_T_HEX_FMT, member->candidate.id);
+    if (glance) {
+        member->share = glance->share;
+        member->findings = glance->findings;
+        member->last_sticky =
+            glance->sticky_age < 0 ? 0 : board->host.calendar() - glance->sticky_age;
+    }
+}
+
 static void copy_members(apr_pool_t *pool, ballast_board_t *board,
-                         ballast_balancer_snapshot_t *copy, const apr_array_header_t *list)
+                         ballast_balancer_snapshot_t *copy, const apr_array_header_t *list,
+                         bool whole, bool with_particulars)
 {
     ballast_balancer_t *balancer = &board->balancers[copy->ref.slot];
     ballast_member_t **members = (ballast_member_t **)list->elts;
     ballast_members_sort(members, list->nelts);
     copy->count = list->nelts;
-    copy->members = apr_pcalloc(pool, (apr_size_t)copy->count * sizeof *copy->members);
-
-    apr_time_t now = board->host.now();
+    copy->members =
+        whole ? apr_pcalloc(pool, (apr_size_t)copy->count * sizeof *copy->members) : NULL;
+    double shares = 0;
     for (int first = 0; first < copy->count; first += MEMBERS_PER_LOCK) {
         ballast_balancer_lock(board, balancer);
+        apr_time_t now = board->host.now();
         for (int i = first; i < copy->count && i < first + MEMBERS_PER_LOCK; i++) {
-            copy_member(&copy->members[i], board, members[i], now);
+            if (whole) {
+                copy_member(pool, &copy->members[i], board, members[i], now);
+            }
+            if (copy->glances) {
+                copy->glances[i] = ballast_glance(pool, board, members[i], with_particulars, now);
+                shares += copy->glances[i].share;
+            }
         }
         ballast_balancer_unlock(board, balancer);
     }
-    double shares = 0;
     for (int i = 0; i < copy->count; i++) {
-        shares += copy->members[i].share;
-    }
-    for (int i = 0; i < copy->count; i++) {
-        ballast_member_snapshot_t *member = &copy->members[i];
-        member->local = copy->fleet && member->source != BALLAST_SOURCE_SPAWN
-                            ? member->local
-                            : (ballast_local_edits_t){0};
-        member->share = shares > 0 ? member->share / shares : 0;
-        member->is_async = copy->live.async || member->streams || member->counters.connects;
-        member->url = BALLAST_DUP(pool, members[i]->url);
-        member->id = apr_psprintf(pool, "%016" APR_UINT64_T_HEX_FMT, member->candidate.id);
+        if (shares > 0) {
+            copy->glances[i].share /= shares;
+        }
+        if (whole) {
+            complete_member(pool, board, copy, copy->glances ? &copy->glances[i] : NULL,
+                            &copy->members[i]);
+        }
     }
 }
 
@@ -123,7 +150,7 @@ int ballast_discovered_count(const ballast_balancer_snapshot_t *balancer,
 {
     int count = 0;
     for (int i = 0; i < balancer->count; i++) {
-        count += balancer->members[i].origin.discovery == discovery->id;
+        count += balancer->glances[i].discovery == discovery->id;
     }
     return count;
 }
@@ -155,6 +182,8 @@ static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t
     copy->configured = balancer->configured;
     copy->overridden = drafted ? balancer->draft.overridden : balancer->overridden;
     copy->revision = balancer->revision;
+    copy->notes = ballast_notes_copy(
+        pool, board, drafted ? &balancer->draft.notes : &balancer->notes, copy->overridden);
     if (*balancer->fleet.name) {
         copy->fleet = BALLAST_DUP(pool, balancer->fleet.name);
         copy->serial = drafted ? balancer->draft.serial : balancer->fleet.serial;
@@ -181,43 +210,77 @@ static void copy_balancer(apr_pool_t *pool, ballast_board_t *board, apr_uint32_t
     ballast_balancer_unlock(board, balancer);
 }
 
-/* One pass over the members serves all balancers, however many there are. */
-static ballast_snapshot_t take(apr_pool_t *pool, ballast_board_t *board, const apr_uint32_t *slots,
-                               int count, wanted_fn *wanted)
+/* By balancer slot. One pass over the members serves all balancers, however many there are. */
+static apr_array_header_t **list_members(apr_pool_t *pool, ballast_board_t *board,
+                                         const apr_uint32_t *slots, int count, wanted_fn *wanted)
 {
     apr_array_header_t **lists = apr_pcalloc(pool, board->capacity.balancers * sizeof(void *));
     for (int i = 0; i < count; i++) {
         lists[slots[i]] = apr_array_make(pool, 8, sizeof(void *));
     }
-    for (apr_uint32_t slot = 0; slot < ballast_member_slots(board); slot++) {
+    for (apr_uint32_t slot = 0, used = ballast_member_slots(board); slot < used; slot++) {
         ballast_member_t *member = &board->members[slot];
         apr_uint32_t balancer = member->balancer;
-        if (ballast_balancer_at(board, balancer) && lists[balancer] && wanted(member)) {
+        if (balancer < board->capacity.balancers && lists[balancer] && wanted(member)) {
             APR_ARRAY_PUSH(lists[balancer], ballast_member_t *) = member;
         }
     }
-    ballast_snapshot_t snapshot = {
-        apr_pcalloc(pool, (apr_size_t)count * sizeof *snapshot.balancers), count};
-    for (int i = 0; i < count; i++) {
-        copy_balancer(pool, board, slots[i], &snapshot.balancers[i]);
-        copy_members(pool, board, &snapshot.balancers[i], lists[slots[i]]);
-    }
-    return snapshot;
+    return lists;
 }
 
-static void set_removed_apart(apr_pool_t *pool, ballast_balancer_snapshot_t *balancer)
+/* Takes them out of the list. */
+static void copy_removed(apr_pool_t *pool, ballast_board_t *board,
+                         ballast_balancer_snapshot_t *copy, apr_array_header_t *list)
 {
-    apr_array_header_t *removed = apr_array_make(pool, 0, sizeof *balancer->members);
-    for (int i = 0; i < balancer->count; i++) {
-        if (balancer->members[i].removed) {
-            APR_ARRAY_PUSH(removed, ballast_member_snapshot_t) = balancer->members[i];
-        } else if (removed->nelts) {
-            balancer->members[i - removed->nelts] = balancer->members[i];
+    ballast_member_t **members = (ballast_member_t **)list->elts;
+    apr_array_header_t *removed = apr_array_make(pool, 0, sizeof(void *));
+    for (int i = 0; i < list->nelts; i++) {
+        if (members[i]->presence != BALLAST_PRESENT) {
+            APR_ARRAY_PUSH(removed, ballast_member_t *) = members[i];
+        } else {
+            members[i - removed->nelts] = members[i];
         }
     }
-    balancer->removed = (ballast_member_snapshot_t *)removed->elts;
-    balancer->removed_count = removed->nelts;
-    balancer->count -= removed->nelts;
+    list->nelts -= removed->nelts;
+    copy_members(pool, board, copy, removed, true, false);
+    copy->removed = copy->members;
+    copy->removed_count = copy->count;
+}
+
+static int graver_first(const void *one, const void *other)
+{
+    const ballast_finding_t *first = one;
+    const ballast_finding_t *second = other;
+    return first->kind != second->kind ? (int)first->kind - (int)second->kind
+                                       : strcmp(first->member ? first->member : first->detail,
+                                                second->member ? second->member : second->detail);
+}
+
+static void copy_findings(apr_pool_t *pool, ballast_board_t *board,
+                          ballast_balancer_snapshot_t *copy)
+{
+    ballast_roster_t *roster = &board->rosters[copy->ref.slot];
+    apr_array_header_t *findings = copy->findings =
+        apr_array_make(pool, 0, sizeof(ballast_finding_t));
+    copy->recent_span = ballast_recent_span(board->host.now());
+    ballast_found_set_t any = 0;
+    for (int i = 0; i < copy->count; i++) {
+        any |= copy->glances[i].findings;
+    }
+    ballast_roster_lock(roster, board->host.now());
+    for (ballast_found_t kind = 0; kind < BALLAST_KINDS_FOUND; kind++) {
+        for (int i = 0; any >> kind & 1 && i < copy->count; i++) {
+            if (copy->glances[i].findings >> kind & 1 && findings->nelts == MOST_MEMBER_FINDINGS) {
+                copy->more_findings++;
+            } else if (copy->glances[i].findings >> kind & 1) {
+                APR_ARRAY_PUSH(findings, ballast_finding_t) = ballast_member_finding(
+                    pool, roster, &board->members[copy->glances[i].ref.slot], kind);
+            }
+        }
+    }
+    ballast_own_findings(roster, findings);
+    ballast_roster_unlock(roster);
+    qsort(findings->elts, (size_t)findings->nelts, sizeof(ballast_finding_t), graver_first);
 }
 
 /* This comes after `busy` was copied, so the difference never hides a request. */
@@ -255,9 +318,7 @@ int ballast_drift(const ballast_balancer_snapshot_t *balancer, bool only_local)
     int count = __builtin_popcountll((only_local ? balancer->local : balancer->overridden) &
                                      ~ballast_internal_fields());
     for (int i = 0; i < balancer->count; i++) {
-        const ballast_member_snapshot_t *member = &balancer->members[i];
-        count += __builtin_popcountll(only_local ? member->local.fields : member->overridden);
-        count += only_local ? member->local.membership != 0 : member->source == BALLAST_SOURCE_API;
+        count += only_local ? balancer->glances[i].local_edits : balancer->glances[i].edits;
     }
     for (int i = 0; i < balancer->removed_count; i++) {
         count += !only_local || balancer->removed[i].local.membership;
@@ -266,24 +327,71 @@ int ballast_drift(const ballast_balancer_snapshot_t *balancer, bool only_local)
 }
 
 ballast_snapshot_t ballast_snapshot(apr_pool_t *pool, ballast_board_t *board,
-                                    const ballast_ref_t *balancers, int count)
+                                    const ballast_ref_t *balancers, int count,
+                                    ballast_depth_t depth)
 {
     apr_uint32_t *slots = apr_palloc(pool, (apr_size_t)count * sizeof *slots);
-    int found = 0;
+    ballast_snapshot_t snapshot = {
+        apr_pcalloc(pool, (apr_size_t)count * sizeof *snapshot.balancers), 0};
     ballast_edit_lock(board);
     for (int i = 0; i < count; i++) {
         const ballast_balancer_t *balancer = ballast_balancer_at(board, balancers[i].slot);
         if (balancer && balancer->generation == balancers[i].generation) {
-            slots[found++] = balancers[i].slot;
+            slots[snapshot.count++] = balancers[i].slot;
         }
     }
-    ballast_snapshot_t snapshot = take(pool, board, slots, found, is_shown);
+    apr_array_header_t **lists = list_members(pool, board, slots, snapshot.count, is_shown);
+    int members = 0;
     for (int i = 0; i < snapshot.count; i++) {
-        set_removed_apart(pool, &snapshot.balancers[i]);
-        count_closed(pool, board, &snapshot.balancers[i]);
+        members += lists[slots[i]]->nelts;
+    }
+    bool whole =
+        depth == BALLAST_COPIES || (depth == BALLAST_COPIES_IF_FEW && members <= FEW_MEMBERS);
+    for (int i = 0; i < snapshot.count; i++) {
+        ballast_balancer_snapshot_t *copy = &snapshot.balancers[i];
+        apr_array_header_t *list = lists[slots[i]];
+        copy_balancer(pool, board, slots[i], copy);
+        copy_removed(pool, board, copy, list);
+        copy->glances = apr_palloc(pool, (apr_size_t)list->nelts * sizeof *copy->glances);
+        copy_members(pool, board, copy, list, whole, depth == BALLAST_PARTICULARS);
+        copy_findings(pool, board, copy);
+        if (whole) {
+            count_closed(pool, board, copy);
+        }
     }
     ballast_edit_unlock(board);
     return snapshot;
+}
+
+ballast_balancer_snapshot_t ballast_snapshot_some(apr_pool_t *pool, ballast_board_t *board,
+                                                  const ballast_balancer_snapshot_t *balancer,
+                                                  const int *indexes, int count)
+{
+    ballast_balancer_snapshot_t some = *balancer;
+    some.members = apr_pcalloc(pool, (apr_size_t)count * sizeof *some.members);
+    some.glances = NULL;
+    some.count = 0;
+    if (balancer->members) {
+        for (; some.count < count; some.count++) {
+            some.members[some.count] = balancer->members[indexes[some.count]];
+        }
+        return some;
+    }
+    ballast_balancer_t *record = &board->balancers[balancer->ref.slot];
+    ballast_edit_lock(board);
+    ballast_balancer_lock(board, record);
+    for (int i = 0; i < count; i++) {
+        const ballast_glance_t *glance = &balancer->glances[indexes[i]];
+        const ballast_member_t *member = &board->members[glance->ref.slot];
+        if (member->generation == glance->ref.generation) {
+            copy_member(pool, &some.members[some.count], board, member, board->host.now());
+            complete_member(pool, board, balancer, glance, &some.members[some.count++]);
+        }
+    }
+    ballast_balancer_unlock(board, record);
+    count_closed(pool, board, &some);
+    ballast_edit_unlock(board);
+    return some;
 }
 
 ballast_snapshot_t ballast_snapshot_edits(apr_pool_t *pool, ballast_board_t *board,
@@ -298,5 +406,12 @@ ballast_snapshot_t ballast_snapshot_edits(apr_pool_t *pool, ballast_board_t *boa
             slots[found++] = slot;
         }
     }
-    return take(pool, board, slots, found, is_edited);
+    apr_array_header_t **lists = list_members(pool, board, slots, found, is_edited);
+    ballast_snapshot_t snapshot = {
+        apr_pcalloc(pool, (apr_size_t)found * sizeof *snapshot.balancers), found};
+    for (int i = 0; i < found; i++) {
+        copy_balancer(pool, board, slots[i], &snapshot.balancers[i]);
+        copy_members(pool, board, &snapshot.balancers[i], lists[slots[i]], true, false);
+    }
+    return snapshot;
 }

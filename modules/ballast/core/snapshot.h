@@ -3,7 +3,7 @@
 #define BALLAST_SNAPSHOT_H
 
 #include "core/connection.h"
-#include "core/state.h"
+#include "core/glance.h"
 
 /* What mod_proxy knows of a member and core does not. Only the classic formats show it; the httpd
  * layer fills it in. An option that the configuration does not set is BALLAST_AUTO. */
@@ -31,6 +31,9 @@ typedef struct {
     apr_uint32_t streams;
     apr_uint32_t closed; /* those of its busy leases that wait only for their clients */
     ballast_local_edits_t local;
+    const ballast_edit_note_t **notes; /* as ballast_notes_copy() gives them */
+    ballast_found_set_t findings;
+    apr_time_t last_sticky; /* calendar time of its last request of a session, or 0 */
     ballast_health_t health;
     ballast_candidate_t candidate;
     ballast_member_counters_t counters;
@@ -67,7 +70,12 @@ typedef struct {
 
     ballast_discovery_t *discoveries;
     int discovery_count;
-    ballast_member_snapshot_t *members; /* by position */
+    const ballast_edit_note_t **notes;
+    apr_array_header_t *findings;       /* of ballast_finding_t, the gravest first */
+    apr_interval_time_t recent_span;    /* that the glances' recent figures cover */
+    int more_findings;                  /* of members, beyond those */
+    ballast_glance_t *glances;          /* by position; NULL in a snapshot of edits */
+    ballast_member_snapshot_t *members; /* the same; NULL if the depth leaves them out */
     int count;
     ballast_member_snapshot_t *removed; /* by an operator, while their sources still want them */
     int removed_count;
@@ -86,10 +94,25 @@ typedef struct {
     int count;
 } ballast_snapshot_t;
 
+/* How much a snapshot has of each member. */
+typedef enum {
+    BALLAST_GLANCES,
+    BALLAST_PARTICULARS,   /* glances with those */
+    BALLAST_COPIES_IF_FEW, /* glances, and full copies unless they would take much memory */
+    BALLAST_COPIES,
+} ballast_depth_t;
+
 /* Copies the listed balancers with their present members; those that are gone are left out. Takes
  * the edit lock, and each balancer's for a few members at a time, so requests are not held up. */
 ballast_snapshot_t ballast_snapshot(apr_pool_t *pool, ballast_board_t *board,
-                                    const ballast_ref_t *balancers, int count);
+                                    const ballast_ref_t *balancers, int count,
+                                    ballast_depth_t depth);
+
+/* The balancer with full copies of just the members at these indexes. If it had none, they are made
+ * now, and those that have left since are missing. */
+ballast_balancer_snapshot_t ballast_snapshot_some(apr_pool_t *pool, ballast_board_t *board,
+                                                  const ballast_balancer_snapshot_t *balancer,
+                                                  const int *indexes, int count);
 
 /* NULL if the snapshot lacks it. */
 const ballast_balancer_snapshot_t *ballast_snapshot_find(const ballast_snapshot_t *snapshot,

@@ -57,6 +57,9 @@ static fault_t read_part(const char **text, bool has_share, ballast_part_t *part
     }
     apr_cpystrn(part->group, *text, length + 1);
     *text = after;
+    if (apr_cstr_casecmp(part->group, "none") == 0) {
+        return BAD_NAME;
+    }
     if (!has_share) {
         return FINE;
     }

@@ -127,6 +127,11 @@ void ballast_health_replace(ballast_board_t *board, ballast_member_t *member, ba
     if (balancer) {
         balancer->states_epoch++;
     }
+    if (before <= BALLAST_WARMING && after > BALLAST_WARMING) {
+        apr_time_t *dropouts = member->symptoms.dropouts;
+        memmove(dropouts + 1, dropouts, (BALLAST_FLAPS - 1) * sizeof *dropouts);
+        *dropouts = now;
+    }
     if (before != after) {
         announce(board, member, after, who, reason);
     }

@@ -1,5 +1,6 @@
 #include "core/upkeep.h"
 
+#include "core/diagnosis.h"
 #include "core/edit/draft.h"
 #include "core/edit/records.h"
 #include "core/health.h"
@@ -29,6 +30,7 @@ static void keep_balancer(ballast_roster_t *roster, apr_time_t now)
     }
     ballast_health_find_hangs(roster, now);
     ballast_queue_serve(roster, now);
+    ballast_diagnose(roster, now);
     ballast_roster_unlock(roster);
 }
 

@@ -27,7 +27,8 @@ static apr_interval_time_t time_to_wait(const ballast_reservation_t *reservation
     case BALLAST_ALL_BUSY:
         return settings->timeout ? settings->timeout : settings->queuetimeout;
     case BALLAST_NONE_USABLE:
-        if (reservation->roster->balancer->spawning.enabled) {
+        if (reservation->roster->balancer->spawning.enabled &&
+            !reservation->roster->balancer->spawning.is_closed) {
             if (reservation->criteria.exceptions.tried_count &&
                 no_process_will_come(reservation, now)) {
                 return 0;

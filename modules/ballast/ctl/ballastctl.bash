@@ -14,7 +14,7 @@ _ballastctl_options() {
     printf '%s\n' --url --cacert --http-timeout --json --vhost --help --version
     case $1 in
     status | events | fleet) echo --watch ;;
-    diff | export | forget) ;;
+    diff | export | forget | requests) ;;
     rollout) printf '%s\n' --reason --force --steps --interval --wait --timeout --abort ;;
     restart) printf '%s\n' --reason --wait --timeout ;;
     ?*) printf '%s\n' --force --reason --local ;;
@@ -53,7 +53,7 @@ _ballastctl_candidates() {
     -*) _ballastctl_options "${words[0]-}" ;;
     *,0,)
         printf '%s\n' status drain disable enable add remove restore sync set reset diff export \
-            roll rollout restart events fleet forget
+            roll rollout restart events requests fleet forget
         ;;
     *,1,fleet | *,1,forget) ;;
     *,1,*) _ballastctl_names ;;

@@ -9,6 +9,7 @@
 /* look.c */
 outcome_t command_status(site_t *site, char **words);
 outcome_t command_events(site_t *site, char **words);
+outcome_t command_requests(site_t *site, char **words);
 outcome_t command_diff(site_t *site, char **words);
 outcome_t command_export(site_t *site, char **words);
 outcome_t command_fleet(site_t *site, char **words);

@@ -249,3 +249,22 @@ outcome_t command_events(site_t *site, char **words)
     outcome_t outcome = words[0] ? site_find_balancer(site, words[0]) : CTL_OK;
     return outcome ? outcome : repeat(site, words, show_events);
 }
+
+static outcome_t show_requests(look_t *look)
+{
+    json_auto_t *reply = NULL;
+    outcome_t outcome = target_find_balancer(look->target, look->balancer);
+    outcome = outcome ? outcome : target_ask(look->target, "GET", "requests", "failed", &reply);
+    if (!outcome && look->json) {
+        say_json(reply);
+    } else if (!outcome) {
+        view_requests("Failed or retried, the latest first", json_object_get(reply, "failed"));
+        view_requests("The slowest of five minutes", json_object_get(reply, "slowest"));
+    }
+    return outcome;
+}
+
+outcome_t command_requests(site_t *site, char **words)
+{
+    return repeat(site, words, show_requests);
+}

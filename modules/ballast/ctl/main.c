@@ -67,6 +67,8 @@ static const command_t commands[] = {
      "replace its spawned processes", .on_each = command_restart},
     {"events", "[BALANCER]", 0, 1, OPTION_WATCH, NOTHING, "list edits and changes of state",
      .on_site = command_events},
+    {"requests", "BALANCER", 1, 1, 0, NOTHING, "list failed and slow requests",
+     .on_site = command_requests},
     {"fleet", "", 0, 0, OPTION_WATCH, NOTHING, "show the servers of the fleet",
      .on_site = command_fleet},
     {"forget", "SERVER", 1, 1, 0, NOTHING, "stop waiting for a silent server",

@@ -40,6 +40,14 @@ outcome_t command_restart(target_t *target, char **words)
     (void)words;
     unsigned given = target->api->options->given;
     bool waits = given & (OPTION_WAIT | OPTION_TIMEOUT);
+    size_t i;
+    const json_t *member;
+    json_array_foreach (json_object_get(target->balancer, "members"), i, member) {
+        if (json_is_true(json_object_get(member, "spawned")) &&
+            json_object_size(json_object_get(member, "overrides"))) {
+            remark("%s has overrides, which end with its process.", text_at(member, "url"));
+        }
+    }
     outcome_t outcome = target_post(target, "restart");
     outcome = outcome || !waits ? outcome : await_end(target);
     if (!outcome && given & OPTION_JSON) {

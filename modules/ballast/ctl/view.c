@@ -44,7 +44,7 @@ static bool is_added(const json_t *subject)
 }
 
 /* NULL if there are none. */
-static char *overrides_of(const json_t *subject)
+static char *overrides_of(const json_t *subject, bool with_authors)
 {
     char *text = is_added(subject) ? text_format("added") : NULL;
     if (json_object_get(subject, "local")) {
@@ -57,6 +57,11 @@ static char *overrides_of(const json_t *subject)
         char *configured = text_of_value(json_object_get(override, "configured"));
         text_append(&text, ", ", "%s=%s%s (configured %s)", key, live,
                     json_object_get(override, "local") ? " here alone" : "", configured);
+        const json_t *edit = json_object_get(json_object_get(subject, "edits"), key);
+        if (edit && with_authors) {
+            text_append(&text, " ", "by %s at %s%s%s", text_at(edit, "who"), text_at(edit, "when"),
+                        *text_at(edit, "why") ? ": " : "", text_at(edit, "why"));
+        }
         free(configured);
         free(live);
     }
@@ -65,7 +70,7 @@ static char *overrides_of(const json_t *subject)
 
 static void say_overrides(const char *prefix, const char *name, const json_t *subject)
 {
-    char *overrides = overrides_of(subject);
+    char *overrides = overrides_of(subject, true);
     if (overrides) {
         say("* %s%s: %s", prefix, name, overrides);
     }
@@ -159,6 +164,20 @@ void view_rollout(const json_t *rollout)
     table_say(&table);
 }
 
+static void say_findings(const json_t *balancer)
+{
+    size_t i;
+    const json_t *finding;
+    json_array_foreach (json_object_get(balancer, "findings"), i, finding) {
+        const char *member = text_at(finding, "member");
+        say("! %s%s%s, since %s: %s", text_at(finding, "kind"), *member ? " " : "", member,
+            text_at(finding, "since"), text_at(finding, "detail"));
+    }
+    if (number_at(balancer, "morefindings") > 0) {
+        say("! and %.0f more", number_at(balancer, "morefindings"));
+    }
+}
+
 void view_balancer(const json_t *balancer)
 {
     static const char *const headings[] = {"MEMBER",      "ROUTE",   "STATE",  "FLAGS",
@@ -173,6 +192,7 @@ void view_balancer(const json_t *balancer)
         add_row(&table, member);
     }
     table_say(&table);
+    say_findings(balancer);
     for (i = 0; i < json_array_size(json_object_get(balancer, "discovery")); i++) {
         say_discovery(json_array_get(json_object_get(balancer, "discovery"), i));
     }
@@ -234,7 +254,7 @@ void view_fleet(const json_t *fleet)
 
 void view_summary(const json_t *subject)
 {
-    char *overrides = overrides_of(subject);
+    char *overrides = overrides_of(subject, false);
     const char *listed = overrides ? overrides : "no overrides";
     const char *hold = member_hold(subject);
     if (json_object_get(subject, "members")) {
@@ -244,6 +264,38 @@ void view_summary(const json_t *subject)
             hold ? hold : "enabled", member_in_flight(subject), listed);
     }
     free(overrides);
+}
+
+static void say_attempt(const json_t *attempt)
+{
+    char *result =
+        number_at(attempt, "status") > 0 ? text_format("%.0f", number_at(attempt, "status")) : NULL;
+    if (*text_at(attempt, "failure")) {
+        text_append(&result, ", ", "%s", text_at(attempt, "failure"));
+    }
+    text_append(&result, " ", "after %.1f ms", 1000 * number_at(attempt, "time"));
+    if (json_object_get(attempt, "connect")) {
+        text_append(&result, ", ", "connect %.1f ms", 1000 * number_at(attempt, "connect"));
+    }
+    say("    %s: %s", text_at(attempt, "member"), result);
+    free(result);
+}
+
+void view_requests(const char *title, const json_t *requests)
+{
+    size_t i;
+    const json_t *request;
+    say("%s:%s", title, json_array_size(requests) ? "" : " none");
+    json_array_foreach (requests, i, request) {
+        const json_t *attempts = json_object_get(request, "attempts");
+        say("  %s %s %s: %.0f after %.1f ms, %.0f queued (%s)", text_at(request, "when"),
+            text_at(request, "method"), text_at(request, "path"), number_at(request, "status"),
+            1000 * number_at(request, "waited"), 1000 * number_at(request, "queued"),
+            text_at(request, "reason"));
+        for (size_t j = 0; j < json_array_size(attempts); j++) {
+            say_attempt(json_array_get(attempts, j));
+        }
+    }
 }
 
 void view_event(const json_t *event)

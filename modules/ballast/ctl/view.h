@@ -16,6 +16,9 @@ void view_fleet(const json_t *fleet);
 /* Its state and reason, and the figures of both sides. */
 void view_rollout(const json_t *rollout);
 
+/* Each request, with its attempts below it. */
+void view_requests(const char *title, const json_t *requests);
+
 void view_event(const json_t *event);
 
 #endif

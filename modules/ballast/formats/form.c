@@ -61,6 +61,22 @@ ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_si
     return NULL;
 }
 
+ballast_problem_t *ballast_form_drop_unchanged(apr_pool_t *pool, apr_table_t *fields)
+{
+    const char *text = apr_table_get(fields, "shown");
+    apr_table_t *shown = apr_table_make(pool, 0);
+    ballast_problem_t *problem = text ? ballast_form_parse(pool, text, strlen(text), shown) : NULL;
+    for (int i = 0; !problem && i < apr_table_elts(shown)->nelts; i++) {
+        const apr_table_entry_t *input =
+            &APR_ARRAY_IDX(apr_table_elts(shown), i, apr_table_entry_t);
+        const char *sent = apr_table_get(fields, input->key);
+        if (sent && strcmp(sent, input->val) == 0 && strcmp(input->key, "b_nwrkr") != 0) {
+            apr_table_unset(fields, input->key);
+        }
+    }
+    return problem;
+}
+
 static const ballast_member_snapshot_t *
 find(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer, const char *name)
 {

@@ -12,6 +12,10 @@
 ballast_problem_t *ballast_form_parse(apr_pool_t *pool, const char *text, apr_size_t length,
                                       apr_table_t *fields);
 
+/* A browser sends every input, changed or not, and with them the field `shown`: what the page had
+ * put there. This takes out the inputs that are as they were, which may be out of date by now. */
+ballast_problem_t *ballast_form_drop_unchanged(apr_pool_t *pool, apr_table_t *fields);
+
 /* The member that a `w` field names, or NULL. Only a whole name matches. */
 const ballast_member_snapshot_t *ballast_form_member(apr_pool_t *pool,
                                                      const ballast_balancer_snapshot_t *balancer,

@@ -14,7 +14,8 @@ typedef struct {
     bool is_closed;
 } ballast_group_figures_t;
 
-/* Of ballast_group_figures_t, in the order of their first members. Empty if no member has a group.
+/* Of ballast_group_figures_t *, in the order of their first members. Empty if no member has a
+ * group.
  */
 apr_array_header_t *ballast_group_figures(apr_pool_t *pool,
                                           const ballast_balancer_snapshot_t *balancer);

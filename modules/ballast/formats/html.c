@@ -4,6 +4,7 @@
 #include "core/text.h"
 #include "formats/classic.h"
 
+#include <apr_cstr.h>
 #include <apr_escape.h>
 #include <apr_lib.h>
 #include <string.h>
@@ -15,6 +16,8 @@ typedef struct {
     const ballast_page_t *page;
     apr_pool_t *pool;
     const char *address;
+    const ballast_snapshot_t *snapshot;
+    apr_array_header_t *shown; /* the form's inputs so far, as "name=value" */
 } writer_t;
 
 /* For content and for attributes in double quotes. */
@@ -101,7 +104,24 @@ static const char *link_to(const writer_t *writer, const ballast_balancer_snapsh
     return apr_pstrcat(writer->pool, writer->address, "?b=", query(writer, balancer->name), NULL);
 }
 
-static void write_member(const writer_t *writer, const ballast_balancer_snapshot_t *balancer,
+static bool has_namesake(const writer_t *writer, const ballast_balancer_snapshot_t *balancer)
+{
+    int count = 0;
+    for (int i = 0; i < writer->snapshot->count; i++) {
+        count += apr_cstr_casecmp(writer->snapshot->balancers[i].name, balancer->name) == 0;
+    }
+    return count > 1;
+}
+
+/* The rest of it. */
+static const char *link_end(const writer_t *writer, const ballast_balancer_snapshot_t *balancer)
+{
+    return apr_pstrcat(writer->pool, "&amp;nonce=", query(writer, balancer->nonce),
+                       has_namesake(writer, balancer) ? "&amp;vhost=" : NULL,
+                       query(writer, balancer->vhost), NULL);
+}
+
+static void write_member(const writer_t *writer, const char *start, const char *end,
                          const ballast_member_snapshot_t *member)
 {
     const ballast_member_settings_t *live = &member->live;
@@ -109,13 +129,12 @@ static void write_member(const writer_t *writer, const ballast_balancer_snapshot
     char received[5];
     ballast_putf(
         writer->sink,
-        "<tr>\n<td><a href=\"%s&amp;w=%s&amp;nonce=%s\">%s</a></td>"
+        "<tr>\n<td><a href=\"%s&amp;w=%s%s\">%s</a></td>"
         "<td>%s</td><td>%s</td><td>%s</td><td>" INT64 "</td><td>%s</td>"
         "<td>%" APR_UINT64_T_FMT "</td><td>%u</td><td>" INT64 "</td><td>%s</td><td>%s</td>",
-        link_to(writer, balancer), query(writer, ballast_classic_name(member)),
-        query(writer, balancer->nonce), member_label(writer, member), text(writer, live->route),
-        text(writer, live->redirect), factor(writer, live->loadfactor), live->lbset,
-        ballast_status_words(writer->pool, member), member->counters.elected,
+        start, query(writer, ballast_classic_name(member)), end, member_label(writer, member),
+        text(writer, live->route), text(writer, live->redirect), factor(writer, live->loadfactor),
+        live->lbset, ballast_status_words(writer->pool, member), member->counters.elected,
         member->candidate.busy, member->candidate.credit,
         apr_strfsize((apr_off_t)member->counters.sent, sent),
         apr_strfsize((apr_off_t)member->counters.received, received));
@@ -135,11 +154,12 @@ static void write_balancer(const writer_t *writer, const ballast_balancer_snapsh
 {
     const ballast_sink_t *sink = writer->sink;
     const ballast_balancer_settings_t *live = &balancer->live;
+    const char *start = link_to(writer, balancer);
+    const char *end = link_end(writer, balancer);
     ballast_putf(sink,
-                 "<hr />\n<h3>LoadBalancer Status for <a href=\"%s&amp;nonce=%s\">balancer://%s</a>"
+                 "<hr />\n<h3>LoadBalancer Status for <a href=\"%s%s\">balancer://%s</a>"
                  " [%s]</h3>\n\n\n<table><tr>",
-                 link_to(writer, balancer), query(writer, balancer->nonce),
-                 text(writer, balancer->name), text(writer, balancer->short_name));
+                 start, end, text(writer, balancer->name), text(writer, balancer->short_name));
     HEADINGS(writer, "MaxMembers", "StickySession", "DisableFailover", "Timeout",
              "FailoverAttempts", "Method", "Path", "Active");
     ballast_putf(sink,
@@ -158,7 +178,7 @@ static void write_balancer(const writer_t *writer, const ballast_balancer_snapsh
     }
     ballast_put(sink, "</tr>\n");
     for (int i = 0; i < balancer->count; i++) {
-        write_member(writer, balancer, &balancer->members[i]);
+        write_member(writer, start, end, &balancer->members[i]);
     }
     ballast_put(sink, "</table>\n");
     if (balancer->spawning.enabled && *balancer->spawning.failure) {
@@ -167,9 +187,16 @@ static void write_balancer(const writer_t *writer, const ballast_balancer_snapsh
     }
 }
 
+static void note_shown(const writer_t *writer, const char *name, const char *value)
+{
+    APR_ARRAY_PUSH(writer->shown, const char *) = apr_pstrcat(
+        writer->pool, name, "=", query(writer, ballast_text_printable(writer->pool, value)), NULL);
+}
+
 static void write_input(const writer_t *writer, const char *label, const char *name,
                         const char *value, const char *hint)
 {
+    note_shown(writer, name, value);
     ballast_putf(
         writer->sink,
         "<tr><td>%s</td><td><input name='%s' id='%s' type=text value=\"%s\">%s</td></tr>\n", label,
@@ -178,6 +205,7 @@ static void write_input(const writer_t *writer, const char *label, const char *n
 
 static void write_switch(const writer_t *writer, const char *name, bool on)
 {
+    note_shown(writer, name, on ? "1" : "0");
     for (int value = 1; value >= 0; value--) {
         ballast_putf(writer->sink,
                      "%s<label for='%s%d'>%s</label> "
@@ -191,6 +219,7 @@ static void write_switch(const writer_t *writer, const char *name, bool on)
 static void write_select(const writer_t *writer, const char *label, const char *name,
                          const char *const *options, const char *selected)
 {
+    note_shown(writer, name, selected);
     ballast_putf(writer->sink, "<tr><td>%s</td><td><select name='%s' id='%s'>\n", label, name,
                  name);
     for (; *options; options++) {
@@ -224,6 +253,12 @@ static void close_form(const writer_t *writer)
     }
     write_hidden(writer, "b", page->balancer->name);
     write_hidden(writer, "nonce", page->balancer->nonce);
+    if (has_namesake(writer, page->balancer)) {
+        write_hidden(writer, "vhost", page->balancer->vhost);
+    }
+    if (page->is_for_browser) {
+        write_hidden(writer, "shown", apr_array_pstrcat(writer->pool, writer->shown, '&'));
+    }
     ballast_put(writer->sink, "</form>\n<hr />\n");
 }
 
@@ -258,6 +293,7 @@ static void write_check_inputs(const writer_t *writer, const ballast_member_sett
     /* Without an empty option, a browser would submit the first expression for a member with none.
      */
     ballast_put(sink, "<tr><td>Expr</td><td><select name='w_he'>\n<option value=''></option>\n");
+    note_shown(writer, "w_he", live->hcexpr);
     writer->page->write_expression_options(sink->context, live->hcexpr);
     ballast_put(sink, "</select>\n</td></tr>\n");
     write_input(writer, "Interval (ms)", "w_hi", number(writer, apr_time_as_msec(live->hcinterval)),
@@ -287,7 +323,9 @@ static void write_balancer_form(const writer_t *writer, const ballast_balancer_s
 {
     const ballast_balancer_settings_t *live = &balancer->live;
     open_form(writer, "balancer",
-              apr_pstrcat(writer->pool, "balancer://", text(writer, balancer->name), NULL));
+              apr_pstrcat(writer->pool, "balancer://", text(writer, balancer->name),
+                          has_namesake(writer, balancer) ? " of " : NULL,
+                          text(writer, balancer->vhost), NULL));
     write_select(writer, "LBmethod:", "b_lbm", writer->page->methods, live->lbmethod);
     write_input(writer, "Timeout:", "b_tmo", number(writer, apr_time_sec(live->timeout)), "");
     write_input(writer, "Failover Attempts:", "b_max",
@@ -307,9 +345,13 @@ void ballast_write_page(const ballast_sink_t *sink, const ballast_page_t *page,
                         const ballast_snapshot_t *snapshot)
 {
     /* A path that starts with two slashes would be a link to another host. */
-    writer_t writer = {sink, page, sink->pool, NULL};
-    writer.address =
-        apr_pstrcat(sink->pool, "/", query(&writer, page->path + strspn(page->path, "/")), NULL);
+    writer_t writer = {sink, page,     sink->pool,
+                       NULL, snapshot, apr_array_make(sink->pool, 0, sizeof(char *))};
+    const char *last = strrchr(page->path, '/');
+    writer.address = page->is_relative && last
+                         ? apr_pstrcat(sink->pool, ".", query(&writer, last), NULL)
+                         : apr_pstrcat(sink->pool, "/",
+                                       query(&writer, page->path + strspn(page->path, "/")), NULL);
 
     write_head(&writer);
     for (int i = 0; i < snapshot->count; i++) {

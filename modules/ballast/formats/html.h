@@ -14,6 +14,8 @@ typedef struct {
     const char *signature; /* markup, from httpd */
     bool persistent, inherits_balancers, inherits_passes;
     bool read_only, may_add;
+    bool is_for_browser; /* whose forms also say what they showed; scripts get stock's fields */
+    bool is_relative;    /* its links, since a proxy may have put a prefix before `path` */
     const ballast_problem_t *problem; /* why the edit was refused, or NULL */
 
     /* Whose form to show: a member's if both are set, else the balancer's if that is. */

@@ -7,19 +7,9 @@
 #include <stddef.h>
 #include <string.h>
 
-json_t *ballast_json_text(apr_pool_t *pool, const char *text)
-{
-    return json_string_nocheck(ballast_text_printable(pool, text));
-}
-
 static void put(json_t *object, const char *key, json_t *value)
 {
     json_object_set_new_nocheck(object, key, value);
-}
-
-static json_t *fraction(apr_int64_t value, apr_int64_t scale)
-{
-    return value % scale ? json_real((double)value / (double)scale) : json_integer(value / scale);
 }
 
 static json_t *number_of(const ballast_field_t *field, apr_int64_t value)
@@ -28,9 +18,9 @@ static json_t *number_of(const ballast_field_t *field, apr_int64_t value)
     case BALLAST_FLAG:
         return json_boolean(value);
     case BALLAST_FACTOR:
-        return fraction(value, 100);
+        return ballast_json_fraction(value, 100);
     case BALLAST_DURATION:
-        return fraction(value, APR_USEC_PER_SEC);
+        return ballast_json_seconds(value);
     default:
         return json_integer(value);
     }
@@ -67,6 +57,22 @@ static void put_settings(apr_pool_t *pool, json_t *object, const ballast_fields_
     }
     put(object, "settings", settings);
     put(object, "overrides", overrides);
+}
+
+static void put_notes(apr_pool_t *pool, json_t *object, const ballast_fields_t *table,
+                      const ballast_edit_note_t **notes)
+{
+    json_t *edits = NULL;
+    for (int i = 0; notes && i < table->count; i++) {
+        if (notes[i] && !table->fields[i].internal) {
+            edits = edits ? edits : json_object();
+            put(edits, table->fields[i].name,
+                json_pack("{so so so}", "who", ballast_json_text(pool, notes[i]->who), "when",
+                          ballast_json_time(pool, notes[i]->when), "why",
+                          ballast_json_text(pool, notes[i]->why)));
+        }
+    }
+    put(object, "edits", edits);
 }
 
 static void put_counters(json_t *counters, const ballast_counter_t *counter, const void *values)
@@ -122,13 +128,24 @@ static void put_particulars(apr_pool_t *pool, json_t *object,
     if (member->local.membership) {
         put(object, "local", json_true());
     }
+    if (member->drains && member->last_sticky) {
+        put(object, "laststicky", ballast_json_time(pool, member->last_sticky));
+    }
+    json_t *findings = member->findings ? json_array() : NULL;
+    for (int kind = 0; member->findings >> kind; kind++) {
+        if (member->findings >> kind & 1) {
+            json_array_append_new(findings, json_string(ballast_kinds_found[kind].name));
+        }
+    }
+    put(object, "findings", findings);
+    put_notes(pool, object, &ballast_member_fields, member->notes);
     if (member->parameters) {
         put(object, "connection", connection_of(pool, member->parameters));
     }
 }
 
-static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *member,
-                         const ballast_member_settings_t *known)
+json_t *ballast_json_brief_member(apr_pool_t *pool, const ballast_member_snapshot_t *member,
+                                  const ballast_member_settings_t *known)
 {
     static const char *const classes[] = {"1xx", "2xx", "3xx", "4xx", "5xx"};
     json_t *object = json_object();
@@ -143,7 +160,7 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *memb
     put_particulars(pool, object, member);
     put(object, "revision", revision_of(pool, member->revision));
     put(object, "share", json_real(member->share));
-    put(object, "latency", fraction(member->answer_time, APR_USEC_PER_SEC));
+    put(object, "latency", ballast_json_seconds(member->answer_time));
     put_settings(pool, object, &ballast_member_fields, &member->live, &member->configured,
                  member->overridden, member->local.fields, known);
 
@@ -153,7 +170,7 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *memb
         put(counters, classes[i], json_integer((json_int_t)member->counters.responses[i]));
     }
     if (member->is_async) {
-        put(object, "connecttime", fraction(member->connect_time, APR_USEC_PER_SEC));
+        put(object, "connecttime", ballast_json_seconds(member->connect_time));
         put(counters, "streams", json_integer(member->streams));
         put(counters, "connects", json_integer((json_int_t)member->counters.connects));
     }
@@ -166,22 +183,55 @@ static json_t *member_of(apr_pool_t *pool, const ballast_member_snapshot_t *memb
 
 json_t *ballast_json_member(apr_pool_t *pool, const ballast_member_snapshot_t *member)
 {
-    return member_of(pool, member, NULL);
-}
-
-static json_t *members_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer, bool brief)
-{
-    json_t *members = json_array();
-    for (int i = 0; i < balancer->count; i++) {
-        const ballast_member_settings_t *known = brief && i ? &balancer->members[0].live : NULL;
-        json_array_append_new(members, member_of(pool, &balancer->members[i], known));
-    }
-    return members;
+    return ballast_json_brief_member(pool, member, NULL);
 }
 
 json_t *ballast_json_members(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
 {
-    return members_of(pool, balancer, false);
+    json_t *members = json_array();
+    for (int i = 0; i < balancer->count; i++) {
+        json_array_append_new(members, ballast_json_member(pool, &balancer->members[i]));
+    }
+    return members;
+}
+
+#define UINT64 ",%" APR_UINT64_T_FMT
+#define TIME ",%" APR_TIME_T_FMT
+
+/* Without Jansson, which would take ten times as long. */
+void ballast_json_write_figures(const ballast_sink_t *sink,
+                                const ballast_balancer_snapshot_t *balancer)
+{
+    ballast_putf(sink, "\"window\":%.3f,\"figures\":[",
+                 (double)balancer->recent_span / APR_USEC_PER_SEC);
+    for (int i = 0; i < balancer->count; i++) {
+        const ballast_glance_t *member = &balancer->glances[i];
+        ballast_putf(sink,
+                     "%s[\"%016" APR_UINT64_T_HEX_FMT
+                     "\",%u,%u,%u,%u,%u,%u" TIME TIME UINT64 UINT64 UINT64 UINT64 "]",
+                     i ? "," : "", member->id, member->version,
+                     (unsigned)(member->share * 1e6 + 0.5), member->busy, member->streams,
+                     member->attempts, member->errors, member->answer_time,
+                     member->sticky_age < 0 ? -1 : apr_time_sec(member->sticky_age), member->failed,
+                     member->server_errors, member->sent, member->received);
+    }
+    ballast_put(sink, "]");
+}
+
+static json_t *findings_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
+{
+    json_t *list = json_array();
+    for (int i = 0; i < balancer->findings->nelts; i++) {
+        const ballast_finding_t *finding = &APR_ARRAY_IDX(balancer->findings, i, ballast_finding_t);
+        const ballast_kind_found_t *kind = &ballast_kinds_found[finding->kind];
+        json_array_append_new(
+            list,
+            json_pack("{ss ss so* so so}", "kind", kind->name, "severity", kind->severity, "member",
+                      finding->member ? ballast_json_text(pool, finding->member) : NULL, "since",
+                      ballast_json_time(pool, finding->since), "detail",
+                      ballast_json_text(pool, finding->detail)));
+    }
+    return list;
 }
 
 static json_t *discoveries_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
@@ -232,8 +282,7 @@ static json_t *balancer_counters_of(apr_pool_t *pool, const ballast_balancer_sna
     return counters;
 }
 
-static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer,
-                           bool brief)
+json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
 {
     json_t *object = json_object();
     put(object, "name", ballast_json_text(pool, balancer->name));
@@ -243,7 +292,7 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
                  balancer->overridden, balancer->local, NULL);
     put(object, "counters", balancer_counters_of(pool, balancer));
     if (balancer->hedges) {
-        put(object, "hedgedelay", fraction(balancer->hedge_delay, APR_USEC_PER_SEC));
+        put(object, "hedgedelay", ballast_json_seconds(balancer->hedge_delay));
     }
     if (balancer->spawning.enabled) {
         put(object, "spawn",
@@ -265,18 +314,12 @@ static json_t *balancer_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
     if (balancer->removed_count) {
         put(object, "removed", removed_of(pool, balancer));
     }
-    put(object, "members", members_of(pool, balancer, brief));
+    put_notes(pool, object, &ballast_balancer_fields, balancer->notes);
+    put(object, "findings", findings_of(pool, balancer));
+    if (balancer->more_findings) {
+        put(object, "morefindings", json_integer(balancer->more_findings));
+    }
     return object;
-}
-
-json_t *ballast_json_balancer(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
-{
-    return balancer_of(pool, balancer, false);
-}
-
-json_t *ballast_json_brief_balancer(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
-{
-    return balancer_of(pool, balancer, true);
 }
 
 json_t *ballast_json_event(apr_pool_t *pool, const ballast_event_t *event, const char *vhost,
@@ -295,20 +338,23 @@ json_t *ballast_json_event(apr_pool_t *pool, const ballast_event_t *event, const
     };
     json_t *object = json_object();
     put(object, "id", json_integer((json_int_t)event->id));
+    put(object, "automatic", json_boolean(event->is_automatic));
     for (int i = 0; i < BALLAST_COUNT_OF(texts); i++) {
         put(object, texts[i][0], ballast_json_text(pool, texts[i][1]));
     }
     return object;
 }
 
-json_t *ballast_json_history(const ballast_sample_t *samples, int count, apr_time_t last)
+json_t *ballast_json_history(const ballast_sample_t *samples, int count, apr_time_t last,
+                             apr_time_t born)
 {
     static const struct {
         const char *name;
         size_t offset;
         bool is_latency;
     } series[] = {
-        {"requests", offsetof(ballast_sample_t, requests), false},
+        {"limited", offsetof(ballast_sample_t, limited), false},
+        {"failed", offsetof(ballast_sample_t, failed), false},
         {"errors", offsetof(ballast_sample_t, errors), false},
         {"retries", offsetof(ballast_sample_t, retries), false},
         {"waiting", offsetof(ballast_sample_t, waiting), false},
@@ -316,14 +362,19 @@ json_t *ballast_json_history(const ballast_sample_t *samples, int count, apr_tim
         {"p95", offsetof(ballast_sample_t, p95), true},
         {"p99", offsetof(ballast_sample_t, p99), true},
     };
-    json_t *object = json_pack("{sI}", "start", (json_int_t)(apr_time_sec(last) - count + 1));
+    json_t *object = json_pack("{sI sI s[]}", "start", (json_int_t)(apr_time_sec(last) - count + 1),
+                               "since", (json_int_t)apr_time_sec(born), "requests");
+    for (int i = 0; i < count; i++) {
+        json_array_append_new(json_object_get(object, "requests"),
+                              json_integer((json_int_t)samples[i].requests + samples[i].limited));
+    }
     for (int i = 0; i < BALLAST_COUNT_OF(series); i++) {
         json_t *values = json_array();
         for (int j = 0; j < count; j++) {
             apr_uint32_t value =
                 *(const apr_uint32_t *)((const char *)&samples[j] + series[i].offset);
             json_t *latency =
-                value && series[i].is_latency ? fraction(value, APR_USEC_PER_SEC) : json_null();
+                value && series[i].is_latency ? ballast_json_seconds(value) : json_null();
             json_array_append_new(values, series[i].is_latency ? latency : json_integer(value));
         }
         put(object, series[i].name, values);
@@ -362,34 +413,4 @@ json_t *ballast_json_problem(apr_pool_t *pool, const ballast_problem_t *problem,
         put(object, "field", ballast_json_text(pool, problem->field));
     }
     return object;
-}
-
-/* Jansson hands over a token at a time, which is too little for a sink that goes to a client. */
-typedef struct {
-    const ballast_sink_t *sink;
-    apr_size_t length;
-    char bytes[8000];
-} batch_t;
-
-static int pass_on(const char *bytes, size_t length, void *context)
-{
-    batch_t *batch = context;
-    if (length <= sizeof batch->bytes - batch->length) {
-        memcpy(batch->bytes + batch->length, bytes, length);
-        batch->length += length;
-    } else {
-        batch->sink->write(batch->sink->context, batch->bytes, batch->length);
-        batch->sink->write(batch->sink->context, bytes, length);
-        batch->length = 0;
-    }
-    return 0;
-}
-
-void ballast_json_write(const ballast_sink_t *sink, json_t *document)
-{
-    batch_t batch = {.sink = sink};
-    json_dump_callback(document, pass_on, &batch, JSON_COMPACT | JSON_REAL_PRECISION(12));
-    sink->write(sink->context, batch.bytes, batch.length);
-    json_decref(document);
-    ballast_put(sink, "\n");
 }

@@ -15,7 +15,7 @@
 typedef struct {
     const char *labels;
     const ballast_balancer_snapshot_t *balancer;
-    const ballast_member_snapshot_t *member;
+    const ballast_glance_t *member;
     const ballast_discovery_t *discovery;
 } subject_t;
 
@@ -58,8 +58,8 @@ static void write_value(const family_t *family, const subject_t *subject, apr_ui
 
 static void write_counter(const family_t *family, const subject_t *subject)
 {
-    const void *counters =
-        subject->member ? (const void *)&subject->member->counters : &subject->balancer->counters;
+    const void *counters = subject->member ? (const void *)&subject->member->particulars->counters
+                                           : &subject->balancer->counters;
     write_value(family, subject, ballast_counter_value(family->detail, counters));
 }
 
@@ -70,20 +70,30 @@ static void write_waiting(const family_t *family, const subject_t *subject)
 
 static void write_busy(const family_t *family, const subject_t *subject)
 {
-    write_value(family, subject, subject->member->candidate.busy);
+    write_value(family, subject, subject->member->busy);
 }
 
 static void write_setting(const family_t *family, const subject_t *subject)
 {
     const ballast_field_t *field = family->detail;
-    apr_int64_t value = ballast_value_number(field, &subject->member->live);
-    if (field->offset == offsetof(ballast_member_settings_t, draining)) {
-        write_value(family, subject, subject->member->drains);
-    } else if (field->type == BALLAST_FACTOR) {
+    const ballast_glance_t *member = subject->member;
+    apr_int64_t factor = member->particulars->loadfactor;
+    switch (field->offset) {
+    case offsetof(ballast_member_settings_t, loadfactor):
         ballast_putf(family->sink, "%s{%s} %d.%02d\n", family->name, subject->labels,
-                     (int)(value / 100), (int)(value % 100));
-    } else {
-        write_value(family, subject, (apr_uint64_t)value);
+                     (int)(factor / 100), (int)(factor % 100));
+        break;
+    case offsetof(ballast_member_settings_t, draining):
+        write_value(family, subject, member->drains);
+        break;
+    case offsetof(ballast_member_settings_t, disabled):
+        write_value(family, subject, member->disabled);
+        break;
+    case offsetof(ballast_member_settings_t, stopped):
+        write_value(family, subject, member->stopped);
+        break;
+    default:
+        write_value(family, subject, (apr_uint64_t)member->particulars->maxbusy);
     }
 }
 
@@ -97,7 +107,7 @@ static void write_state(const family_t *family, const subject_t *subject)
 
 static void write_responses(const family_t *family, const subject_t *subject)
 {
-    const ballast_member_counters_t *counters = &subject->member->counters;
+    const ballast_member_counters_t *counters = &subject->member->particulars->counters;
     for (int i = 0; i < BALLAST_COUNT_OF(counters->responses); i++) {
         ballast_putf(family->sink, "%s{%s,code=\"%dxx\"} " UINT64 "\n", family->name,
                      subject->labels, i + 1, counters->responses[i]);
@@ -114,15 +124,18 @@ static void write_sum(const family_t *family, const subject_t *subject, apr_uint
 
 static void write_histogram(const family_t *family, const subject_t *subject)
 {
-    const ballast_member_counters_t *counters = &subject->member->counters;
+    const ballast_member_counters_t *own =
+        subject->member ? &subject->member->particulars->counters : NULL;
+    const apr_uint64_t *buckets = own ? own->buckets : subject->balancer->counters.waits;
     const char *const *bounds = family->detail;
     apr_uint64_t total = 0;
     for (int i = 0; i <= BALLAST_BUCKETS; i++) {
-        total += counters->buckets[i];
+        total += buckets[i];
         ballast_putf(family->sink, "%s_bucket{%s,le=\"%s\"} " UINT64 "\n", family->name,
                      subject->labels, bounds[i], total);
     }
-    write_sum(family, subject, counters->latency_sum, total);
+    write_sum(family, subject, own ? own->latency_sum : subject->balancer->counters.wait_sum,
+              total);
 }
 
 static void write_counters(const ballast_sink_t *sink, const ballast_counter_t *counter,
@@ -161,12 +174,61 @@ static void write_members(const ballast_sink_t *sink, const apr_array_header_t *
                          write_setting);
         }
     }
+}
+
+static void write_histograms(const ballast_sink_t *sink, const char *name, const char *help,
+                             const apr_array_header_t *subjects)
+{
     const char *bounds[BALLAST_BUCKETS + 1] = {[BALLAST_BUCKETS] = "+Inf"};
     for (int i = 0; i < BALLAST_BUCKETS; i++) {
         bounds[i] = seconds(sink->pool, ballast_bucket_bounds[i]);
     }
-    write_family((family_t){sink, "ballast_member_first_byte_seconds", bounds}, "histogram",
-                 "Time to the first byte of the member's answer.", members, write_histogram);
+    write_family((family_t){sink, name, bounds}, "histogram", help, subjects, write_histogram);
+}
+
+static void write_census(const family_t *family, const subject_t *subject)
+{
+    static const char *const names[] = {"usable", "failing", "out"};
+    int counts[3] = {0};
+    for (int i = 0; i < subject->balancer->count; i++) {
+        const ballast_glance_t *member = &subject->balancer->glances[i];
+        bool is_out = member->disabled || member->stopped ||
+                      (member->drains && member->state <= BALLAST_WARMING);
+        counts[is_out ? 2 : !ballast_glance_is_usable(member)]++;
+    }
+    for (int i = 0; i < BALLAST_COUNT_OF(names); i++) {
+        ballast_putf(family->sink, "%s{%s,state=\"%s\"} %d\n", family->name, subject->labels,
+                     names[i], counts[i]);
+    }
+}
+
+/* Several sources may be failing, and that is one series. */
+static void write_findings(const family_t *family, const subject_t *subject)
+{
+    apr_pool_t *pool = family->sink->pool;
+    const ballast_finding_t *findings =
+        (const ballast_finding_t *)subject->balancer->findings->elts;
+    for (int i = 0; i < subject->balancer->findings->nelts; i++) {
+        const ballast_kind_found_t *kind = &ballast_kinds_found[findings[i].kind];
+        const char *member = findings[i].member;
+        if (member || !i || findings[i - 1].kind != findings[i].kind) {
+            ballast_putf(family->sink, "%s{%s%s%s%s,kind=\"%s\",severity=\"%s\"} 1\n", family->name,
+                         subject->labels, member ? ",member=\"" : "",
+                         member ? escape(pool, member) : "", member ? "\"" : "", kind->name,
+                         kind->severity);
+        }
+    }
+}
+
+static void write_health(const ballast_sink_t *sink, const apr_array_header_t *balancers)
+{
+    write_histograms(sink, "ballast_request_wait_seconds",
+                     "Time that clients waited for an answer to begin, queue and retries included.",
+                     balancers);
+    write_family((family_t){sink, "ballast_members", NULL}, "gauge",
+                 "Members that are usable, failing, or taken out.", balancers, write_census);
+    write_family((family_t){sink, "ballast_finding", NULL}, "gauge",
+                 "1 for each finding, while it lasts.", balancers, write_findings);
 }
 
 static void write_streams(const family_t *family, const subject_t *subject)
@@ -176,7 +238,7 @@ static void write_streams(const family_t *family, const subject_t *subject)
 
 static void write_connects(const family_t *family, const subject_t *subject)
 {
-    const ballast_member_counters_t *counters = &subject->member->counters;
+    const ballast_member_counters_t *counters = &subject->member->particulars->counters;
     write_sum(family, subject, counters->connect_sum, counters->connects);
 }
 
@@ -195,7 +257,8 @@ static const apr_array_header_t *those(const apr_array_header_t *subjects,
 
 static bool is_async(const subject_t *subject)
 {
-    return subject->member->is_async;
+    return subject->balancer->live.async || subject->member->streams ||
+           subject->member->particulars->counters.connects;
 }
 
 static bool hedges(const subject_t *subject)
@@ -242,16 +305,25 @@ static void write_limits(const ballast_sink_t *sink, const apr_array_header_t *b
     }
 }
 
+static bool has_groups(const subject_t *subject)
+{
+    bool any = false;
+    for (int i = 0; !any && i < subject->balancer->count; i++) {
+        any = *subject->balancer->glances[i].group;
+    }
+    return any;
+}
+
 static bool has_group(const subject_t *subject)
 {
-    return *subject->member->live.group;
+    return *subject->member->group;
 }
 
 static void write_group(const family_t *family, const subject_t *subject)
 {
     apr_pool_t *pool = family->sink->pool;
     ballast_putf(family->sink, "%s{%s,group=\"%s\"} 1\n", family->name, subject->labels,
-                 escape(pool, BALLAST_DUP(pool, subject->member->live.group)));
+                 escape(pool, subject->member->group));
 }
 
 static void write_shares(const family_t *family, const subject_t *subject)
@@ -259,7 +331,7 @@ static void write_shares(const family_t *family, const subject_t *subject)
     apr_pool_t *pool = family->sink->pool;
     const apr_array_header_t *groups = ballast_group_figures(pool, subject->balancer);
     for (int i = 0; i < groups->nelts; i++) {
-        const ballast_group_figures_t *group = &APR_ARRAY_IDX(groups, i, ballast_group_figures_t);
+        const ballast_group_figures_t *group = APR_ARRAY_IDX(groups, i, ballast_group_figures_t *);
         ballast_putf(family->sink, "%s{%s,group=\"%s\"} %.4f\n", family->name, subject->labels,
                      escape(pool, group->name), group->share);
     }
@@ -284,11 +356,13 @@ static void write_rollout(const family_t *family, const subject_t *subject)
 static void write_groups(const ballast_sink_t *sink, const apr_array_header_t *balancers,
                          const apr_array_header_t *members)
 {
-    const apr_array_header_t *chosen = those(members, has_group);
+    const apr_array_header_t *chosen = those(balancers, has_groups);
     if (chosen->nelts) {
         write_family((family_t){sink, "ballast_group_share", NULL}, "gauge",
                      "The group's present share of the new requests, from 0 to 1.", balancers,
                      write_shares);
+    }
+    if ((chosen = those(members, has_group))->nelts) {
         write_family((family_t){sink, "ballast_member_group_info", NULL}, "gauge",
                      "The member's group, as a label.", chosen, write_group);
     }
@@ -315,7 +389,8 @@ static void write_connected(const family_t *family, const subject_t *subject)
 
 static void write_serial(const family_t *family, const subject_t *subject)
 {
-    write_value(family, subject, subject->balancer->serial);
+    ballast_putf(family->sink, "%s{%s,fleet=\"%s\"} " UINT64 "\n", family->name, subject->labels,
+                 escape(family->sink->pool, subject->balancer->fleet), subject->balancer->serial);
 }
 
 static void write_local_edits(const family_t *family, const subject_t *subject)
@@ -405,7 +480,8 @@ static void list_discoveries(apr_pool_t *pool, const char *labels,
     }
 }
 
-void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t *snapshot)
+void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t *snapshot,
+                           ballast_metrics_t extent)
 {
     apr_pool_t *pool = sink->pool;
     apr_array_header_t *balancers = apr_array_make(pool, snapshot->count, sizeof(subject_t));
@@ -418,15 +494,17 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
                          escape(pool, balancer->name));
         APR_ARRAY_PUSH(balancers, subject_t) = (subject_t){labels, balancer, NULL, NULL};
         list_discoveries(pool, labels, balancer, discoveries);
-        for (int j = 0; j < balancer->count; j++) {
-            const ballast_member_snapshot_t *member = &balancer->members[j];
-            APR_ARRAY_PUSH(members, subject_t) = (subject_t){
-                apr_psprintf(pool, "%s,member=\"%s\"", labels, escape(pool, member->url)), balancer,
-                member, NULL};
+        for (int j = 0; extent != BALLAST_NO_MEMBERS && j < balancer->count; j++) {
+            const ballast_glance_t *member = &balancer->glances[j];
+            APR_ARRAY_PUSH(members, subject_t) =
+                (subject_t){apr_psprintf(pool, "%s,member=\"%s\"", labels,
+                                         escape(pool, member->particulars->url)),
+                            balancer, member, NULL};
         }
     }
     write_counters(sink, ballast_balancer_counters, balancers);
     write_hedges(sink, balancers);
+    write_health(sink, balancers);
     write_family((family_t){sink, "ballast_requests_waiting", NULL}, "gauge",
                  "Requests that are waiting for a member.", balancers, write_waiting);
     write_family((family_t){sink, "ballast_drift", NULL}, "gauge",
@@ -439,6 +517,12 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
     if (discoveries->nelts) {
         write_discoveries(sink, discoveries);
     }
-    write_members(sink, members);
+    if (extent != BALLAST_NO_MEMBERS) {
+        write_members(sink, members);
+    }
+    if (extent == BALLAST_ALL_METRICS) {
+        write_histograms(sink, "ballast_member_first_byte_seconds",
+                         "Time to the first byte of the member's answer.", members);
+    }
     write_async_members(sink, members);
 }

@@ -5,6 +5,14 @@
 #include "core/snapshot.h"
 #include "formats/sink.h"
 
-void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t *snapshot);
+typedef enum {
+    BALLAST_ALL_METRICS,
+    BALLAST_BRIEF_MEMBERS /* without histograms */,
+    BALLAST_NO_MEMBERS
+} ballast_metrics_t;
+
+/* For any metrics of members, the snapshot needs their particulars. */
+void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t *snapshot,
+                           ballast_metrics_t extent);
 
 #endif

@@ -13,7 +13,8 @@
 
 static void write_overrides(ballast_xml_t *xml, const ballast_fields_t *table,
                             ballast_field_set_t overridden, ballast_field_set_t local,
-                            const void *live, const void *configured, const apr_uint32_t *variants)
+                            const void *live, const void *configured, const apr_uint32_t *variants,
+                            const ballast_edit_note_t **notes)
 {
     for (int i = 0; i < table->count; i++) {
         const ballast_field_t *field = &table->fields[i];
@@ -28,6 +29,12 @@ static void write_overrides(ballast_xml_t *xml, const ballast_fields_t *table,
             }
             if (variants && variants[i]) {
                 ballast_xml_attribute(xml, "variants", apr_psprintf(xml->pool, "%u", variants[i]));
+            }
+            if (notes[i]) {
+                ballast_xml_attribute(xml, "who", ballast_text_printable(xml->pool, notes[i]->who));
+                ballast_xml_attribute(xml, "when",
+                                      apr_off_t_toa(xml->pool, apr_time_sec(notes[i]->when)));
+                ballast_xml_attribute(xml, "why", ballast_text_printable(xml->pool, notes[i]->why));
             }
             ballast_xml_close(xml);
         }
@@ -84,7 +91,7 @@ static void write_member(ballast_xml_t *xml, const ballast_balancer_snapshot_t *
     write_origin(xml, balancer, member);
     if (!removed) {
         write_overrides(xml, &ballast_member_fields, member->overridden, member->local.fields,
-                        &member->live, &member->configured, NULL);
+                        &member->live, &member->configured, NULL, member->notes);
     }
     ballast_xml_close(xml);
 }
@@ -106,7 +113,8 @@ bool ballast_state_write(const ballast_sink_t *sink, const ballast_snapshot_t *s
                                   apr_psprintf(xml.pool, "%" APR_UINT64_T_FMT, balancer->serial));
         }
         write_overrides(&xml, &ballast_balancer_fields, balancer->overridden, balancer->local,
-                        &balancer->live, &balancer->configured, balancer->variants);
+                        &balancer->live, &balancer->configured, balancer->variants,
+                        balancer->notes);
         for (int j = 0; j < balancer->count; j++) {
             write_member(&xml, balancer, &balancer->members[j]);
         }
@@ -153,6 +161,23 @@ static const char *required(reader_t *reader, const xmlNode *node, const char *n
     return value;
 }
 
+/* An override is worth keeping without its note. */
+static const ballast_edit_note_t *read_note(const reader_t *reader, const xmlNode *node)
+{
+    const char *who = optional(reader, node, "who");
+    const char *when = optional(reader, node, "when");
+    const char *why = optional(reader, node, "why");
+    apr_int64_t seconds;
+    if (!who || !when || !why ||
+        apr_cstr_strtoi64(&seconds, when, 1, APR_INT64_C(1) << 36, 10) != APR_SUCCESS) {
+        return NULL;
+    }
+    ballast_edit_note_t note = {.when = apr_time_from_sec(seconds)};
+    BALLAST_COPY(note.who, who);
+    BALLAST_COPY(note.why, why);
+    return apr_pmemdup(reader->pool, &note, sizeof note);
+}
+
 static void read_override(reader_t *reader, const xmlNode *node, const ballast_fields_t *table,
                           apr_array_header_t *overrides)
 {
@@ -165,6 +190,7 @@ static void read_override(reader_t *reader, const xmlNode *node, const ballast_f
         .value = required(reader, node, "value", 1024),
         .configured = required(reader, node, "configured", 2048),
         .is_local = optional(reader, node, "local") != NULL,
+        .note = read_note(reader, node),
     };
     const char *variants = optional(reader, node, "variants");
     if (!saved.field || (variants && apr_cstr_atoui(&saved.variants, variants) != APR_SUCCESS)) {

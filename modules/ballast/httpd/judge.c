@@ -56,7 +56,7 @@ static void attend_to(apr_pool_t *pool, const ballast_local_balancer_t *local, b
     if (situation->rollout.state != BALLAST_RUNNING) {
         return;
     }
-    ballast_edit_t *edit = ballast_edit_create(pool, "the rollout", "");
+    ballast_edit_t *edit = ballast_edit_create(pool, BALLAST_BY_ROLLOUT, "");
     edit->store = &ballast_state_file;
     edit->is_from_configuration = true;
     ballast_standing_t standing =

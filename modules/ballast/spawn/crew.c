@@ -58,6 +58,11 @@ static bool is_present(const ballast_member_t *member)
     return member && member->presence == BALLAST_PRESENT;
 }
 
+static bool is_held(const ballast_member_t *member)
+{
+    return member->live.disabled || member->live.stopped || member->live.draining;
+}
+
 static ballast_watch_t *watch_of(const round_t *round, const ballast_place_t *place)
 {
     return &round->supervisor->watches[place - round->yard->places];
@@ -80,9 +85,14 @@ static const ballast_problem_t *submit(const round_t *round, ballast_action_t ac
     const ballast_balancer_t *balancer = &round->supervisor->board->balancers[slot];
     ballast_balancer_name_t name = {BALLAST_DUP(round->pool, balancer->vhost),
                                     BALLAST_DUP(round->pool, balancer->name)};
-    ballast_edit_t *edit = ballast_edit_create(round->pool, "supervisor", "");
+    ballast_edit_t *edit = ballast_edit_create(round->pool, BALLAST_BY_SUPERVISOR, "");
     edit->source = BALLAST_SOURCE_SPAWN;
     ballast_edit_push(edit, (ballast_change_t){action, name, .member = url});
+    if (action == BALLAST_ADD && balancer->spawning.is_closed) {
+        const ballast_field_t *field = ballast_field_named(&ballast_member_fields, "disabled");
+        edit->why = "all other members are taken out";
+        ballast_edit_push(edit, (ballast_change_t){BALLAST_SET, name, url, field, .value = "On"});
+    }
     return ballast_edit_submit(round->supervisor->board, edit);
 }
 
@@ -104,7 +114,9 @@ static void observe(const round_t *round, const ballast_crew_t *crew, ballast_pl
     }
     bool needed = member ? member->candidate.busy || member->counters.elected != watch->elected
                          : round->supervisor->board->balancers[crew->balancer.slot].waiting != 0;
-    if (needed || !watch->last_used) {
+
+    /* If a member that was taken out were ended as idle, the next would serve. */
+    if (needed || !watch->last_used || (member && is_held(member))) {
         watch->last_used = round->now;
     }
     watch->elected = member ? member->counters.elected : 0;
@@ -237,6 +249,18 @@ static apr_uint32_t unserved(const round_t *round, const ballast_crew_t *crew,
     return (apr_uint32_t)waiting;
 }
 
+static bool is_closed(const round_t *round, const inventory_t *found)
+{
+    int present = 0;
+    int held = 0;
+    for (int i = 0; i < found->count; i++) {
+        const ballast_member_t *member = member_of(round, found->places[i]);
+        present += is_present(member);
+        held += is_present(member) && is_held(member);
+    }
+    return present && held == present;
+}
+
 static void tend_crew(const round_t *round, ballast_crew_t *crew)
 {
     ballast_board_t *board = round->supervisor->board;
@@ -245,6 +269,7 @@ static void tend_crew(const round_t *round, ballast_crew_t *crew)
     apr_uint32_t restarts = shown->restarts_asked;
     inventory_t found = take_inventory(round, crew, restarts != shown->restarts_begun);
 
+    shown->is_closed = is_closed(round, &found);
     bool enlisted = false;
     for (int i = 0; i < found.count; i++) {
         enlisted |= enlist(round, crew, found.places[i], found.processes[i].phase);
@@ -253,8 +278,8 @@ static void tend_crew(const round_t *round, ballast_crew_t *crew)
         wake_waiters(board, crew->balancer.slot);
     }
 
-    ballast_demand_t demand = {unserved(round, crew, &found), crew->maxbusy, round->now,
-                               found.leaving};
+    ballast_demand_t demand = {shown->is_closed ? 0 : unserved(round, crew, &found), crew->maxbusy,
+                               round->now, found.leaving};
     ballast_orders_t orders = ballast_decide(&crew->bounds, &demand, found.processes, found.count);
     shown->has_room = orders.room;
     for (int i = 0; i < found.count; i++) {

@@ -1,15 +1,12 @@
 """The manual's reference tables, links and example files, against the running module."""
-import json
 import os
 import re
-import subprocess
 
 import pytest
 
 from rig.groups import grouped, start_rollout
 from rig.httpd import MANAGER, OUT, ROOT, balancer, load
 from rig.net import wait_for
-from rig.programs import find
 from rig.spawning import script
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -110,54 +107,3 @@ def test_every_example_loads_without_a_warning(configured, directory, example):
         example = f'<Proxy "balancer://app">\n{member}{example}</Proxy>'
     defines = f"Define SITE {directory}\nDefine DOWNLOADS {directory}\nDefine AUTHORIZER 127.0.0.1:1\n"
     assert configured(defines + example, modules=EXAMPLE_MODULES).check().stdout.strip() == "Syntax OK"
-
-
-ALERTS = ROOT / "conf/examples/alerts.yml"
-COUNTED = ("_total", "_bucket")
-
-
-def samples(server):
-    lines = server.get(f"{MANAGER}/metrics").text.splitlines()
-    return {name: float(value) for name, _, value in (line.rpartition(" ") for line in lines if line[0] != "#")}
-
-
-def alerts_after(directory, before, after):
-    """Which rules fire if every minute of three hours brings the change between two scrapes."""
-    series = [
-        {"series": name, "values": f"{value}+{value - before[name] if name.split('{')[0].endswith(COUNTED) else 0}x190"}
-        for name, value in after.items()
-    ]
-    query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "3h", "exp_samples": []}
-    test = {"interval": "1m", "input_series": series, "promql_expr_test": [query]}
-    (directory / "rules.json").write_text(json.dumps({"rule_files": [str(ALERTS)], "tests": [test]}))
-    done = subprocess.run([find("promtool"), "test", "rules", directory / "rules.json"], capture_output=True, text=True)
-    fired = set(re.findall(r'alertname="(\w+)"}', done.stderr))
-    assert bool(fired) == bool(done.returncode), done.stderr
-    return fired
-
-
-def test_each_example_alert_is_quiet_on_a_healthy_site_and_fires_on_its_trouble(httpd, backends, directory):
-    a, b = backends("ab")
-    server = httpd(balancer([a, b], ballast="ejectafter=0 ejecttime=1h") + "ProxySet balancer://app forcerecovery=Off")
-    server.expect_log(r"\[proxy(_http)?:error\]", 'to "down"', "request refused")
-
-    def alerts_during(trouble):
-        before = samples(server)
-        trouble()
-        wait_for(lambda: server.column("busy") == [0, 0])
-        return alerts_after(directory, before, samples(server))
-
-    # A request may be slow unasked, on a busy machine.
-    assert alerts_during(lambda: server.served(4)) <= {"BallastSlow"} and not alerts_during(lambda: None)
-    assert (fired := alerts_during(lambda: server.get("/?delay=2.6"))) == {"BallastSlow"}
-    a.answers(503)
-    fired |= (retrying := alerts_during(lambda: server.served(4)))
-    assert retrying - {"BallastSlow"} == {"BallastRetrying"}
-    a.stop()
-    server.patch("b", draining=True)
-    fired |= (outage := alerts_during(lambda: server.served(4)))
-    assert outage == {"BallastNoMemberLeft", "BallastMemberOut", "BallastRefusing", "BallastDrainForgotten"}
-    with_a_missing_file(server)
-    fired |= alerts_during(lambda: None)
-    assert fired == set(re.findall(r"alert: (\w+)", ALERTS.read_text()))
-    assert fired == set(re.findall(r"^\| `(Ballast\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.M))

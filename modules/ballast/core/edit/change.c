@@ -1,6 +1,7 @@
 #include "core/edit/change.h"
 
 #include "core/edit/draft.h"
+#include "core/text.h"
 #include "core/values.h"
 
 #include <stddef.h>
@@ -13,6 +14,7 @@ typedef struct {
     void *live;
     const void *configured;
     ballast_field_set_t *overridden, *local;
+    ballast_notes_t *notes;
     bool has_variants;  /* so even the configured value overrides something */
     bool is_discovered; /* so a flag that is set must outlast what its source says */
 } target_t;
@@ -55,9 +57,19 @@ static ballast_problem_t *set(ballast_drafter_t *drafter, const ballast_change_t
     if (strcmp(old, new) == 0 && before == *target.overridden && was_local == *target.local) {
         return NULL;
     }
+    ballast_drafter_t author = *drafter;
+    const char *why = NULL;
+    if (change->note) {
+        author.when = change->note->when;
+        author.who = change->note->who;
+        author.why = change->note->why;
+        why = apr_pstrcat(drafter->pool, author.why, *author.why ? "; " : "", drafter->why, NULL);
+    }
+    target.notes->of[field - target.table->fields] =
+        *target.overridden & bit ? ballast_drafter_note(&author) : 0;
     ballast_drafter_tell(
-        drafter, (ballast_event_text_t){ballast_balancer_slot(drafter->board, target.balancer),
-                                        change->member, NULL, field->name, old, new, NULL});
+        &author, (ballast_event_text_t){ballast_balancer_slot(drafter->board, target.balancer),
+                                        change->member, NULL, field->name, old, new, why});
     return differs ? ballast_drafter_validate(drafter, target.balancer, field, new) : NULL;
 }
 
@@ -69,8 +81,8 @@ static ballast_problem_t *set_on_balancer(ballast_drafter_t *drafter,
     bool has_variants = balancer->variants[change->field - table->fields] != 0;
     return set(drafter, change,
                (target_t){balancer, table, &balancer->draft.live, &balancer->configured,
-                          &balancer->draft.overridden, &balancer->draft.local.fields, has_variants,
-                          false});
+                          &balancer->draft.overridden, &balancer->draft.local.fields,
+                          &balancer->draft.notes, has_variants, false});
 }
 
 static ballast_problem_t *set_on_member(ballast_drafter_t *drafter, const ballast_change_t *change,
@@ -80,8 +92,8 @@ static ballast_problem_t *set_on_member(ballast_drafter_t *drafter, const ballas
     ballast_problem_t *problem = set(
         drafter, change,
         (target_t){balancer, &ballast_member_fields, &member->draft.live, &member->draft.configured,
-                   &member->draft.overridden, &member->draft.local.fields, false,
-                   ballast_is_discovered(member->draft.source)});
+                   &member->draft.overridden, &member->draft.local.fields, &member->draft.notes,
+                   false, ballast_is_discovered(member->draft.source)});
     if (change->field->offset == offsetof(ballast_member_settings_t, disabled)) {
         member->draft.clear_fault = !member->draft.live.disabled;
     }
@@ -141,6 +153,28 @@ static ballast_problem_t *expect(const ballast_drafter_t *drafter, const ballast
                                  "Someone else has edited it since. Read it again, then retry.");
 }
 
+static ballast_problem_t *expect_value(const ballast_drafter_t *drafter,
+                                       const ballast_change_t *change,
+                                       const ballast_fields_t *table, const void *live,
+                                       const ballast_notes_t *notes)
+{
+    apr_pool_t *pool = drafter->pool;
+    const ballast_field_t *field = change->field;
+    const char *text = ballast_value_text(pool, field, live);
+    void *expected = apr_pmemdup(pool, live, table->size);
+    if ((change->verbatim && strcmp(change->verbatim, text) == 0) ||
+        (!ballast_value_parse(pool, field, change->value, expected) &&
+         ballast_value_equal(field, expected, live))) {
+        return NULL;
+    }
+    const ballast_edit_note_t *note = ballast_notes_copy(
+        pool, drafter->board, notes, ballast_field_bit(table, field))[field - table->fields];
+    return ballast_problem(pool, BALLAST_STALE, field->name,
+                           "%s%s%s has meanwhile been set to %s%s%s.", field->name,
+                           change->member ? " of " : "", change->member ? change->member : "",
+                           *text ? text : "nothing", note ? " by " : "", note ? note->who : "");
+}
+
 static ballast_problem_t *change_member(ballast_drafter_t *drafter, const ballast_change_t *change,
                                         ballast_balancer_t *balancer)
 {
@@ -162,7 +196,9 @@ static ballast_problem_t *change_member(ballast_drafter_t *drafter, const ballas
         ballast_drafter_close(drafter, member, change->span);
         return NULL;
     default:
-        return expect(drafter, change, member->revision);
+        return change->field ? expect_value(drafter, change, &ballast_member_fields, &member->live,
+                                            &member->notes)
+                             : expect(drafter, change, member->revision);
     }
 }
 
@@ -223,6 +259,16 @@ ballast_problem_t *ballast_change_draft(ballast_drafter_t *drafter, const ballas
     if (change->member) {
         return change_member(drafter, change, balancer);
     }
-    return change->action == BALLAST_EXPECT ? expect(drafter, change, balancer->revision)
-                                            : set_on_balancer(drafter, change, balancer);
+    if (change->action != BALLAST_EXPECT) {
+        return set_on_balancer(drafter, change, balancer);
+    }
+    if (!change->field) {
+        return expect(drafter, change, balancer->revision);
+    }
+
+    /* Without an override, the client may have seen another virtual host's value. */
+    const ballast_fields_t *table = &ballast_balancer_fields;
+    bool varies = balancer->variants[change->field - table->fields] &&
+                  !(balancer->overridden & ballast_field_bit(table, change->field));
+    return varies ? NULL : expect_value(drafter, change, table, &balancer->live, &balancer->notes);
 }

@@ -10,7 +10,8 @@ typedef enum {
     BALLAST_REMOVE,    /* it takes no more requests, and goes when the last has ended */
     BALLAST_DECLARE,   /* `membership` gives all the members that one source wants */
     BALLAST_SET_CHECK, /* overrules mod_proxy_hcheck until its next verdict: "On" means failed */
-    BALLAST_EXPECT,    /* refuses the edit unless the revision is still `revision` */
+    BALLAST_EXPECT,    /* refuses the edit unless `field` still has `value`, or else the revision is
+                          still `revision` */
     BALLAST_CLOSE,     /* the member's requests in flight, within `span` */
     BALLAST_RESET,     /* undoes every edit of the balancer and its members */
     BALLAST_FOLLOW,    /* `wishes` gives all the edits that a fleet wants */
@@ -29,6 +30,7 @@ typedef struct {
     const char *verbatim;
 
     apr_uint64_t revision;
+    const ballast_edit_note_t *note; /* of an override that is restored, or NULL */
 
     /* For ADD: the members that the balancer may then have, or 0 for any number; and what the
      * member is to be, or NULL for the balancer's `member_defaults`. */

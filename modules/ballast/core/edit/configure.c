@@ -261,6 +261,11 @@ static ballast_balancer_t *prepare_balancer(ballast_board_t *board,
         balancer->generation++;
         balancer->counters = (ballast_balancer_counters_t){0};
         memset(&balancer->history, 0, sizeof balancer->history);
+        memset(&balancer->symptoms, 0, sizeof balancer->symptoms);
+        if (balancer->born) {
+            memset(&balancer->journal, 0, sizeof balancer->journal);
+        }
+        balancer->born = board->host.calendar();
         memset(&balancer->hedging, 0, sizeof balancer->hedging);
         BALLAST_COPY(balancer->vhost, plan->vhost);
         BALLAST_COPY(balancer->name, plan->name);

@@ -17,6 +17,7 @@ void ballast_discovery_report(ballast_board_t *board, ballast_ref_t balancer, in
         record->failures += report.error != NULL;
         BALLAST_COPY(record->error, report.error ? report.error : "");
         if (was_failing != (report.error != NULL)) {
+            record->failing_since = board->host.calendar();
             char why[sizeof record->error];
             apr_snprintf(why, sizeof why, "%s %.*s: %s", ballast_rules_of(record->source)->name,
                          100, record->target,

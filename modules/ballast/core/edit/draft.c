@@ -49,6 +49,7 @@ void ballast_draft_open_balancer(ballast_balancer_t *balancer)
         balancer->draft.live = balancer->live;
         balancer->draft.overridden = balancer->overridden;
         balancer->draft.local = balancer->local;
+        balancer->draft.notes = balancer->notes;
         balancer->draft.serial = balancer->fleet.serial;
         *balancer->draft.secret = '\0';
         balancer->draft.open = true;
@@ -65,6 +66,7 @@ void ballast_draft_open_member(ballast_member_t *member)
         member->draft.overridden = member->overridden;
         member->draft.origin = member->origin;
         member->draft.local = member->local;
+        member->draft.notes = member->notes;
         member->draft.clear_fault = member->draft.is_proven = member->draft.closes = false;
         member->draft.check = BALLAST_CHECK_KEEP;
         member->draft.open = true;
@@ -157,6 +159,7 @@ static bool commit_member(ballast_board_t *board, ballast_member_t *member, cons
     member->source = member->draft.source;
     member->origin = member->draft.origin;
     member->local = member->draft.local;
+    member->notes = member->draft.notes;
     member->local.fields &= member->overridden;
     member->configured = member->draft.configured;
     commit_health(board, member, same_check, who);
@@ -193,7 +196,11 @@ static void commit_balancer(ballast_board_t *board, apr_uint32_t own, const char
         !ballast_values_equal(&ballast_balancer_fields, &balancer->live, &balancer->draft.live);
     ballast_balancer_lock(board, balancer);
     bool reshared = commit_groups(board, balancer);
+    if (balancer->live.keeprequests && !balancer->draft.live.keeprequests) {
+        memset(&balancer->journal, 0, sizeof balancer->journal);
+    }
     balancer->live = balancer->draft.live;
+    balancer->notes = balancer->draft.notes;
     balancer->overridden = balancer->draft.overridden;
     balancer->local.fields = balancer->draft.local.fields & balancer->draft.overridden;
     balancer->fleet.serial = balancer->draft.serial;

@@ -9,6 +9,7 @@ void ballast_drafter_begin(ballast_drafter_t *drafter)
 {
     ballast_edit_lock(drafter->board);
     ballast_records_sweep(drafter->board);
+    drafter->scribe = ballast_scribe_create(drafter->pool, drafter->board);
     drafter->index = ballast_index_create(drafter->pool, drafter->board);
     drafter->events = apr_array_make(drafter->pool, 8, sizeof(ballast_event_text_t));
 }
@@ -30,6 +31,11 @@ void ballast_drafter_tell(const ballast_drafter_t *drafter, ballast_event_text_t
     event.who = drafter->who;
     event.why = event.why ? event.why : drafter->why;
     APR_ARRAY_PUSH(drafter->events, ballast_event_text_t) = event;
+}
+
+apr_uint16_t ballast_drafter_note(const ballast_drafter_t *drafter)
+{
+    return ballast_note_write(drafter->scribe, drafter->when, drafter->who, drafter->why);
 }
 
 void ballast_drafter_keep(const ballast_drafter_t *drafter, apr_uint32_t balancer,

@@ -2,6 +2,7 @@
 #ifndef BALLAST_DRAFTER_H
 #define BALLAST_DRAFTER_H
 
+#include "core/edit/notes.h"
 #include "core/edit/records.h"
 #include "core/events.h"
 #include "core/problem.h"
@@ -22,15 +23,21 @@ typedef struct {
     void (*on_kept)(void *context, apr_uint32_t balancer, const char *member, const char *what);
     bool drops_edits; /* none may stay */
 
+    apr_time_t when; /* for the notes of overrides; with 0 they get none */
+
+    ballast_scribe_t *scribe;
     ballast_index_t *index;
     apr_array_header_t *events; /* of ballast_event_text_t */
 } ballast_drafter_t;
 
-/* Takes the edit lock, and fills in the last two fields. */
+/* Takes the edit lock, and fills in the last three fields. */
 void ballast_drafter_begin(ballast_drafter_t *drafter);
 
 /* Notes an event for the commit. It gets the drafter's `who`, and its `why` if it has none. */
 void ballast_drafter_tell(const ballast_drafter_t *drafter, ballast_event_text_t event);
+
+/* The number of the note for an override that it makes. */
+apr_uint16_t ballast_drafter_note(const ballast_drafter_t *drafter);
 
 void ballast_drafter_keep(const ballast_drafter_t *drafter, apr_uint32_t balancer,
                           const char *member, const char *what);

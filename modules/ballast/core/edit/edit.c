@@ -22,7 +22,8 @@ typedef struct {
 static work_t work_on(ballast_board_t *board, const ballast_edit_t *edit)
 {
     return (work_t){.drafter = {board, edit->pool, edit->who, edit->why, edit->validate,
-                                .context = edit->context},
+                                .context = edit->context,
+                                .when = edit->restores ? 0 : board->host.calendar()},
                     .board = board,
                     .edit = edit,
                     .pool = edit->pool};

@@ -19,13 +19,14 @@ typedef struct {
 
 typedef struct {
     apr_pool_t *pool;
-    apr_array_header_t *changes;   /* of ballast_change_t */
-    const char *who, *why;         /* for the events */
-    ballast_source_t source;       /* of the members that it adds; at first the API */
-    bool keep_one_usable;          /* refuse to take out a balancer's last usable member */
-    bool checks_groups;            /* refuse a new split that names a group which no member has */
-    bool are_proven;               /* the members that it adds have served before */
-    bool is_from_configuration;    /* refuse it if this process's is no longer the newest */
+    apr_array_header_t *changes; /* of ballast_change_t */
+    const char *who, *why;       /* for the events */
+    ballast_source_t source;     /* of the members that it adds; at first the API */
+    bool keep_one_usable;        /* refuse to take out a balancer's last usable member */
+    bool checks_groups;          /* refuse a new split that names a group which no member has */
+    bool restores;              /* its overrides are old ones, whose notes are their changes' own */
+    bool are_proven;            /* the members that it adds have served before */
+    bool is_from_configuration; /* refuse it if this process's is no longer the newest */
     ballast_validate_fn *validate; /* may be NULL */
     void *context;
     const ballast_store_t *store; /* may be NULL */

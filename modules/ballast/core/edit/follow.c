@@ -23,6 +23,7 @@ typedef struct {
     const ballast_fields_t *table;
     const void *configured;
     ballast_field_set_t overridden, local;
+    ballast_notes_t notes;
     union {
         ballast_member_settings_t member;
         ballast_balancer_settings_t balancer;
@@ -86,6 +87,8 @@ static bool follow_field(const work_t *work, subject_t *subject, const ballast_f
     }
     subject->overridden = wished ? subject->overridden | bit : subject->overridden & ~bit;
     subject->local &= ~bit;
+    subject->notes.of[field - subject->table->fields] =
+        wished ? ballast_drafter_note(work->drafter) : 0;
     ballast_drafter_tell(work->drafter, (ballast_event_text_t){work->slot, subject->url, NULL,
                                                                field->name, old, new, NULL});
     return true;
@@ -109,11 +112,13 @@ static void follow_balancer(const work_t *work)
                          &balancer->configured,
                          balancer->draft.overridden,
                          balancer->draft.local.fields,
+                         balancer->draft.notes,
                          .live.balancer = balancer->draft.live};
     follow_fields(work, &subject, work->wishes->overrides);
     balancer->draft.live = subject.live.balancer;
     balancer->draft.overridden = subject.overridden;
     balancer->draft.local.fields = subject.local;
+    balancer->draft.notes = subject.notes;
 }
 
 static const ballast_local_edits_t *local_edits_of(const ballast_member_t *member)
@@ -134,6 +139,7 @@ static void follow_member(const work_t *work, ballast_member_t *member,
                          drafted ? &member->draft.configured : &member->configured,
                          overridden,
                          local_edits_of(member)->fields,
+                         drafted ? member->draft.notes : member->notes,
                          .live.member = drafted ? member->draft.live : member->live};
     if (follow_fields(work, &subject, values)) {
         ballast_draft_open_member(member);
@@ -141,6 +147,7 @@ static void follow_member(const work_t *work, ballast_member_t *member,
         member->draft.live = subject.live.member;
         member->draft.overridden = subject.overridden;
         member->draft.local.fields = subject.local;
+        member->draft.notes = subject.notes;
     }
 }
 
@@ -306,6 +313,9 @@ ballast_problem_t *ballast_follow(ballast_drafter_t *drafter, ballast_balancer_t
         on_behalf.who = wishes->who;
         on_behalf.why = wishes->why;
     }
+
+    /* A document names only the author of its last edit. */
+    on_behalf.when = wishes->serial == balancer->draft.serial + 1 ? on_behalf.when : 0;
     ballast_problem_t *problem = apply(&work);
     for (int i = 0; i < wishes->members->nelts; i++) {
         ballast_wish_t *wish = &APR_ARRAY_IDX(wishes->members, i, ballast_wish_t);

@@ -64,6 +64,7 @@ static void push_overrides(const work_t *work, const apr_array_header_t *overrid
                                                  .member = member,
                                                  .field = field,
                                                  .value = saved->value,
+                                                 .note = saved->note,
                                                  .manner = manner_of(work, saved->is_local)});
         }
     }
@@ -254,7 +255,7 @@ ballast_problem_t *ballast_restore(ballast_board_t *board, const ballast_plan_t 
 {
     const ballast_saved_balancer_t *balancers = (const ballast_saved_balancer_t *)saved->elts;
     work_t work = {board, plan, NULL, ballast_edit_create(plan->pool, "restart", why)};
-    work.edit->are_proven = true;
+    work.edit->are_proven = work.edit->restores = true;
     for (int i = 0; i < saved->nelts; i++) {
         if ((work.balancer = taker_of(&balancers[i], plan, least))) {
             push_balancer(&work, &balancers[i]);

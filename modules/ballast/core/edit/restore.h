@@ -10,6 +10,7 @@ typedef struct {
     const char *configured; /* what it overrode */
     apr_uint32_t variants;
     bool is_local;
+    const ballast_edit_note_t *note; /* may be NULL */
 } ballast_saved_override_t;
 
 typedef struct {

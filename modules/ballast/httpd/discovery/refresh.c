@@ -8,7 +8,7 @@
 #include "httpd/members/listing.h"
 #include "httpd/members/validate.h"
 
-#define WHO "discovery"
+#define WHO BALLAST_BY_DISCOVERY
 
 #define SHORTEST_TTL apr_time_from_sec(1)
 #define LONGEST_TTL apr_time_from_sec(30)
@@ -51,7 +51,8 @@ static ballast_problem_t *follow(round_t *round, apr_interval_time_t hold)
         .discovery = line->plan.id,
         .is_live = true,
         .grace = &grace};
-    ballast_snapshot_t now = ballast_snapshot(pool, ballast.board, &balancer->ref, 1);
+    ballast_snapshot_t now =
+        ballast_snapshot(pool, ballast.board, &balancer->ref, 1, BALLAST_COPIES);
     ballast_listing_t listing = {line->local, now.count ? now.balancers : NULL, lookup->listed,
                                  .text = lookup->text};
     ballast_problem_t *problem = ballast_listing_plan(pool, &listing, &membership);

@@ -152,6 +152,16 @@ ballast_problem_t *ballast_access_api(ballast_manager_t *manager)
     return NULL;
 }
 
+ballast_problem_t *ballast_access_requests(ballast_manager_t *manager)
+{
+    ballast_problem_t *problem = check_writable(manager);
+    problem = problem ? problem : check_as_post(manager, manager->r->uri);
+    if (problem) {
+        problem->detail = "Requests are shown only to those who may edit.";
+    }
+    return problem;
+}
+
 static bool is_loopback(const apr_sockaddr_t *address)
 {
     const unsigned char *bytes = address->ipaddr_ptr;

@@ -9,6 +9,7 @@
 ballast_problem_t *ballast_access_form(const ballast_manager_t *manager, const char *nonce,
                                        const char *given_nonce);
 ballast_problem_t *ballast_access_api(ballast_manager_t *manager);
+ballast_problem_t *ballast_access_requests(ballast_manager_t *manager); /* to see paths */
 ballast_problem_t *ballast_access_membership(const ballast_manager_t *manager,
                                              const ballast_view_t *view);
 

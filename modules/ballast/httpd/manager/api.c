@@ -1,7 +1,9 @@
 #include "httpd/manager/api.h"
 
+#include "core/journal.h"
 #include "core/text.h"
 #include "core/values.h"
+#include "formats/journal.h"
 #include "formats/json.h"
 #include "formats/patch.h"
 #include "httpd/fleet/submit.h"
@@ -23,8 +25,11 @@
 static ballast_problem_t *get_one(ballast_api_call_t *call)
 {
     call->revision = ballast_api_call_revision(call);
-    call->reply = call->member ? ballast_json_member(call->pool, call->member)
-                               : ballast_json_balancer(call->pool, call->balancer);
+    if (call->member) {
+        call->reply = ballast_json_member(call->pool, call->member);
+    } else {
+        call->answer = (ballast_answer_t){BALLAST_AS_BALANCER, call->balancer, .count = 1};
+    }
     return NULL;
 }
 
@@ -104,7 +109,7 @@ static ballast_problem_t *post_member(ballast_api_call_t *call)
 static ballast_problem_t *get_members(ballast_api_call_t *call)
 {
     call->revision = ballast_api_call_revision(call);
-    call->reply = json_pack("{so}", "members", ballast_json_members(call->pool, call->balancer));
+    call->answer = (ballast_answer_t){BALLAST_AS_MEMBERS, call->balancer, .count = 1};
     return NULL;
 }
 
@@ -118,22 +123,30 @@ static ballast_problem_t *put_members(ballast_api_call_t *call)
     return problem ? problem : get_members(call);
 }
 
-static json_t *history_of(const ballast_view_t *view, int seconds)
-{
-    ballast_balancer_t *record = view->local->roster->balancer;
-    ballast_sample_t samples[BALLAST_HISTORY_SECONDS];
-    apr_time_t now = ballast_now();
-    apr_time_t last = apr_time_now() - apr_time_usec(now) - APR_USEC_PER_SEC;
-    ballast_balancer_lock(ballast.board, record);
-    ballast_history_read(&record->history, now, samples);
-    ballast_balancer_unlock(ballast.board, record);
-    return ballast_json_history(samples + BALLAST_HISTORY_SECONDS - seconds, seconds, last);
-}
-
 static ballast_problem_t *get_history(ballast_api_call_t *call)
 {
-    call->reply = history_of(call->view, BALLAST_HISTORY_SECONDS);
+    call->reply = ballast_history_of(call->view, BALLAST_HISTORY_SECONDS);
     return NULL;
+}
+
+static ballast_problem_t *get_requests(ballast_api_call_t *call)
+{
+    ballast_problem_t *problem = ballast_access_requests(call->manager);
+    if (!problem && !call->balancer->live.keeprequests) {
+        problem = ballast_problem(call->pool, BALLAST_NOT_FOUND, "keeprequests",
+                                  "balancer://%s keeps no requests, since keeprequests is Off.",
+                                  call->balancer->name);
+    }
+    ballast_roster_t *roster = call->view->local->roster;
+    call->reply =
+        problem
+            ? NULL
+            : json_pack(
+                  "{so so}", "failed",
+                  ballast_json_requests(call->pool, ballast_journal_failed(call->pool, roster)),
+                  "slowest",
+                  ballast_json_requests(call->pool, ballast_journal_slowest(call->pool, roster)));
+    return problem;
 }
 
 static ballast_problem_t *post_restart(ballast_api_call_t *call)
@@ -144,32 +157,20 @@ static ballast_problem_t *post_restart(ballast_api_call_t *call)
     return problem ? problem : get_one(call);
 }
 
-/* With seconds to watch, the entry is brief and has that much history. */
-static json_t *list_entry(const ballast_api_call_t *call, ballast_balancer_snapshot_t *balancer,
-                          int watch)
-{
-    if (!watch) {
-        ballast_members_show_parameters(call->pool, balancer);
-        return ballast_json_balancer(call->pool, balancer);
-    }
-    json_t *entry = ballast_json_brief_balancer(call->pool, balancer);
-    const ballast_view_t *view = ballast_manager_view(call->manager, balancer->ref);
-    json_object_set_new(entry, "history", history_of(view, watch));
-    return entry;
-}
-
-static ballast_problem_t *list_balancers(ballast_api_call_t *call, int watch)
+static ballast_problem_t *list_balancers(ballast_api_call_t *call)
 {
     const char *vhost = ballast_api_call_query(call, "vhost");
-    ballast_snapshot_t snapshot = ballast_manager_snapshot(call->manager, NULL);
-    json_t *balancers = json_array();
+    ballast_answer_t *answer = &call->answer;
+    bool is_whole = answer->content == BALLAST_WITH_MEMBERS && !answer->ids;
+    ballast_snapshot_t snapshot = ballast_manager_snapshot(
+        call->manager, NULL, is_whole ? BALLAST_COPIES_IF_FEW : BALLAST_GLANCES);
+    call->revision = ballast_latest_revision(&snapshot);
     for (int i = 0; i < snapshot.count; i++) {
         if (ballast_is_vhost(snapshot.balancers[i].vhost, vhost)) {
-            json_array_append_new(balancers, list_entry(call, &snapshot.balancers[i], watch));
+            snapshot.balancers[answer->count++] = snapshot.balancers[i];
         }
     }
-    call->revision = ballast_latest_revision(&snapshot);
-    call->reply = json_pack("{so}", "balancers", balancers);
+    answer->balancers = snapshot.balancers;
     return NULL;
 }
 
@@ -183,14 +184,26 @@ static ballast_problem_t *get_balancers(ballast_api_call_t *call)
                                "watch must be a number of seconds from 1 to %d.",
                                BALLAST_HISTORY_SECONDS);
     }
-    return list_balancers(call, seconds);
+    const char *members = ballast_api_call_query(call, "members");
+    call->answer.watch = seconds;
+    if (members && strcmp(members, "none") == 0) {
+        call->answer.content = BALLAST_WITHOUT_MEMBERS;
+    } else if (members && strcmp(members, "figures") == 0) {
+        call->answer.content = BALLAST_WITH_FIGURES;
+    } else if (members && members[strspn(members, "0123456789abcdef,")]) {
+        return ballast_problem(call->pool, BALLAST_MALFORMED, "members",
+                               "members must be none, figures, or ids separated by commas.");
+    } else {
+        call->answer.ids = members;
+    }
+    return list_balancers(call);
 }
 
 static ballast_problem_t *post_batch(ballast_api_call_t *call)
 {
     ballast_problem_t *problem = ballast_batch_push(call);
     problem = problem ? problem : ballast_manager_submit(call->manager, call->edit);
-    return problem ? problem : list_balancers(call, 0);
+    return problem ? problem : list_balancers(call);
 }
 
 static ballast_problem_t *get_events(ballast_api_call_t *call)
@@ -214,7 +227,9 @@ static ballast_problem_t *get_events(ballast_api_call_t *call)
                                                      view->local->plan.name));
         }
     }
-    call->reply = json_pack("{so}", "events", events);
+    call->reply = json_pack("{so s{sb sb}}", "events", events, "gone", "edits",
+                            ballast_events_are_gone(ballast.board, false), "automatic",
+                            ballast_events_are_gone(ballast.board, true));
     return NULL;
 }
 
@@ -253,6 +268,7 @@ static const route_t routes[] = {
     {"GET", "balancers/*", get_one},
     {"PATCH", "balancers/*", patch_one},
     {"GET", "balancers/*/history", get_history},
+    {"GET", "balancers/*/requests", get_requests},
     {"POST", "balancers/*/restart", post_restart},
     {"POST", "balancers/*/reset", post_reset},
     {"GET", "balancers/*/export", ballast_get_export},
@@ -377,6 +393,7 @@ static ballast_problem_t *run(ballast_api_call_t *call, const char *path)
         ballast_fleet_catch_up(call->pool);
     }
     call->name = names[2];
+    call->needs_members = call->edit || call->name || (route && route->run == ballast_get_export);
     if (!problem && names[0]) {
         problem = ballast_api_call_find_view(call, names[0], ballast_api_call_query(call, "vhost"));
         problem = problem ? problem : ballast_api_call_look(call, names[1]);
@@ -408,6 +425,8 @@ int ballast_api_handle(ballast_manager_t *manager, const char *route)
     ballast_sink_t sink = ballast_manager_respond(manager, call.status, "application/json");
     if (call.reply) {
         ballast_json_write(&sink, call.reply);
+    } else if (call.answer.balancers) {
+        ballast_send_answer(manager, &sink, &call.answer);
     }
     return OK;
 }

@@ -58,12 +58,16 @@ ballast_problem_t *ballast_api_call_find_view(ballast_api_call_t *call, const ch
 
 ballast_problem_t *ballast_api_call_look(ballast_api_call_t *call, const char *member)
 {
-    ballast_snapshot_t snapshot = ballast_manager_snapshot(call->manager, call->view);
+    ballast_snapshot_t snapshot = ballast_manager_snapshot(
+        call->manager, call->view,
+        member || call->needs_members ? BALLAST_COPIES : BALLAST_COPIES_IF_FEW);
     if (!snapshot.count) {
         return ballast_problem(call->pool, BALLAST_NOT_FOUND, "balancer",
                                "The balancer is no longer in the configuration.");
     }
-    ballast_members_show_parameters(call->pool, snapshot.balancers);
+    if (snapshot.balancers->members) {
+        ballast_members_show_parameters(call->pool, snapshot.balancers);
+    }
     call->balancer = snapshot.balancers;
     return member ? ballast_patch_member(call->pool, call->balancer, member, &call->member) : NULL;
 }

@@ -1,5 +1,6 @@
 #include "httpd/manager/batch.h"
 
+#include "core/values.h"
 #include "formats/input.h"
 #include "formats/patch.h"
 
@@ -7,7 +8,7 @@
 
 static ballast_problem_t *check_keys(apr_pool_t *pool, json_t *change)
 {
-    static const char keys[] = " op balancer vhost member url revision settings ";
+    static const char keys[] = " op balancer vhost member url revision expect settings ";
     const char *key;
     json_t *value;
     json_object_foreach (change, key, value) {
@@ -16,7 +17,7 @@ static ballast_problem_t *check_keys(apr_pool_t *pool, json_t *change)
                                    "\"%.100s\" is none of a change's keys:%.*s.", key,
                                    (int)strlen(keys) - 1, keys);
         }
-        if (strcmp(key, "settings") != 0 && !json_is_string(value)) {
+        if (strcmp(key, "settings") != 0 && strcmp(key, "expect") != 0 && !json_is_string(value)) {
             return ballast_problem(pool, BALLAST_INVALID, key, "%s must be a string.", key);
         }
     }
@@ -51,12 +52,51 @@ static ballast_problem_t *aim_at_change(ballast_api_call_t *call,
     return problem ? problem : ballast_api_call_look(call, member);
 }
 
+static bool has_already(const ballast_api_call_t *call, const ballast_field_t *field,
+                        const json_t *value)
+{
+    const void *live = call->member ? (const void *)&call->member->live : &call->balancer->live;
+    void *next = apr_pmemdup(
+        call->pool, live, call->member ? sizeof call->member->live : sizeof call->balancer->live);
+    const char *text = NULL;
+    return value && !ballast_patch_value(call->pool, field, value, &text) && text &&
+           !ballast_value_parse(call->pool, field, text, next) &&
+           ballast_value_equal(field, next, live);
+}
+
+/* If someone else has made the very same change, there is no conflict. */
+static ballast_problem_t *push_expectations(ballast_api_call_t *call, json_t *expected,
+                                            const json_t *settings)
+{
+    ballast_edit_t *read = ballast_edit_create(call->pool, "", "");
+    ballast_problem_t *problem =
+        expected ? ballast_patch_changes(expected, NULL, ballast_api_call_target(call), read)
+                 : NULL;
+    for (int i = 0; !problem && i < read->changes->nelts; i++) {
+        ballast_change_t change = APR_ARRAY_IDX(read->changes, i, ballast_change_t);
+        change.action = BALLAST_EXPECT;
+        if (!change.value) {
+            problem = ballast_problem(call->pool, BALLAST_INVALID, "expect",
+                                      "expect needs a value for %s.", change.field->name);
+        } else if (!has_already(call, change.field,
+                                json_object_get(settings, change.field->name))) {
+            ballast_edit_push(call->edit, change);
+        }
+    }
+    return problem;
+}
+
 static ballast_problem_t *push_change(ballast_api_call_t *call, json_t *change)
 {
     const char *op = json_object_get(change, "op") ? text_in(call, change, "op") : "set";
     json_t *settings = json_object_get(change, "settings");
     ballast_change_t target = ballast_api_call_target(call);
     ballast_api_call_expect(call, text_in(call, change, "revision"));
+    ballast_problem_t *unreadable =
+        push_expectations(call, json_object_get(change, "expect"), settings);
+    if (unreadable) {
+        return unreadable;
+    }
     if (ap_cstr_casecmp(op, "remove") == 0 && call->member && !settings) {
         return ballast_api_call_remove(call);
     }
@@ -108,7 +148,7 @@ ballast_problem_t *ballast_batch_push(ballast_api_call_t *call)
     if (problem) {
         return problem;
     }
-    ballast_snapshot_t snapshot = ballast_manager_snapshot(call->manager, NULL);
+    ballast_snapshot_t snapshot = ballast_manager_snapshot(call->manager, NULL, BALLAST_COPIES);
     expect_all(call, &snapshot);
     for (size_t i = 0; i < json_array_size(changes); i++) {
         json_t *change = json_array_get(changes, i);

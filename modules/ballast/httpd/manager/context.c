@@ -76,7 +76,7 @@ static void see_through(const ballast_view_t *view, ballast_balancer_snapshot_t 
 }
 
 ballast_snapshot_t ballast_manager_snapshot(const ballast_manager_t *manager,
-                                            const ballast_view_t *view)
+                                            const ballast_view_t *view, ballast_depth_t depth)
 {
     const ballast_view_t *const *views =
         view ? &view : (const ballast_view_t *const *)manager->views->elts;
@@ -86,7 +86,8 @@ ballast_snapshot_t ballast_manager_snapshot(const ballast_manager_t *manager,
         refs[i] = views[i]->local->plan.ref;
         ballast_members_refresh(views[i]->local);
     }
-    ballast_snapshot_t snapshot = ballast_snapshot(manager->r->pool, ballast.board, refs, count);
+    ballast_snapshot_t snapshot =
+        ballast_snapshot(manager->r->pool, ballast.board, refs, count, depth);
     for (int i = 0, found = 0; i < count && found < snapshot.count; i++) {
         if (snapshot.balancers[found].ref.slot == refs[i].slot) {
             see_through(views[i], &snapshot.balancers[found++]);

@@ -15,6 +15,7 @@ typedef struct {
     apr_table_t *query;
     const char *user;      /* who has authenticated, or NULL */
     bool is_local;         /* its edit is not for the rest of the fleet */
+    bool is_for_module;    /* another module calls, and no client */
     apr_hash_t *spellings; /* of ballast_spellings_t, for each balancer that it adds to */
 } ballast_manager_t;
 
@@ -30,7 +31,7 @@ ballast_problem_t *ballast_manager_read(const ballast_manager_t *manager, apr_si
 
 /* The balancers as their views configure them: one, or with a NULL view all that may be seen. */
 ballast_snapshot_t ballast_manager_snapshot(const ballast_manager_t *manager,
-                                            const ballast_view_t *view);
+                                            const ballast_view_t *view, ballast_depth_t depth);
 
 const ballast_view_t *ballast_manager_view(const ballast_manager_t *manager,
                                            ballast_ref_t balancer);

@@ -4,6 +4,7 @@
 #include "formats/metrics.h"
 #include "formats/sink.h"
 #include "httpd/manager/api.h"
+#include "httpd/manager/api_call.h"
 #include "httpd/manager/assets.h"
 #include "httpd/manager/context.h"
 #include "httpd/manager/page.h"
@@ -12,16 +13,44 @@
 #define API "/api"
 #define METRICS "/metrics"
 
-static int send_metrics(const ballast_manager_t *manager)
+/* Outside the API and the page, a refusal is plain text. */
+static int refuse(const ballast_manager_t *manager, const ballast_problem_t *problem)
 {
+    ballast_sink_t sink =
+        ballast_manager_respond(manager, (int)problem->kind, "text/plain; charset=utf-8");
+    ballast_putf(&sink, "%s\n", problem->detail);
+    return OK;
+}
+
+static int send_metrics(ballast_manager_t *manager)
+{
+    static const char *const extents[] = {"all", "brief", "none"};
     if (manager->r->method_number != M_GET) {
         ap_allow_standard_methods(manager->r, REPLACE_ALLOW, M_GET, -1);
         return HTTP_METHOD_NOT_ALLOWED;
     }
-    ballast_snapshot_t snapshot = ballast_manager_snapshot(manager, NULL);
+    const char *members = apr_table_get(manager->query, "members");
+    ballast_metrics_t extent = BALLAST_ALL_METRICS;
+    while (members && extent <= BALLAST_NO_MEMBERS && strcmp(members, extents[extent]) != 0) {
+        extent++;
+    }
+    if (extent > BALLAST_NO_MEMBERS) {
+        return refuse(manager, ballast_problem(manager->r->pool, BALLAST_MALFORMED, "members",
+                                               "members must be all, brief or none."));
+    }
+    ballast_api_call_t call = {manager, .pool = manager->r->pool};
+    const char *name = ballast_api_call_query(&call, "balancer");
+    const ballast_problem_t *problem =
+        name ? ballast_api_call_find_view(&call, name, ballast_api_call_query(&call, "vhost"))
+             : NULL;
+    if (problem) {
+        return refuse(manager, problem);
+    }
+    ballast_snapshot_t snapshot = ballast_manager_snapshot(
+        manager, call.view, extent == BALLAST_NO_MEMBERS ? BALLAST_GLANCES : BALLAST_PARTICULARS);
     ballast_sink_t sink =
         ballast_manager_respond(manager, HTTP_OK, "text/plain; version=0.0.4; charset=utf-8");
-    ballast_write_metrics(&sink, &snapshot);
+    ballast_write_metrics(&sink, &snapshot, extent);
     return OK;
 }
 
@@ -84,15 +113,6 @@ static const char *find_route(request_rec *r)
         path = *path ? strchr(path + 1, '/') : NULL;
     }
     return path;
-}
-
-/* Outside the API and the page, a refusal is plain text. */
-static int refuse(const ballast_manager_t *manager, const ballast_problem_t *problem)
-{
-    ballast_sink_t sink =
-        ballast_manager_respond(manager, (int)problem->kind, "text/plain; charset=utf-8");
-    ballast_putf(&sink, "%s\n", problem->detail);
-    return OK;
 }
 
 static int handle(request_rec *r)

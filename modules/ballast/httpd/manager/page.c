@@ -47,28 +47,46 @@ static void describe(apr_pool_t *pool, const ballast_view_t *view,
     }
 }
 
-/* Under scope=all several balancers may have one name, and then the nonce tells which is meant. */
-static const ballast_balancer_snapshot_t *find_balancer(const ballast_snapshot_t *snapshot,
-                                                        const char *name, const char *nonce)
+/* Under scope=all several balancers may have one name. Then `vhost` or the nonce must tell which is
+ * meant, except for another module, which means its own virtual host's. */
+static ballast_problem_t *find_balancer(const ballast_manager_t *manager, const apr_table_t *fields,
+                                        const char *name, scene_t *scene)
 {
+    apr_pool_t *pool = manager->r->pool;
+    const char *vhost = apr_table_get(fields, "vhost");
+    const char *nonce = apr_table_get(fields, "nonce");
     const ballast_balancer_snapshot_t *first = NULL;
-    for (int i = 0; i < snapshot->count; i++) {
-        const ballast_balancer_snapshot_t *balancer = &snapshot->balancers[i];
-        if (ap_cstr_casecmp(balancer->name, name) == 0) {
-            if (nonce && strcmp(nonce, balancer->nonce) == 0) {
-                return balancer;
+    int named = 0;
+    int by_nonce = 0;
+    for (int i = 0; i < scene->snapshot.count; i++) {
+        const ballast_balancer_snapshot_t *balancer = &scene->snapshot.balancers[i];
+        if (ap_cstr_casecmp(balancer->name, name) == 0 &&
+            (!vhost || !*vhost || ap_cstr_casecmp(balancer->vhost, vhost) == 0)) {
+            first = named++ ? first : balancer;
+            if (nonce && strcmp(nonce, balancer->nonce) == 0 && !by_nonce++) {
+                scene->balancer = balancer;
             }
-            first = first ? first : balancer;
         }
     }
-    return first;
+    if (by_nonce != 1) {
+        scene->balancer = named == 1 || manager->is_for_module ? first : NULL;
+    }
+    if (named && !scene->balancer) {
+        return ballast_problem(pool, BALLAST_MALFORMED, "vhost",
+                               "Several virtual hosts have a balancer://%.200s. Follow the link of "
+                               "the one that you mean, or add a vhost field.",
+                               name);
+    }
+    return named ? NULL
+                 : ballast_problem(pool, BALLAST_NOT_FOUND, "b",
+                                   "There is no such balancer here: %.200s.", name);
 }
 
 static ballast_problem_t *set_scene(const ballast_manager_t *manager, const apr_table_t *fields,
                                     scene_t *scene)
 {
     apr_pool_t *pool = manager->r->pool;
-    *scene = (scene_t){.snapshot = ballast_manager_snapshot(manager, NULL)};
+    *scene = (scene_t){.snapshot = ballast_manager_snapshot(manager, NULL, BALLAST_COPIES)};
     for (int i = 0; i < scene->snapshot.count; i++) {
         ballast_balancer_snapshot_t *balancer = &scene->snapshot.balancers[i];
         describe(pool, ballast_manager_view(manager, balancer->ref), balancer);
@@ -78,11 +96,10 @@ static ballast_problem_t *set_scene(const ballast_manager_t *manager, const apr_
     if (!name || !*name) {
         return NULL;
     }
-    name = ballast_input_balancer(pool, name);
-    if (!(scene->balancer =
-              find_balancer(&scene->snapshot, name, apr_table_get(fields, "nonce")))) {
-        return ballast_problem(pool, BALLAST_NOT_FOUND, "b",
-                               "There is no such balancer here: %.200s.", name);
+    ballast_problem_t *problem =
+        find_balancer(manager, fields, ballast_input_balancer(pool, name), scene);
+    if (problem) {
+        return problem;
     }
     scene->view = ballast_manager_view(manager, scene->balancer->ref);
     if (member && *member &&
@@ -165,6 +182,7 @@ static ballast_problem_t *no_balancer(apr_pool_t *pool)
 int ballast_page_submit(ballast_manager_t *manager, const apr_table_t *fields)
 {
     scene_t scene;
+    manager->is_for_module = true;
     ballast_problem_t *problem = set_scene(manager, fields, &scene);
     if (!problem) {
         problem = scene.balancer ? apply(manager, fields, &scene, "for another module")
@@ -184,6 +202,7 @@ static ballast_problem_t *take_post(const ballast_manager_t *manager, apr_table_
     ballast_buffer_t body;
     ballast_problem_t *unread = ballast_manager_read(manager, LARGEST_FORM, &body);
     unread = unread ? unread : ballast_form_parse(pool, body.text, body.length, fields);
+    unread = unread ? unread : ballast_form_drop_unchanged(pool, fields);
     ballast_problem_t *problem = set_scene(manager, fields, scene);
     if (unread || problem) {
         return unread ? unread : problem;
@@ -226,6 +245,21 @@ static bool is_persistent(const ballast_manager_t *manager)
     return manager->views->nelts > 0;
 }
 
+static bool is_for_browser(const request_rec *r)
+{
+    const char *accepted = apr_table_get(r->headers_in, "Accept");
+    return accepted && strstr(accepted, "text/html");
+}
+
+/* Scripts need links from the root, and have had them under an origin= without a path. */
+static bool may_have_prefix(const ballast_manager_t *manager)
+{
+    apr_uri_t origin;
+    return manager->conf->origin &&
+           apr_uri_parse(manager->r->pool, manager->conf->origin, &origin) == APR_SUCCESS &&
+           ((origin.path && origin.path[strspn(origin.path, "/")]) || is_for_browser(manager->r));
+}
+
 static void send_page(const ballast_manager_t *manager, const scene_t *scene,
                       const ballast_problem_t *problem)
 {
@@ -236,6 +270,8 @@ static void send_page(const ballast_manager_t *manager, const scene_t *scene,
         .version = ap_get_server_description(),
         .built = ap_get_server_built(),
         .path = r->uri,
+        .is_for_browser = is_for_browser(r),
+        .is_relative = may_have_prefix(manager),
         .assets = ballast_assets_address(r),
         .signature = ap_psignature("", r),
         .persistent = is_persistent(manager),

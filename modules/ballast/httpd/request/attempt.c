@@ -9,6 +9,7 @@
 #include "httpd/request/blame.h"
 #include "httpd/request/cookie.h"
 #include "httpd/request/retry.h"
+#include "httpd/request/trail.h"
 #include "httpd/transport/scheme_handlers.h"
 
 /* Time that was the member's, rather than the client's. */
@@ -116,11 +117,13 @@ static bool on_answer(void *context)
     attempt->is_stream = is_stream(attempt->request->r);
     attempt->outcome.is_stream = counts_as_stream(attempt, head.status);
     note_connect(attempt);
+    ballast_trail_stop_clock(attempt);
     take_answer(attempt, head.status);
     if (attempt->is_replaced || attempt->is_overridden) {
         return true;
     }
     pin_client(attempt);
+    ballast_trail_answer_passes(attempt);
     if (attempt->outcome.is_stream) {
         attempt->transport->begin_stream(&attempt->delivery);
     }
@@ -273,6 +276,7 @@ static void send_request(ballast_attempt_t *attempt)
                                      .may_cut = delivery->stops_quietly,
                                      .is_closed = &delivery->closable.is_closed};
     ballast_gate_insert(&attempt->gate, delivery->r);
+    ballast_trail_start_clock();
     attempt->transport->send(delivery);
     ballast_gate_remove(&attempt->gate);
 
@@ -288,6 +292,7 @@ static void send_request(ballast_attempt_t *attempt)
     } else if (attempt->gate.state == BALLAST_GATE_DROPPED) {
         end_dropped_answer(attempt);
     } else {
+        ballast_trail_stop_clock(attempt);
         end_without_body(attempt);
     }
     attempt->transport->close(delivery);
@@ -328,6 +333,7 @@ void ballast_attempt_run(ballast_attempt_t *attempt)
     if (reservation->decision.sticky && !attempt->is_reconnect) {
         ballast_method_note_sticky(request->r, member);
     }
+    attempt->url = apr_pstrndup(request->r->pool, member->url, sizeof member->url - 1);
     attempt->transport = &ballast_scheme_handlers;
     attempt->delivery = (ballast_delivery_t){
         .r = request->r,

@@ -15,6 +15,7 @@
 #include "httpd/request/rewind.h"
 #include "httpd/request/screening.h"
 #include "httpd/request/state.h"
+#include "httpd/request/trail.h"
 #include "httpd/spawn/spawn.h"
 #include "httpd/tick.h"
 
@@ -239,6 +240,7 @@ static int balance(void *context)
     ballast_request_t *request = context;
     request_rec *r = request->r;
     ballast_local_balancer_t *local = request->view->local;
+    request->began = ballast_now();
     ballast_tick_if_threadless();
     if (local->has_checks && ballast_is_due(&local->next_check_reading, READ_CHECKS_EVERY)) {
         ballast_members_exchange(local, false);
@@ -264,6 +266,7 @@ static int balance(void *context)
     first->reservation.criteria.may_be_hedged =
         ballast_may_be_hedged(request, &first->reservation.criteria);
     int status = attempt_until_done(request);
+    ballast_trail_end(request, status);
     ballast_replay_end(&request->replay);
     if (admission) {
         ballast_dismiss(&first->reservation, admission);
@@ -339,6 +342,7 @@ void ballast_request_register(void)
     ballast_client_register();
     ballast_gate_register();
     ballast_replay_register();
+    ballast_trail_register();
     proxy_hook_canon_handler(check_url, NULL, NULL, APR_HOOK_FIRST);
     proxy_hook_pre_request(claim_request, NULL, NULL, APR_HOOK_FIRST);
     proxy_hook_scheme_handler(handle_request, NULL, NULL, APR_HOOK_REALLY_FIRST);

@@ -22,6 +22,8 @@ struct ballast_attempt {
     ballast_reservation_t reservation; /* holds the lease */
     bool is_reconnect;                 /* it has the previous attempt's member and lease */
 
+    const char *url;                  /* of its member, once it has one */
+    apr_interval_time_t connect_time; /* 0 for none, or if unknown */
     ballast_outcome_t outcome;
     ballast_ruling_t ruling;
     bool verdict_is_held; /* until other members have shown whose fault it was */
@@ -48,7 +50,10 @@ struct ballast_request {
     ballast_attempt_t *attempt; /* the current one */
     apr_array_header_t *tried;  /* the ids of their members */
     int failovers, retries;
+    apr_time_t began;
     apr_interval_time_t queued;
+    apr_interval_time_t waited; /* by its client, until the answer began */
+    bool is_counted, may_be_slowest;
     ballast_replay_t replay;
     ballast_saved_t saved; /* the request as it was before its first attempt */
 

@@ -1,4 +1,4 @@
-"""Headless Chromium, and the dashboard as a user meets it."""
+"""Headless Chromium and Firefox, and the dashboard as a user meets it."""
 import os
 import shutil
 
@@ -6,6 +6,7 @@ from selenium import webdriver
 from selenium.common import exceptions
 from selenium.webdriver.chrome.service import Service
 from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.firefox.service import Service as FirefoxService
 
 from rig.httpd import MANAGER, ROOT
 from rig.net import wait_for
@@ -36,10 +37,11 @@ PASSING = (
 )
 
 VISIBLE = "[...document.querySelectorAll(arguments[0])].filter(element => element.checkVisibility())"
+WORDS = "each.innerText.replace(/\\s+/g, ' ').trim()"
 
 
 def program(name):
-    path = shutil.which(name)
+    path = shutil.which(name) or shutil.which(name, path=ROOT / "out/tools/gecko/bin")
     assert path, f"{name} is not installed; build/test installs it"
     return path
 
@@ -53,6 +55,20 @@ def start_chromium():
         options.add_argument(flag)
     driver = webdriver.Chrome(service=Service(program("chromedriver")), options=options)
     driver.set_script_timeout(2 * PATIENCE)
+    return driver
+
+
+def start_firefox(log):
+    options = webdriver.FirefoxOptions()
+    options.binary_location = program("firefox-esr")
+    options.add_argument("-headless")
+    # No name resolves, so nothing can leave loopback.
+    options.set_preference("network.dns.disabled", True)
+    options.set_preference("network.proxy.type", 0)
+    driver = webdriver.Firefox(service=FirefoxService(program("geckodriver"), log_path=str(log)), options=options)
+    driver.set_script_timeout(2 * PATIENCE)
+    driver.set_window_size(*DESKTOP)
+    driver.log = log
     return driver
 
 
@@ -76,6 +92,10 @@ class Page:
         self.driver = driver
         self.run = driver.execute_script
         self.expected = []
+        self.prepare()
+
+    def prepare(self):
+        self.driver.get_log("browser")
         self.resize(DESKTOP)
         self.prefer("light")
         self.allow_scripts(True)
@@ -119,7 +139,7 @@ class Page:
         return self.until(lambda: self.all(selector), selector)[0]
 
     def texts(self, selector):
-        return self.run(f"return {VISIBLE}.map(each => each.innerText.replace(/\\s+/g, ' ').trim())", selector)
+        return self.run(f"return {VISIBLE}.map(each => {WORDS})", selector)
 
     def text(self, selector):
         return " ".join(self.texts(selector))
@@ -144,7 +164,7 @@ class Page:
     def click(self, selector, text=None):
         def attempt():
             found = self.run(
-                f"const found = {VISIBLE}.find(each => each.innerText.trim().startsWith(arguments[1]));"
+                f"const found = {VISIBLE}.find(each => {WORDS}.startsWith(arguments[1]));"
                 "found?.scrollIntoView({block: 'center'}); return found",
                 selector,
                 text or "",
@@ -193,3 +213,14 @@ class Page:
             """
         )
         assert not found, "\n".join(found)
+
+
+class FirefoxPage(Page):
+    """Firefox has no emulation here, and tells of a script's errors only in its driver's log."""
+
+    def prepare(self):
+        self.read = len(self.driver.log.read_text())
+
+    def surprises(self):
+        lines = self.driver.log.read_text()[self.read :].splitlines()
+        return [line for line in lines if line.startswith("JavaScript error: http")]
