@@ -19,18 +19,18 @@ apu_config=$("$APXS" -q APU_CONFIG)
 AC_SUBST([APR_CPPFLAGS], ["$("$apr_config" --cppflags --includes) $("$apu_config" --includes)"])
 AC_SUBST([APR_LIBS], ["$("$apu_config" --link-ld) $("$apr_config" --link-ld)"])
 
-AC_MSG_CHECKING([for httpd 2.4.62 or later])
+dnl Distributions backport, so these look at mod_proxy's header and not at httpd's version.
 given_cppflags=$CPPFLAGS
 CPPFLAGS="$CPPFLAGS $APR_CPPFLAGS -I$HTTPD_INCLUDEDIR"
-AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[
-#include <ap_release.h>
-#if AP_SERVER_MAJORVERSION_NUMBER != 2 || AP_SERVER_MINORVERSION_NUMBER != 4 \
-    || AP_SERVER_PATCHLEVEL_NUMBER < 62
-#error
-#endif
-]])],
-    [AC_MSG_RESULT([yes])],
-    [AC_MSG_ERROR([mod_ballast needs httpd 2.4.62 or a later 2.4. Upgrade it, or pass --with-apxs=PATH.])])
+m4_define([PROXY_H], [[#include <mod_proxy.h>]])
+AC_CHECK_DECL([ap_proxy_define_worker_ex], [],
+    [AC_MSG_ERROR([this mod_proxy is too old. Use httpd 2.4.52 or later, or pass --with-apxs=PATH.])],
+    [PROXY_H])
+AC_SUBST([PROXY_FEATURES], [])
+m4_define([PROXY_HAS], [PROXY_FEATURES="$PROXY_FEATURES -DHAVE_PROXY_$1"])
+AC_CHECK_MEMBER([proxy_worker_shared.name_ex], [PROXY_HAS([NAME_EX])], [], [PROXY_H])
+AC_CHECK_MEMBER([struct proxy_remote.creds], [PROXY_HAS([CREDS])], [], [PROXY_H])
+AC_CHECK_DECL([ap_proxy_determine_address], [PROXY_HAS([ADDRESSES])], [], [PROXY_H])
 CPPFLAGS=$given_cppflags
 
 PKG_CHECK_MODULES([XML], [libxml-2.0])

@@ -15,7 +15,8 @@ from rig.spawning import make_site, php_pool
 def namesakes(request, httpd, members):
     """Two virtual hosts that each define balancer://app, with the same member."""
     hosts = "".join(
-        f"<VirtualHost {HOST}:{free_port()}>\nServerName {name}.example\n{balancer(members, request.param)}</VirtualHost>\n"
+        f"<VirtualHost {HOST}:{free_port()}>\nServerName {name}.example\n"
+        f"{balancer(members, request.param)}</VirtualHost>\n"
         for name in "xy"
     )
     return httpd(hosts + f"<Location {MANAGER}>\nBallastManager scope=all\n</Location>\n").expect_log("nonce=None")

@@ -11,6 +11,7 @@ from rig import net
 from rig.httpd import OUT, ROOT, SANITIZED, balancer, load, load_ballast, memory_of
 from rig.net import HOST, Load, later, wait_for
 from rig.programs import build_module
+from rig.variants import build_variant
 
 FIXTURES = pathlib.Path(__file__).parent / "fixtures"
 PERSIST = "BalancerPersist On\n"
@@ -275,8 +276,8 @@ def test_state_is_carried_over_when_the_configuration_outgrows_the_scoreboard(ht
     assert len(segments()) == len(old_segments) and segments() != old_segments
 
 
-def build_variant(directory, name, old, new):
-    """The module, with one change in a header of core."""
+def changed_tree(directory, name, old, new):
+    """The source, with one change in a header of core."""
     tree = directory / "tree"
     for part in ("build", "htdocs", "include", "modules"):
         shutil.copytree(ROOT / part, tree / part)
@@ -300,14 +301,13 @@ def build_variant(directory, name, old, new):
     ],
 )
 def test_the_layout_is_derived_from_the_structures(directory, name, old, new, differs):
-    checksum = (build_variant(directory, name, old, new) / "out/made/checksum.h").read_text()
+    checksum = (changed_tree(directory, name, old, new) / "out/made/checksum.h").read_text()
     assert (checksum != (OUT / "made/checksum.h").read_text()) == differs
 
 
 def test_edits_are_carried_over_to_a_release_with_another_layout(httpd, backends, directory):
-    tree = build_variant(directory, "scoreboard.h", "apr_uint32_t attempts, errors;", "apr_uint32_t errors, attempts;")
-    subprocess.run(["make", "-s", "CFLAGS=-O0", "out/mod_ballast.so"], cwd=tree, check=True)
-    other = tree / "out"
+    (directory / "checksum.h").write_text("#define BALLAST_TYPES_CHECKSUM 1\n")
+    other = build_variant(directory / "out", "httpd/layout.o", f"CPPFLAGS=-iquote {directory}")
     a, b, c = backends("abc")
     server = httpd(balancer([a, b]))
     server.patch("a", draining=True)

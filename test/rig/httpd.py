@@ -23,9 +23,9 @@ MANAGER = "/balancer-manager"
 STOCK = ["slotmem_shm", "proxy_balancer", "lbmethod_byrequests", "lbmethod_bytraffic", "lbmethod_bybusyness"]
 MPMS = ["event", "worker", "prefork"]
 
-# httpd's own remarks: OpenSSL's version, no TLS session cache, TCP_NODELAY on a unix socket, and
-# mod_http2 under prefork.
-HARMLESS = ["AH01882", "AH01873", "AH00542", "AH10034"]
+# httpd's own remarks: OpenSSL's version, no TLS session cache, TCP_NODELAY on a unix socket, mod_http2
+# under prefork, and few spare threads.
+HARMLESS = ["AH01882", "AH01873", "AH00542", "AH10034", "AH00287"]
 
 # httpd frees nothing at its exit, and a large quarantine would look like a leak to tests that watch memory.
 ASAN_OPTIONS = (

@@ -25,7 +25,7 @@ apr_uint32_t ballast_layout(void)
 {
     const apr_size_t sizes[] = {sizeof(ballast_header_t), sizeof(ballast_balancer_t),
                                 sizeof(ballast_member_t), sizeof(ballast_lease_t),
-                                sizeof(ballast_extension_t)};
+                                BALLAST_EXTENSION_SIZE};
     apr_uint64_t digest = BALLAST_TYPES_CHECKSUM;
     for (int i = 0; i < BALLAST_COUNT_OF(sizes); i++) {
         digest = mix_in(digest, sizes[i]);

@@ -27,6 +27,8 @@
 #include "httpd/store.h"
 #include "httpd/tick.h"
 
+#include "httpd/mod_proxy/sizes.h"
+
 #include <ap_mpm.h>
 #include <libxml/parser.h>
 #include <mod_status.h>
@@ -205,7 +207,7 @@ static int refresh_status(request_rec *r, int flags)
     (void)flags;
     const proxy_server_conf *conf = ballast_proxy_conf(r->server);
     for (int i = 0; conf->proxy_status != status_off && i < conf->balancers->nelts; i++) {
-        proxy_balancer *balancer = &APR_ARRAY_IDX(conf->balancers, i, proxy_balancer);
+        proxy_balancer *balancer = BALLAST_PROXY_ITEM(conf->balancers, i, proxy_balancer);
         const ballast_view_t *view = ballast_view_of(balancer);
         if (view) {
             const ballast_balancer_settings_t *settings = ballast_view_settings(r->pool, view);

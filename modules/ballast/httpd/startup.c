@@ -118,7 +118,7 @@ static apr_status_t replace_board(retained_t *retained, const ballast_plan_t *pl
     apr_uint32_t leases = LEASES_PER_THREAD * mpm_figure(AP_MPMQ_HARD_LIMIT_DAEMONS) *
                           mpm_figure(AP_MPMQ_HARD_LIMIT_THREADS);
     ballast_capacity_t capacity = {.leases = leases > FEWEST_LEASES ? leases : FEWEST_LEASES,
-                                   .extension_size = sizeof(ballast_extension_t)};
+                                   .extension_size = BALLAST_EXTENSION_SIZE};
     ballast_plan_capacity(plan, old, &capacity);
 
     retained_t next = {.layout = ballast_layout(),

@@ -26,10 +26,13 @@ apr_uint64_t ballast_program_digest(apr_pool_t *pool, const ballast_program_t *p
 
 static void close_between(int first, int last)
 {
-    if (first <= last && syscall(SYS_close_range, first, last, 0) < 0) {
-        for (long fd = first, limit = sysconf(_SC_OPEN_MAX); fd <= last && fd < limit; fd++) {
-            close((int)fd);
-        }
+#ifdef SYS_close_range
+    if (first > last || syscall(SYS_close_range, first, last, 0) == 0) {
+        return;
+    }
+#endif
+    for (long fd = first, limit = sysconf(_SC_OPEN_MAX); fd <= last && fd < limit; fd++) {
+        close((int)fd);
     }
 }
 

@@ -61,12 +61,13 @@ def test_a_wrong_set_of_modules_names_cause_and_cure(configured, loading, cause)
     assert cause in refusal(configured(loading=loading()))
 
 
-def test_too_old_an_httpd_is_refused(configured, directory):
+def test_it_works_with_a_mod_proxy_that_has_no_canon_url(httpd, backends, directory):
     """The new name has the same ELF hash, so that mod_proxy still finds its own function."""
     library = pathlib.Path(f"{made('moduledir')}/mod_proxy.so").read_bytes()
     (directory / "old.so").write_bytes(library.replace(b"ap_proxy_canon_url\0", b"ap_proxy_canon_vQl\0"))
-    output = refusal(configured(loading=f"LoadModule proxy_module {directory}/old.so\n" + load_ballast()))
-    assert "needs httpd 2.4.62 or later" in output and "Upgrade httpd" in output
+    (a,) = backends("a")
+    server = httpd(balancer([a]), loading=f"LoadModule proxy_module {directory}/old.so\n" + load_ballast())
+    assert server.get("/a%20b%25?c=%20").status == 200 and a.requests[0].target == "/a%20b%25?c=%20"
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,8 @@ def test_status_shows_state_reason_flags_and_overrides(ctl_site, backends, ctl):
     ]
     assert rows[1][10] == server.member("b")["reason"] != ""
     assert lines[3].index("down") == lines[1].index("STATE")
-    assert lines[5].startswith("* a: ") and "maxbusy=7 (configured 0)" in lines[5]
+    assert lines[5].startswith(f"! down {b.url}, since ")
+    assert lines[6].startswith("* a: ") and "maxbusy=7 (configured 0)" in lines[6]
     assert json.loads(ctl("--json status app").out)["members"][0]["settings"]["loadfactor"] == 2.5
     assert [each["name"] for each in json.loads(ctl("status --json").out)["balancers"]] == ["app"]
 
@@ -278,7 +279,7 @@ def test_completion_offers_commands_options_balancers_and_members(httpd, backend
         return set(subprocess.check_output(command, env=ctl.environment, cwd=directory, text=True).split())
 
     commands, options = listed_in_help(ctl)
-    assert offered("") == commands and offered("--json re") == {"remove", "reset", "restart", "restore"}
+    assert offered("") == commands and offered("--json re") == {"remove", "requests", "reset", "restart", "restore"}
     assert set().union(*(offered(f"{command} --") for command in commands)) == options
     assert offered("status --w") == {"--watch"} and offered("drain --timeout ") == set()
     url = f"--url {server.url}{MANAGER}"

@@ -7,9 +7,9 @@ import pytest
 
 from rig.ctl import COUNTED, NOTE, STICKY, hold_request, holds, outlasts_polls
 from rig.etcd import edits_of, fleet_line, settle, states_of
-from rig.httpd import MANAGER, balancer
+from rig.httpd import MANAGER, balancer, load
 from rig.net import HOST, Load, later, wait_for
-from rig.spawning import script
+from rig.spawning import make_site, php_pool
 from rig.waiting import UPGRADE, Client, streams
 
 KEY = "/ballast/shop/balancers/main/app"
@@ -203,9 +203,7 @@ def test_a_discovered_member_gets_its_edits_when_it_appears(etcd, fleet, backend
 
 def test_spawned_members_and_their_edits_stay_each_servers_own(etcd, fleet, directory):
     cluster = etcd()
-    script(directory / "run", "exec sleep 600")
-    conf = f'<Proxy "balancer://app">\nBallastSpawn {directory}/run scheme=http minprocs=1\n</Proxy>\n'
-    one, two = fleet(cluster.urls, conf, "AB")
+    one, two = fleet(cluster.urls, load("proxy_fcgi") + php_pool(make_site(directory), "minprocs=1"), "AB")
     member = wait_for(lambda: one.balancer()["members"])[0]["id"]
     assert one.patch(member, loadfactor=3)["settings"]["loadfactor"] == 3
     two.call("PATCH", "balancers/app", {"retrymax": 2})

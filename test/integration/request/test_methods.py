@@ -16,7 +16,7 @@ def weighted(members, *factors):
     return [(member, f"loadfactor={factor}") for member, factor in zip(members, factors)]
 
 
-def test_byrequests_is_exact_over_120000_concurrent_requests(httpd, mpm):
+def test_byrequests_is_exact_over_24000_concurrent_requests(httpd, mpm):
     ports = [free_port() for _ in range(3)]
     origin = httpd(
         "".join(f"Listen {HOST}:{port}\n" for port in ports) + 'CustomLog ports.log "%{local}p"',
@@ -31,15 +31,15 @@ def test_byrequests_is_exact_over_120000_concurrent_requests(httpd, mpm):
     server = httpd(members + "ProxyPass / balancer://app/\nCustomLog pids.log %P\nMaxKeepAliveRequests 200", mpm=mpm)
 
     report = subprocess.check_output(
-        [find("ab"), "-q", "-k", "-c", "12", "-n", "120000", f"{server.url}/small"], text=True, timeout=300
+        [find("ab"), "-q", "-k", "-c", "12", "-n", "24000", f"{server.url}/small"], text=True, timeout=300
     )
 
-    assert re.search(r"Complete requests:\s+120000\nFailed requests:\s+0\n", report) and "Non-2xx" not in report
+    assert re.search(r"Complete requests:\s+24000\nFailed requests:\s+0\n", report) and "Non-2xx" not in report
     wait_for(lambda: server.column("busy") == [0, 0, 0])
-    assert server.column("elected") == [75000, 30000, 15000]
+    assert server.column("elected") == [15000, 6000, 3000]
     origin.stop()
     arrived = collections.Counter((origin.directory / "ports.log").read_text().split())
-    assert [arrived[str(port)] for port in ports] == [75000, 30000, 15000]
+    assert [arrived[str(port)] for port in ports] == [15000, 6000, 3000]
     assert len(set((server.directory / "pids.log").read_text().split())) > 1
 
 

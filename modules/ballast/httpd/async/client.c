@@ -226,7 +226,7 @@ static bool closing(client_t *client)
 static bool step(void *context)
 {
     client_t *client = context;
-    client->c->current_thread = ap_thread_current();
+    client->c->current_thread = ballast_engine_thread();
     while (client->phase) {
         if (!client->phase(client)) {
             return true;

@@ -22,18 +22,31 @@ static int descriptors;
 static atomic_bool is_running;
 static atomic_int connections;
 
+static _Thread_local apr_thread_t *own_thread;
+
 /* Modules keep things in the pool of the thread that serves a connection. */
 static void enter_thread(void)
 {
-    apr_thread_t *thread;
-    ap_thread_current_create(&thread, NULL, ballast.pool);
+#ifdef AP_HAS_THREAD_LOCAL
+    ap_thread_current_create(&own_thread, NULL, ballast.pool);
+#else
+    apr_pool_t *pool;
+    apr_pool_create_unmanaged(&pool);
+    apr_os_thread_t self = apr_os_thread_current();
+    apr_os_thread_put(&own_thread, apr_pmemdup(pool, &self, sizeof self), pool);
+#endif
 }
 
 static void leave_thread(void)
 {
-    if (ap_thread_current()) {
-        apr_pool_destroy(apr_thread_pool_get(ap_thread_current()));
+    if (own_thread) {
+        apr_pool_destroy(apr_thread_pool_get(own_thread));
     }
+}
+
+apr_thread_t *ballast_engine_thread(void)
+{
+    return own_thread;
 }
 
 /* Half the cores, as at least two children are likely to share them. */

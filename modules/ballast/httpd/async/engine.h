@@ -22,4 +22,7 @@ bool ballast_engine_can_spare(int fd, request_rec *r);
 
 void ballast_engine_report_no_stack(request_rec *r);
 
+/* The calling thread, if it is one of the engine's. */
+apr_thread_t *ballast_engine_thread(void);
+
 #endif

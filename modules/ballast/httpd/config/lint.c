@@ -6,6 +6,7 @@
 #include "httpd/members/url.h"
 #include "httpd/members/validate.h"
 #include "httpd/mod_proxy/settings.h"
+#include "httpd/mod_proxy/sizes.h"
 
 #define DIGITS "0123456789"
 
@@ -173,7 +174,7 @@ void ballast_lint_plan(apr_pool_t *scratch)
     for (const server_rec *server = ballast.main_server; server; server = server->next) {
         const apr_array_header_t *balancers = ballast_proxy_conf(server)->balancers;
         for (int i = 0; i < balancers->nelts; i++) {
-            lint_view(server, &APR_ARRAY_IDX(balancers, i, proxy_balancer));
+            lint_view(server, BALLAST_PROXY_ITEM(balancers, i, proxy_balancer));
         }
     }
 }

@@ -6,6 +6,7 @@
 #include "httpd/members/methods.h"
 #include "httpd/mod_proxy/parameters.h"
 #include "httpd/mod_proxy/settings.h"
+#include "httpd/mod_proxy/sizes.h"
 
 #include <http_ssl.h>
 
@@ -311,7 +312,7 @@ const char *ballast_plan_build(apr_pool_t *scratch)
         server_rec *server = APR_ARRAY_IDX(servers, index, server_rec *);
         const apr_array_header_t *balancers = ballast_proxy_conf(server)->balancers;
         for (int i = 0; !error && i < balancers->nelts; i++) {
-            proxy_balancer *balancer = &APR_ARRAY_IDX(balancers, i, proxy_balancer);
+            proxy_balancer *balancer = BALLAST_PROXY_ITEM(balancers, i, proxy_balancer);
             error = ballast_view_of(balancer) ? NULL : make_view(&builder, server, balancer);
             if (!error) {
                 APR_ARRAY_PUSH(ballast_view_of(balancer)->local->servers, server_rec *) = server;

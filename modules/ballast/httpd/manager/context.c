@@ -6,6 +6,7 @@
 #include "httpd/members/members.h"
 #include "httpd/members/validate.h"
 #include "httpd/mod_proxy/settings.h"
+#include "httpd/mod_proxy/sizes.h"
 #include "httpd/store.h"
 
 static void write_to_client(void *r, const char *bytes, apr_size_t length)
@@ -139,7 +140,8 @@ static void list_views(ballast_manager_t *manager)
     bool *listed = apr_pcalloc(r->pool, ballast.board->capacity.balancers * sizeof *listed);
     manager->views = apr_array_make(r->pool, balancers->nelts, sizeof(void *));
     for (int i = 0; i < balancers->nelts; i++) {
-        const ballast_view_t *view = ballast_view_of(&APR_ARRAY_IDX(balancers, i, proxy_balancer));
+        const ballast_view_t *view =
+            ballast_view_of(BALLAST_PROXY_ITEM(balancers, i, proxy_balancer));
         if (view) {
             listed[view->local->plan.ref.slot] = true;
             APR_ARRAY_PUSH(manager->views, const ballast_view_t *) = view;

@@ -3,6 +3,7 @@
 #include "core/text.h"
 #include "httpd/log.h"
 #include "httpd/members/extension.h"
+#include "httpd/mod_proxy/lane_address.h"
 #include "httpd/mod_proxy/lane_worker.h"
 
 #include <apr_cstr.h>

@@ -2,6 +2,7 @@
 #ifndef BALLAST_MEMBERS_EXTENSION_H
 #define BALLAST_MEMBERS_EXTENSION_H
 
+#include "httpd/mod_proxy/sizes.h"
 #include "httpd/runtime.h"
 
 /* See addresses.h. The balancer's lock guards `list`. */
@@ -17,9 +18,11 @@ typedef struct {
     apr_uint32_t configuration; /* that gave it its connection parameters */
     apr_uint64_t revision;      /* of the settings that it shows */
     unsigned told;              /* the status as we last wrote it */
-    proxy_worker_shared shared;
     ballast_addresses_t addresses;
+    proxy_worker_shared shared;
 } ballast_extension_t;
+
+#define BALLAST_EXTENSION_SIZE BALLAST_SIZE_WITH_SHARED(ballast_extension_t)
 
 static inline ballast_extension_t *ballast_extension_at(apr_uint32_t slot)
 {

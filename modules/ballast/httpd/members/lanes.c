@@ -4,6 +4,7 @@
 #include "httpd/async/errand.h"
 #include "httpd/members/addresses.h"
 #include "httpd/mod_proxy/lane_worker.h"
+#include "httpd/mod_proxy/sizes.h"
 
 #include <ap_mpm.h>
 
@@ -51,9 +52,10 @@ static ballast_lane_t *open_lane(const ballast_lanes_t *lanes, server_rec *serve
     ballast_lane_t *lane = apr_pcalloc(pool, sizeof *lane);
     lane->pool = pool;
     lane->pattern = lanes->pattern;
-    lane->shared = *lane->pattern;
-    lane->worker.section_config = lanes->section;
-    if (ballast_lane_worker_init(&lane->worker, &lane->shared, server, pool) != APR_SUCCESS) {
+    lane->worker = apr_pcalloc(pool, ballast_proxy_sizes.worker);
+    lane->worker->section_config = lanes->section;
+    proxy_worker_shared *shared = apr_pmemdup(pool, lane->pattern, ballast_proxy_sizes.shared);
+    if (ballast_lane_worker_init(lane->worker, shared, server, pool) != APR_SUCCESS) {
         apr_pool_destroy(pool);
         return NULL;
     }

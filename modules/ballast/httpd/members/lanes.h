@@ -12,9 +12,8 @@
 #include <pthread.h>
 
 typedef struct ballast_lane {
-    proxy_worker worker;
-    proxy_worker_shared shared;
-    const proxy_worker_shared *pattern; /* of which `shared` began as a copy */
+    proxy_worker *worker;
+    const proxy_worker_shared *pattern; /* of which the worker's shared part began as a copy */
     apr_pool_t *pool;
     apr_time_t idle_since;
     apr_uint32_t address_version; /* of the addresses that it connects to; 0 if it finds its own */

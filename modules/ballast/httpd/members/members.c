@@ -16,9 +16,9 @@
 
 /* For a member that this configuration does not have. Requests may still use a former one. */
 typedef struct own_pattern {
-    proxy_worker_shared shared;
     apr_uint64_t origin; /* from digest_of() */
     struct own_pattern *former;
+    proxy_worker_shared shared;
 } own_pattern_t;
 
 struct ballast_local_member {
@@ -41,12 +41,7 @@ static slot_t *slots;
 /* Other modules walk a balancer's workers with no lock, so an entry is never freed or moved. A
  * member that leaves is replaced by this, which none of them checks, counts or matches.
  * mod_proxy_hcheck may be halfway into a check, and crashes unless the name is a valid URL. */
-static proxy_worker_shared tombstone_shared = {
-    .name = "removed://invalid",
-    .name_ex = "removed://invalid",
-    .status = PROXY_WORKER_STOPPED | PROXY_WORKER_DISABLED | PROXY_WORKER_HOT_SPARE,
-};
-static proxy_worker tombstone = {.s = &tombstone_shared};
+static proxy_worker *tombstone;
 
 /* Workers of members that left, linked through `context`. */
 static proxy_worker *spare_workers;
@@ -64,13 +59,13 @@ static proxy_worker *new_worker(void)
     proxy_worker *worker = spare_workers;
     spare_workers = worker ? worker->context : NULL;
     pthread_mutex_unlock(&spare_workers_mutex);
-    return worker ? worker : ap_calloc(1, sizeof *worker);
+    return worker ? worker : ap_malloc(ballast_proxy_sizes.worker);
 }
 
 /* mod_proxy_hcheck caches by a worker's address, which it must therefore never see again. */
 static void retire_worker(proxy_worker *worker, bool was_checked)
 {
-    worker->s = &tombstone_shared;
+    worker->s = tombstone->s;
     if (!was_checked) {
         pthread_mutex_lock(&spare_workers_mutex);
         worker->context = spare_workers;
@@ -83,8 +78,8 @@ static void start_mirror(ballast_extension_t *extension, apr_uint32_t generation
                          const proxy_worker_shared *pattern)
 {
     *extension = (ballast_extension_t){.generation = generation,
-                                       .configuration = ballast.board->configuration,
-                                       .shared = *pattern};
+                                       .configuration = ballast.board->configuration};
+    ballast_copy_shared(&extension->shared, pattern);
     extension->shared.status = extension->told = PROXY_WORKER_INITIALIZED;
     extension->shared.updated = apr_time_now();
 }
@@ -104,12 +99,14 @@ static void list_worker(ballast_local_balancer_t *local, ballast_local_member_t 
 /* An older child may be checking the member at this moment, and keeps its place in that. */
 static void renew_mirror(ballast_extension_t *extension, const proxy_worker_shared *pattern)
 {
-    proxy_worker_shared next = *pattern;
-    next.status = extension->shared.status;
-    next.updated = extension->shared.updated;
-    next.pcount = extension->shared.pcount;
-    next.fcount = extension->shared.fcount;
-    extension->shared = next;
+    proxy_worker_shared *next = ap_malloc(ballast_proxy_sizes.shared);
+    ballast_copy_shared(next, pattern);
+    next->status = extension->shared.status;
+    next->updated = extension->shared.updated;
+    next->pcount = extension->shared.pcount;
+    next->fcount = extension->shared.fcount;
+    ballast_copy_shared(&extension->shared, next);
+    free(next);
     extension->configuration = ballast.board->configuration;
     extension->revision = 0;
     extension->addresses.pause = 0;
@@ -165,6 +162,9 @@ static void forget_unfinished_checks(void)
 
 void ballast_members_prepare(apr_pool_t *scratch)
 {
+    tombstone =
+        ballast_dummy_worker(ballast.pool, "removed://invalid",
+                             PROXY_WORKER_STOPPED | PROXY_WORKER_DISABLED | PROXY_WORKER_HOT_SPARE);
     slots = apr_pcalloc(ballast.pool, ballast.board->capacity.members * sizeof *slots);
     for (int i = 0; i < ballast.locals->nelts; i++) {
         ballast_local_balancer_t *local =
@@ -198,11 +198,11 @@ static own_pattern_t *make_pattern(const ballast_local_balancer_t *local,
                                    const ballast_extension_t *extension,
                                    const ballast_connection_t *connection)
 {
-    own_pattern_t *pattern = ap_calloc(1, sizeof *pattern);
+    own_pattern_t *pattern = ap_calloc(1, BALLAST_SIZE_WITH_SHARED(own_pattern_t));
     pattern->origin = digest_of(member);
     if (extension->generation == member->generation &&
         extension->configuration > ballast.board->configuration) {
-        pattern->shared = extension->shared;
+        ballast_copy_shared(&pattern->shared, &extension->shared);
         return pattern;
     }
     apr_pool_t *pool = ballast_pool_create();
@@ -214,7 +214,7 @@ static own_pattern_t *make_pattern(const ballast_local_balancer_t *local,
         /* mod_proxy must not log, as the balancer's lock is held. */
         server_rec quiet = *local->server;
         quiet.log = (struct ap_logconf){.level = APLOG_EMERG};
-        pattern->shared = *worker->s;
+        ballast_copy_shared(&pattern->shared, worker->s);
         ballast_write_connection(connection, &pattern->shared);
         ballast_worker_complete(pool, &pattern->shared, &quiet);
     }
@@ -251,6 +251,7 @@ static ballast_local_member_t *adopt(const ballast_local_balancer_t *local,
                                   .s = &extension->shared,
                                   .balancer = balancer,
                                   .section_config = section};
+    memset(own->worker + 1, 0, ballast_proxy_sizes.worker - sizeof *own->worker);
     ballast_lanes_init(&own->lanes, pattern, section, most_lanes(pattern, &connection));
     return own;
 }
@@ -292,7 +293,7 @@ static void drop_unseen(ballast_local_balancer_t *local)
             own->seen = false;
             count = i + 1;
         } else if (own) {
-            __atomic_store_n(&APR_ARRAY_IDX(workers, i, proxy_worker *), &tombstone,
+            __atomic_store_n(&APR_ARRAY_IDX(workers, i, proxy_worker *), tombstone,
                              __ATOMIC_RELEASE);
             local->members[i] = NULL;
             retire_worker(own->worker, own->was_checked || own->worker->s->method != NONE);
@@ -490,23 +491,18 @@ void ballast_members_refresh(ballast_local_balancer_t *local)
 
 proxy_worker *ballast_member_lend(ballast_member_t *member)
 {
-    struct stand_in {
-        proxy_worker worker;
-        proxy_worker_shared shared;
-    };
     ballast_local_balancer_t *local = local_of(&ballast.board->balancers[member->balancer]);
     ballast_local_member_t *own = local ? require(local, member) : NULL;
     if (!own) {
         return NULL;
     }
     if (!own->stand_in) {
-        struct stand_in *made = ap_malloc(sizeof *made);
-        made->worker = *own->worker;
-        made->worker.s = &made->shared;
-        own->stand_in = &made->worker;
+        own->stand_in = ap_malloc(ballast_proxy_sizes.worker + ballast_proxy_sizes.shared);
+        memcpy(own->stand_in, own->worker, ballast_proxy_sizes.worker);
+        own->stand_in->s = (void *)((char *)own->stand_in + ballast_proxy_sizes.worker);
     }
     proxy_worker_shared *shared = own->stand_in->s;
-    *shared = *own->worker->s;
+    ballast_copy_shared(shared, own->worker->s);
     show_counters(member, shared);
     shared->status = PROXY_WORKER_INITIALIZED;
     shared->lbfactor = (int)member->candidate.weight;
@@ -524,7 +520,7 @@ void ballast_member_describe(apr_pool_t *pool, ballast_member_snapshot_t *member
 {
     const ballast_extension_t *extension = ballast_extension_at(member->ref.slot);
     bool current = extension->generation == member->ref.generation;
-    ballast_describe_connection(pool, current ? &extension->shared : &tombstone_shared,
+    ballast_describe_connection(pool, current ? &extension->shared : tombstone->s,
                                 &member->connection);
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "httpd/members/members.h"
+#include "httpd/mod_proxy/sizes.h"
 #include "methods/methods.h"
 
 #define FOREIGN_CONTEXT "ballast-foreign-method"
@@ -22,7 +23,7 @@ static apr_hash_t *entries;
 /* A foreign method gets mod_proxy's structures, holding only the members that may be chosen, and
  * each in the plain state that makes its own test of eligibility pass. */
 typedef struct {
-    proxy_balancer balancer;
+    proxy_balancer *balancer;
     ballast_candidate_t *const *candidates;
     proxy_worker **workers;
     int count;
@@ -30,19 +31,19 @@ typedef struct {
 
 static void set_stage(stage_t *stage, request_rec *r, const foreign_context_t *context)
 {
-    stage->balancer = *context->view->balancer;
-    stage->balancer.lbmethod = context->entry->provider;
-    stage->balancer.workers = apr_array_make(r->pool, stage->count, sizeof(void *));
+    stage->balancer = apr_pmemdup(r->pool, context->view->balancer, ballast_proxy_sizes.balancer);
+    stage->balancer->lbmethod = context->entry->provider;
+    stage->balancer->workers = apr_array_make(r->pool, stage->count, sizeof(void *));
     stage->workers = apr_palloc(r->pool, (apr_size_t)stage->count * sizeof(void *));
     for (int i = 0; i < stage->count; i++) {
         stage->workers[i] = ballast_member_lend(ballast_member_of(stage->candidates[i]));
         if (stage->workers[i]) {
-            APR_ARRAY_PUSH(stage->balancer.workers, proxy_worker *) = stage->workers[i];
+            APR_ARRAY_PUSH(stage->balancer->workers, proxy_worker *) = stage->workers[i];
         }
     }
     ballast_balancer_t *record = context->view->local->roster->balancer;
     if (record->method_reset && context->entry->provider->reset) {
-        context->entry->provider->reset(&stage->balancer, r->server);
+        context->entry->provider->reset(stage->balancer, r->server);
     }
     record->method_reset = false;
 }
@@ -54,7 +55,7 @@ static void clear_stage(const stage_t *stage, const foreign_context_t *context)
             ballast_local_member_take_back(ballast_member_of(stage->candidates[i]));
         }
     }
-    context->view->balancer->context = stage->balancer.context;
+    context->view->balancer->context = stage->balancer->context;
 }
 
 static const foreign_context_t *foreign_context_of(const request_rec *r)
@@ -70,7 +71,7 @@ static int choose_foreign(const ballast_choice_t *choice)
     const foreign_context_t *context = foreign_context_of(r);
     stage_t stage = {.candidates = choice->candidates, .count = choice->count};
     set_stage(&stage, r, context);
-    const proxy_worker *found = context->entry->provider->finder(&stage.balancer, r);
+    const proxy_worker *found = context->entry->provider->finder(stage.balancer, r);
     clear_stage(&stage, context);
 
     for (int i = 0; found && i < stage.count; i++) {
@@ -105,7 +106,7 @@ void ballast_method_note_sticky(request_rec *r, ballast_member_t *member)
     set_stage(&stage, r, context);
     proxy_worker *elected = ballast_member_lend(member);
     if (elected) {
-        context->entry->provider->updatelbstatus(&stage.balancer, elected, r->server);
+        context->entry->provider->updatelbstatus(stage.balancer, elected, r->server);
         ballast_local_member_take_back(member);
     }
     clear_stage(&stage, context);

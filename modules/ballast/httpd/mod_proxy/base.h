@@ -9,7 +9,14 @@
 #include <mod_proxy.h>
 #include <stdbool.h>
 
-/* Exported since 2.4.62, but declared in no installed header. */
+/* configure tests for what older releases lack, since distributions backport. */
+#ifndef HAVE_PROXY_NAME_EX
+#define name_ex name
+#undef PROXY_WORKER_EXT_NAME_SIZE
+#define PROXY_WORKER_EXT_NAME_SIZE PROXY_WORKER_MAX_NAME_SIZE
+#endif
+
+/* NULL before 2.4.62, and declared in no installed header. */
 int ap_proxy_canon_url(request_rec *r);
 
 /* Weak, so that the module loads without mod_proxy and can say what is missing. */
@@ -18,6 +25,7 @@ int ap_proxy_canon_url(request_rec *r);
 #pragma weak proxy_hook_canon_handler
 #pragma weak proxy_hook_pre_request
 #pragma weak proxy_hook_scheme_handler
+#pragma weak proxy_run_canon_handler
 #pragma weak proxy_run_scheme_handler
 #pragma weak ap_proxy_acquire_connection
 #pragma weak ap_proxy_backend_broke

@@ -7,6 +7,7 @@
 #include "httpd/mod_proxy/lane_worker.h"
 #include "httpd/mod_proxy/naming.h"
 #include "httpd/mod_proxy/settings.h"
+#include "httpd/mod_proxy/sizes.h"
 
 /* Under these keys in the request's pool, transports keep the body that they have read ahead. */
 #define HTTP_PREFETCHED "proxy-req-input"
@@ -15,7 +16,9 @@
 int ballast_aim_request(request_rec *r, const proxy_worker_shared *member, const char *path)
 {
     r->filename = apr_pstrcat(r->pool, "proxy:", member->name_ex, path, NULL);
-    return ap_proxy_canon_url(r);
+    return ap_proxy_canon_url
+               ? ap_proxy_canon_url(r)
+               : proxy_run_canon_handler(r, apr_pstrdup(r->pool, r->filename + strlen("proxy:")));
 }
 
 bool ballast_speaks(const proxy_worker *worker, const char *module_name)
@@ -44,7 +47,7 @@ static void name_script_plainly(request_rec *r, const proxy_worker *worker)
 static bool bypasses_remotes(request_rec *r, const proxy_server_conf *conf)
 {
     for (int i = 0; i < conf->dirconn->nelts; i++) {
-        struct dirconn_entry *entry = &APR_ARRAY_IDX(conf->dirconn, i, struct dirconn_entry);
+        struct dirconn_entry *entry = BALLAST_PROXY_ITEM(conf->dirconn, i, struct dirconn_entry);
         if (entry->matcher(entry, r)) {
             return true;
         }
@@ -67,7 +70,7 @@ static bool remote_applies(const struct proxy_remote *remote, const char *url)
 bool ballast_goes_through_remote(request_rec *r, const proxy_server_conf *conf)
 {
     for (int i = 0; i < conf->proxies->nelts; i++) {
-        if (remote_applies(&APR_ARRAY_IDX(conf->proxies, i, struct proxy_remote),
+        if (remote_applies(BALLAST_PROXY_ITEM(conf->proxies, i, struct proxy_remote),
                            r->filename + strlen("proxy:"))) {
             return !bypasses_remotes(r, conf);
         }
@@ -80,12 +83,15 @@ static int run_through_remote(request_rec *r, proxy_worker *worker, proxy_server
 {
     int status = DECLINED;
     for (int i = 0; status == DECLINED && i < conf->proxies->nelts; i++) {
-        const struct proxy_remote *remote = &APR_ARRAY_IDX(conf->proxies, i, struct proxy_remote);
+        const struct proxy_remote *remote =
+            BALLAST_PROXY_ITEM(conf->proxies, i, struct proxy_remote);
         apr_table_unset(r->notes, "proxy-basic-creds");
         if (remote_applies(remote, url) && !bypasses_remotes(r, conf)) {
+#ifdef HAVE_PROXY_CREDS
             if (remote->creds) {
                 apr_table_setn(r->notes, "proxy-basic-creds", remote->creds);
             }
+#endif
             status = proxy_run_scheme_handler(r, worker, conf, url, remote->hostname, remote->port);
             apr_table_unset(r->notes, "proxy-basic-creds");
         }
@@ -96,6 +102,19 @@ static int run_through_remote(request_rec *r, proxy_worker *worker, proxy_server
 bool ballast_overrides(const ap_conf_vector_t *config, int status)
 {
     return ap_proxy_should_override(ap_get_module_config(config, &proxy_module), status);
+}
+
+/* Only mod_proxy knows the size of this, so it makes the copy. */
+static proxy_dir_conf *without_override(apr_pool_t *pool, proxy_dir_conf *conf)
+{
+    proxy_dir_conf *nothing = proxy_module.create_dir_config(pool, NULL);
+    proxy_dir_conf *copy = proxy_module.merge_dir_config(pool, conf, nothing);
+    copy->p = conf->p;
+    copy->p_is_fnmatch = conf->p_is_fnmatch;
+    copy->r = conf->r;
+    copy->refs = conf->refs;
+    copy->error_override = 0;
+    return copy;
 }
 
 ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker *worker)
@@ -113,9 +132,7 @@ ap_conf_vector_t *ballast_take_over_override(request_rec *r, const proxy_worker 
     for (const module *each = ap_top_module; each; each = each->next) {
         ap_set_module_config(r->per_dir_config, each, ap_get_module_config(own, each));
     }
-    conf = apr_pmemdup(r->pool, conf, sizeof *conf);
-    conf->error_override = 0;
-    ap_set_module_config(r->per_dir_config, &proxy_module, conf);
+    ap_set_module_config(r->per_dir_config, &proxy_module, without_override(r->pool, conf));
     return own;
 }
 

@@ -45,9 +45,10 @@ void ballast_interpose(ballast_interposer_t *interposer, request_rec *r)
 {
     proxy_conn_rec *conn = interposer->conn;
     struct {
-        conn_rec c;
         ap_filter_t in, out;
-    } *stand_in = apr_palloc(r->pool, sizeof *stand_in);
+        conn_rec c;
+        char later_fields[128]; /* which a newer httpd may have added to it */
+    } *stand_in = apr_pcalloc(r->pool, sizeof *stand_in);
     stand_in->c = *r->connection;
     stand_in->c.aborted = 0;
     stand_in->c.keepalive = AP_CONN_UNKNOWN;

@@ -30,57 +30,6 @@ bool ballast_connects_plainly(const proxy_worker_shared *member)
            strcmp(module_name, "mod_proxy_fdpass.c") != 0;
 }
 
-apr_interval_time_t ballast_address_lifetime(const proxy_worker_shared *member)
-{
-    if (!member->is_address_reusable) {
-        return 0;
-    }
-    return member->address_ttl > 0 ? apr_time_from_sec(member->address_ttl) : -1;
-}
-
-/* mod_proxy keeps an address in a structure that only it can make. So it is asked to resolve the
- * first one as if that were the host, and the result is then given the real host's name. */
-const void *ballast_lane_worker_direct(proxy_worker *worker, request_rec *r,
-                                       const apr_array_header_t *addresses)
-{
-    apr_uri_t url;
-    proxy_conn_rec *conn;
-    worker->s->is_address_reusable = 1;
-    worker->s->address_ttl = -1;
-    if (!addresses->nelts ||
-        apr_uri_parse(r->pool, r->filename + strlen("proxy:"), &url) != APR_SUCCESS ||
-        ap_proxy_acquire_connection("ballast", &conn, worker, r->server) != OK) {
-        return NULL;
-    }
-    apr_port_t port = url.port ? url.port : ap_proxy_port_of_scheme(url.scheme);
-    const char **texts = (const char **)addresses->elts;
-    if (ap_proxy_determine_address("ballast", conn, texts[0], port, 0, NULL, r->server) ==
-        APR_SUCCESS) {
-        conn->hostname = apr_pstrdup(conn->pool, url.hostname);
-        apr_sockaddr_t *last = conn->addr;
-        for (int i = 1; i < addresses->nelts; i++) {
-            apr_sockaddr_t *next;
-            if (apr_sockaddr_info_get(&next, texts[i], APR_UNSPEC, port, 0, last->pool) ==
-                APR_SUCCESS) {
-                last = last->next = next;
-            }
-        }
-    }
-    const void *mark = conn->address;
-    ap_proxy_release_connection("ballast", conn, r->server);
-    return mark;
-}
-
-apr_sockaddr_t *ballast_lane_worker_moved(const proxy_worker *worker, const void **mark)
-{
-    const proxy_conn_rec *conn = worker->cp->conn;
-    if (!conn || !conn->address || conn->address == *mark) {
-        return NULL;
-    }
-    *mark = conn->address;
-    return conn->addr;
-}
-
 /* Releasing the record would replace it, if the worker's address is not reusable. */
 proxy_conn_rec *ballast_lane_worker_connection(proxy_worker *worker, server_rec *server)
 {
@@ -89,19 +38,6 @@ proxy_conn_rec *ballast_lane_worker_connection(proxy_worker *worker, server_rec 
         worker->cp->conn = conn;
     }
     return worker->cp->conn;
-}
-
-/* mod_proxy's own record of the addresses begins with the list. */
-apr_sockaddr_t *ballast_first_address(const proxy_conn_rec *conn)
-{
-    return conn->address ? *(apr_sockaddr_t **)conn->address : conn->addr;
-}
-
-bool ballast_address_has_moved(proxy_conn_rec *conn, server_rec *server)
-{
-    return !conn->uds_path && conn->worker->s->is_address_reusable &&
-           ap_proxy_determine_address("ballast", conn, conn->hostname, conn->port,
-                                      PROXY_DETERMINE_ADDRESS_CHECK, NULL, server) == APR_SUCCESS;
 }
 
 /* mod_proxy clears `sock` before it closes the socket, and the memory stays with the record. */

@@ -18,8 +18,12 @@ ballast_connection_t ballast_read_connection(const proxy_worker_shared *from)
         .ping = given(from->ping_timeout_set, from->ping_timeout),
         .acquire = given(from->acquire_set, from->acquire),
         .ttl = given(from->ttl, from->ttl),
+#ifdef HAVE_PROXY_ADDRESSES
         .addressttl = given(from->address_ttl_set && from->address_ttl >= 0,
                             apr_time_from_sec(from->address_ttl)),
+#else
+        .addressttl = BALLAST_AUTO,
+#endif
         .flushwait = given(from->flush_wait != PROXY_FLUSH_WAIT, from->flush_wait),
         .min = given(from->min, from->min),
         .smax = given(from->smax >= 0, from->smax),
@@ -51,7 +55,9 @@ void ballast_write_connection(const ballast_connection_t *from, proxy_worker_sha
     GIVE(conn_timeout, from->connectiontimeout);
     GIVE(ping_timeout, from->ping);
     GIVE(acquire, from->acquire);
+#ifdef HAVE_PROXY_ADDRESSES
     GIVE(address_ttl, given(from->addressttl != BALLAST_AUTO, apr_time_sec(from->addressttl)));
+#endif
     GIVE(keepalive, from->keepalive);
     GIVE(disablereuse, from->disablereuse);
     GIVE(io_buffer_size, from->iobuffersize);

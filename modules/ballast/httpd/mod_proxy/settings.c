@@ -1,5 +1,7 @@
 #include "httpd/mod_proxy/settings.h"
 
+#include "httpd/mod_proxy/sizes.h"
+
 #include "core/text.h"
 #include "core/values.h"
 
@@ -100,9 +102,11 @@ const char *ballast_worker_define(apr_pool_t *pool, const char *url, const proxy
 
 void ballast_worker_complete(apr_pool_t *pool, proxy_worker_shared *shared, server_rec *server)
 {
-    proxy_worker worker = {.s = shared, .local_status = PROXY_WORKER_INITIALIZED};
+    proxy_worker *worker = apr_pcalloc(pool, ballast_proxy_sizes.worker);
+    worker->s = shared;
+    worker->local_status = PROXY_WORKER_INITIALIZED;
     shared->status &= ~(unsigned)PROXY_WORKER_INITIALIZED;
-    ap_proxy_initialize_worker(&worker, server, pool);
+    ap_proxy_initialize_worker(worker, server, pool);
 }
 
 const char *ballast_scheme_module(const char *scheme)

@@ -6,6 +6,7 @@
 #include "httpd/members/members.h"
 #include "httpd/members/methods.h"
 #include "httpd/mod_proxy/result.h"
+#include "httpd/mod_proxy/sizes.h"
 #include "httpd/request/affinity.h"
 #include "httpd/request/blame.h"
 #include "httpd/request/gate.h"
@@ -28,11 +29,17 @@
 
 /* mod_proxy's own loop cannot retry safely, so it is given this worker, which no transport takes
  * and no error marks. Our scheme handler recognises it and runs all attempts itself. */
-static proxy_worker_shared token_shared = {
-    .name_ex = "balancer:",
-    .status = PROXY_WORKER_INITIALIZED | PROXY_WORKER_IGNORE_ERRORS,
-};
-static proxy_worker token = {.s = &token_shared, .local_status = PROXY_WORKER_INITIALIZED};
+static proxy_worker *token;
+
+static int make_token(apr_pool_t *pool, apr_pool_t *log, apr_pool_t *scratch, server_rec *server)
+{
+    (void)log;
+    (void)scratch;
+    (void)server;
+    token = ballast_dummy_worker(pool, "ballast://any",
+                                 PROXY_WORKER_INITIALIZED | PROXY_WORKER_IGNORE_ERRORS);
+    return OK;
+}
 
 /* Each look takes the balancer's lock, so a long queue of errands looks less often. They are woken
  * when their clients leave. */
@@ -312,7 +319,7 @@ static int claim_request(proxy_worker **worker, proxy_balancer **balancer, reque
     request->path = name + strcspn(name, "/");
     ap_set_module_config(r->request_config, &ballast_module, request);
     *balancer = found;
-    *worker = &token;
+    *worker = token;
     return OK;
 }
 
@@ -324,7 +331,7 @@ static int handle_request(request_rec *r, proxy_worker *worker, proxy_server_con
     (void)url;
     (void)proxy_host;
     (void)proxy_port;
-    if (worker != &token) {
+    if (worker != token) {
         return DECLINED;
     }
     ballast_request_t *request = ap_get_module_config(r->request_config, &ballast_module);
@@ -344,6 +351,7 @@ void ballast_request_register(void)
     ballast_replay_register();
     ballast_trail_register();
     proxy_hook_canon_handler(check_url, NULL, NULL, APR_HOOK_FIRST);
+    ap_hook_post_config(make_token, NULL, NULL, APR_HOOK_MIDDLE);
     proxy_hook_pre_request(claim_request, NULL, NULL, APR_HOOK_FIRST);
     proxy_hook_scheme_handler(handle_request, NULL, NULL, APR_HOOK_REALLY_FIRST);
 }

@@ -2,6 +2,7 @@
 
 #include "httpd/async/engine.h"
 #include "httpd/async/input.h"
+#include "httpd/mod_proxy/lane_address.h"
 #include "httpd/mod_proxy/lane_worker.h"
 #include "httpd/mod_proxy/result.h"
 

@@ -3,6 +3,7 @@
 #include "core/text.h"
 #include "httpd/members/addresses.h"
 #include "httpd/mod_proxy/handler.h"
+#include "httpd/mod_proxy/lane_address.h"
 #include "httpd/mod_proxy/lane_worker.h"
 #include "httpd/mod_proxy/naming.h"
 #include "httpd/mod_proxy/result.h"
@@ -40,11 +41,11 @@ static bool take_lane(ballast_delivery_t *delivery, state_t *state, ballast_resu
         *failure = BALLAST_RESULT_NO_LANE;
         return false;
     }
-    ballast_lane_worker_reset(&lane->worker, delivery->down_for);
+    ballast_lane_worker_reset(lane->worker, delivery->down_for);
     if (lane->address_version != version) {
         lane->address_version = version;
         lane->address =
-            ballast_lane_worker_direct(&lane->worker, r, ballast_addresses(r->pool, &state->name));
+            ballast_lane_worker_direct(lane->worker, r, ballast_addresses(r->pool, &state->name));
     }
     return true;
 }
@@ -75,11 +76,11 @@ static bool open_delivery(ballast_delivery_t *delivery, ballast_result_t *failur
     }
     state->sending = (ballast_sending_t){r,
                                          delivery->conf,
-                                         &state->lane->worker,
+                                         state->lane->worker,
                                          delivery->needs_new_connection,
                                          .plain_script_name = delivery->is_spawned,
                                          .name = delivery->name};
-    delivery->stops_quietly = ballast_transport_stops_quietly(&state->lane->worker);
+    delivery->stops_quietly = ballast_transport_stops_quietly(state->lane->worker);
     return true;
 }
 
@@ -87,10 +88,10 @@ static void return_lane(ballast_delivery_t *delivery)
 {
     state_t *state = delivery->state;
     ballast_lane_t *lane = state->lane;
-    delivery->sent = lane->shared.transferred;
-    delivery->received = lane->shared.read;
+    delivery->sent = lane->worker->s->transferred;
+    delivery->received = lane->worker->s->read;
     apr_sockaddr_t *found =
-        state->by_name ? ballast_lane_worker_moved(&lane->worker, &lane->address) : NULL;
+        state->by_name ? ballast_lane_worker_moved(lane->worker, &lane->address) : NULL;
     if (found) {
         ballast_addresses_publish(&state->name, found);
     }
@@ -247,7 +248,7 @@ static void withdraw(ballast_delivery_t *delivery)
     if (conn->connection) {
         conn->connection->aborted = 1;
     }
-    delivery->sent = state->lane->shared.transferred;
+    delivery->sent = state->lane->worker->s->transferred;
     state->is_withdrawn = true;
     ballast_lane_return(delivery->lanes, NULL);
 }
