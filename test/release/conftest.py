@@ -22,6 +22,8 @@ def release(request):
         assert archive.returncode == 0, f"This clone lacks {request.param}. Run: git fetch --unshallow"
         subprocess.run(["tar", "-x", "-C", tree], input=archive.stdout, check=True)
         plain = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))}
-        subprocess.run("build/buildconf && ./configure -q && make -s -j2", shell=True, cwd=tree, env=plain, check=True)
+        subprocess.run(
+            "build/buildconf && ./configure -q CFLAGS=-O0 && make -s -j2", shell=True, cwd=tree, env=plain, check=True
+        )
         (tree / "built").touch()
     return tree

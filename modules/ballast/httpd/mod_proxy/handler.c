@@ -223,7 +223,8 @@ static void run_scheme_handler(ballast_sending_t *sending)
     const ballast_naming_t *outer = ballast_naming_begin(*sending->name ? &naming : NULL);
     sending->status = run_through_remote(r, worker, sending->conf, url);
     if (sending->status == DECLINED) {
-        sending->status = proxy_run_scheme_handler(r, worker, sending->conf, url, NULL, 0);
+        sending->status = proxy_run_scheme_handler(r, worker, sending->conf,
+                                                   ballast_naming_url(worker, url), NULL, 0);
     }
     ballast_naming_resume(outer);
     r->args = disguised ? NULL : r->args;

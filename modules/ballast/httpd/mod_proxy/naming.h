@@ -26,4 +26,7 @@ void ballast_naming_resume(const ballast_naming_t *outer);
 /* Applies ProxyPassReverse to the headers in which the member has called itself by its name. */
 void ballast_naming_reverse(request_rec *r, const proxy_worker_shared *member, const char *name);
 
+/* The URL to give the handler, unless the request goes through a ProxyRemote. */
+char *ballast_naming_url(proxy_worker *worker, char *url);
+
 #endif
