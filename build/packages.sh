@@ -76,18 +76,22 @@ install_geckodriver() {
     micromamba create -q -y -p "$PWD/out/tools/gecko" --override-channels -c conda-forge geckodriver
 }
 
-# What the unit, integration and torture tests need.
-prepare_tests() {
-    install_packages apache2-utils curl default-jdk-headless dnsmasq-base gunicorn \
-        libapache2-mod-xsendfile python3-dnslib python3-grpcio python3-protobuf \
-        libcmocka-dev libtomcat10-embed-java libtomcat10-java openssl php-cgi strace python3-bs4 \
-        python3-h2 python3-jsonschema python3-lxml python3-pytest python3-pytest-xdist \
-        python3-websockets
+# What most integration tests need.
+prepare_basic_tests() {
+    install_packages apache2-utils curl dnsmasq-base gunicorn libapache2-mod-xsendfile openssl php-cgi \
+        procps python3-bs4 python3-dnslib python3-grpcio python3-h2 python3-jsonschema python3-lxml \
+        python3-protobuf python3-pytest python3-pytest-xdist python3-websockets strace
     unpack_server php-fpm php-fpm
     unpack_server etcd etcd-server
     unpack_server etcdctl etcd-client
     unpack_server promtool prometheus
     unpack_server prometheus-apache-exporter prometheus-apache-exporter
+}
+
+# What the unit, integration and torture tests need.
+prepare_tests() {
+    install_packages default-jdk-headless libcmocka-dev libtomcat10-embed-java libtomcat10-java
+    prepare_basic_tests
 }
 
 # What the tests of our package need. Debian's apache2 is only downloaded, since installing it would

@@ -13,7 +13,7 @@ from rig.net import wait_for
 
 DESKTOP = (1440, 900)
 PHONE = (375, 740)
-PATIENCE = 60
+PATIENCE = 40
 
 FLAGS = [
     "--headless",
@@ -67,7 +67,6 @@ def start_firefox(log):
     options.set_preference("network.proxy.type", 0)
     driver = webdriver.Firefox(service=FirefoxService(program("geckodriver"), log_path=str(log)), options=options)
     driver.set_script_timeout(2 * PATIENCE)
-    driver.set_window_size(*DESKTOP)
     driver.log = log
     return driver
 
@@ -139,7 +138,7 @@ class Page:
         return self.until(lambda: self.all(selector), selector)[0]
 
     def texts(self, selector):
-        return self.run(f"return {VISIBLE}.map(each => {WORDS})", selector)
+        return self.run(f"return {VISIBLE}.map(each => {WORDS})", selector) or []
 
     def text(self, selector):
         return " ".join(self.texts(selector))
@@ -151,7 +150,12 @@ class Page:
         self.until(lambda: any(all(word in text for word in words) for text in self.texts(selector)), repr(words))
 
     def lists(self, selector, texts):
-        self.until(lambda: self.texts(selector) == texts, f"{selector} to be {texts}")
+        """Spaces are ignored, since Firefox gives one where a line may break."""
+
+        def bare(texts):
+            return [text.replace(" ", "") for text in texts]
+
+        self.until(lambda: bare(self.texts(selector)) == bare(texts), f"{selector} to be {texts}")
 
     def loses(self, selector):
         self.until(lambda: not self.all(selector), f"{selector} to go")
@@ -175,7 +179,9 @@ class Page:
 
     def type(self, selector, *keys):
         """Replaces what the control holds."""
-        self.find(selector).send_keys(Keys.CONTROL, "a", Keys.NULL, Keys.BACKSPACE, *keys)
+        control = self.find(selector)
+        control.send_keys(Keys.CONTROL, "a")
+        control.send_keys(Keys.BACKSPACE, *keys)
 
     def press(self, *keys):
         webdriver.ActionChains(self.driver).send_keys(*keys).perform()
@@ -218,7 +224,11 @@ class Page:
 class FirefoxPage(Page):
     """Firefox has no emulation here, and tells of a script's errors only in its driver's log."""
 
+    def resize(self, size):
+        self.driver.set_window_size(*size)
+
     def prepare(self):
+        self.resize(DESKTOP)
         self.read = len(self.driver.log.read_text())
 
     def surprises(self):

@@ -189,7 +189,10 @@ def check_footprints(chaos, before):
     growth = {pid: size - before[pid][0] for pid, (size, _) in after.items()}
     in_parent = growth.pop(parent)
     print(f"Memory grew by {in_parent} KB in the parent, and at most {max(growth.values())} KB in a child.")
-    assert in_parent < 2048 and max(growth.values()) < 4096 and after[parent][1] == before[parent][1]
+
+    # A sanitizer's own records grow too.
+    most = 8192 if os.environ.get("BALLAST_PRELOAD") else 2048
+    assert in_parent < most and max(growth.values()) < 2 * most and after[parent][1] == before[parent][1]
 
     def descriptors(pids):
         return {count for _, count in footprint(pids).values()}

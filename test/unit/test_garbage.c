@@ -61,7 +61,7 @@ static void scribble(void)
     ballast_board_t *board = rig.board;
     switch (rig_random(8)) {
     case 0:
-        scribble_on(board->header, offsetof(ballast_header_t, events.entries),
+        scribble_on(board->header, offsetof(ballast_header_t, events.edits.entries),
                     offsetof(ballast_header_t, committing));
         break;
     case 1:

@@ -113,7 +113,7 @@ static void copy_members(apr_pool_t *pool, ballast_board_t *board,
         ballast_balancer_unlock(board, balancer);
     }
     for (int i = 0; i < copy->count; i++) {
-        if (shares > 0) {
+        if (copy->glances && shares > 0) {
             copy->glances[i].share /= shares;
         }
         if (whole) {

@@ -90,7 +90,7 @@ PRINTED = [
     pytest.param(block, id=f"{page.name}-{number}")
     for page in PAGES
     for number, block in enumerate(re.findall(r"(?:^    .*\n)+", page.read_text(), re.M))
-    if re.match(DIRECTIVE, block)
+    if re.match(DIRECTIVE, block) and page.name != "production.md"  # which has a test of its own
 ]
 SHIPPED = [pytest.param(path.read_text(), id=path.name) for path in sorted(ROOT.glob("conf/examples/*.conf"))]
 

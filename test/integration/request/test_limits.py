@@ -113,7 +113,7 @@ def test_a_higher_class_takes_the_last_place_of_the_lowest_in_a_full_queue(httpd
 
 
 def test_checkouts_get_through_a_crawl_that_fills_every_thread_that_may_wait(httpd, backends):
-    server = httpd(grouped({"": backends("a")}, "maxbusy=2", rules=CLASSES)).expect_log(REFUSED)
+    server = httpd(grouped({"": backends("a")}, "maxbusy=2 async=Off", rules=CLASSES)).expect_log(REFUSED)
     with Load(lambda: server.get("/low?delay=0.03"), threads=24, pause=0.01) as crawl:
         wait_for(lambda: crawl.failures)
         assert server.served(10, "/high") == "a" * 10

@@ -143,8 +143,9 @@ static void tell_of_changes(const work_t *work, const ballast_member_t *member,
                            ballast_value_text(pool, field, &plan->settings));
         }
     }
-    if (strncmp(origin->name, name_in(plan), sizeof origin->name) != 0) {
-        tell_of_change(work, plan->url, "name", BALLAST_DUP(pool, origin->name), name_in(plan));
+    const char *name = BALLAST_DUP(pool, origin->name);
+    if (strcmp(name, name_in(plan)) != 0) {
+        tell_of_change(work, plan->url, "name", name, name_in(plan));
     }
     if (origin->untrusted && !plan->untrusted) {
         tell_of_change(work, plan->url, "trusted", "Off", "On");

@@ -98,7 +98,7 @@ static ballast_problem_t *set_scene(const ballast_manager_t *manager, const apr_
     }
     ballast_problem_t *problem =
         find_balancer(manager, fields, ballast_input_balancer(pool, name), scene);
-    if (problem) {
+    if (!scene->balancer) {
         return problem;
     }
     scene->view = ballast_manager_view(manager, scene->balancer->ref);

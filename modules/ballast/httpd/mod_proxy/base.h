@@ -16,10 +16,6 @@
 #define PROXY_WORKER_EXT_NAME_SIZE PROXY_WORKER_MAX_NAME_SIZE
 #endif
 
-#ifndef HAVE_PROXY_ADDRESSES
-void ap_proxy_determine_address(void); /* only to tell whether the running httpd has it */
-#endif
-
 /* NULL before 2.4.62, and declared in no installed header. */
 int ap_proxy_canon_url(request_rec *r);
 

@@ -88,6 +88,11 @@ void ballast_naming_register(void)
     APR_OPTIONAL_HOOK(proxy, fixups, name_host, NULL, NULL, APR_HOOK_FIRST);
 }
 
+#ifndef HAVE_PROXY_ADDRESSES
+/* NULL unless httpd has been upgraded since the build, and now does look names up again. */
+static void looks_up_again(void) __attribute__((weakref("ap_proxy_determine_address")));
+#endif
+
 /* An older mod_proxy_http has written Host before any hook runs. But it never looks up the name
  * of a worker that has an address, so the name can stand in the URL. */
 char *ballast_naming_url(proxy_worker *worker, char *url)
@@ -95,8 +100,8 @@ char *ballast_naming_url(proxy_worker *worker, char *url)
 #ifndef HAVE_PROXY_ADDRESSES
     const ballast_naming_t *current = running();
     const proxy_worker_shared *member = worker->s;
-    if (current && !ap_proxy_determine_address && !member->disablereuse &&
-        member->is_address_reusable && strncmp(member->scheme, "http", strlen("http")) == 0 &&
+    if (current && !looks_up_again && !member->disablereuse && member->is_address_reusable &&
+        strncmp(member->scheme, "http", strlen("http")) == 0 &&
         (worker->cp->addr ||
          apr_sockaddr_info_get(&worker->cp->addr, member->hostname_ex, APR_UNSPEC, member->port, 0,
                                worker->cp->pool) == APR_SUCCESS)) {
