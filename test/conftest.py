@@ -1,4 +1,5 @@
 """Fixtures for every test that drives a real httpd."""
+import contextlib
 import itertools
 import pathlib
 import shutil
@@ -24,10 +25,8 @@ def directory():
 @pytest.fixture
 def keep(directory):
     """keep(x) returns x, and stops it when the test ends."""
-    kept = []
-    yield lambda thing: kept.append(thing) or thing
-    for thing in reversed(kept):
-        thing.stop()
+    with contextlib.ExitStack() as stops:
+        yield lambda thing: stops.callback(thing.stop) and thing
 
 
 @pytest.fixture

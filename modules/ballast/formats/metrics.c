@@ -158,18 +158,37 @@ static const char *seconds(apr_pool_t *pool, apr_interval_time_t span)
     return text;
 }
 
-static void write_members(const ballast_sink_t *sink, const apr_array_header_t *members)
+static bool is_wanted(const char *metric, ballast_metrics_t extent)
 {
-    write_counters(sink, ballast_member_counters, members);
-    write_family((family_t){sink, "ballast_member_responses_total", NULL}, "counter",
-                 "Requests that the member answered, by status class.", members, write_responses);
+    return metric &&
+           (extent == BALLAST_ALL_METRICS || strcmp(metric, "ballast_member_elected_total") == 0 ||
+            strcmp(metric, "ballast_member_failed_total") == 0 ||
+            strcmp(metric, "ballast_member_draining") == 0);
+}
+
+static void write_members(const ballast_sink_t *sink, const apr_array_header_t *members,
+                          ballast_metrics_t extent)
+{
+    for (const ballast_counter_t *counter = ballast_member_counters; counter->name; counter++) {
+        if (is_wanted(counter->metric, extent)) {
+            write_family((family_t){sink, counter->metric, counter}, "counter", counter->help,
+                         members, write_counter);
+        }
+    }
+    if (extent == BALLAST_ALL_METRICS) {
+        write_family((family_t){sink, "ballast_member_responses_total", NULL}, "counter",
+                     "Requests that the member answered, by status class.", members,
+                     write_responses);
+    }
     write_family((family_t){sink, "ballast_member_busy", NULL}, "gauge",
                  "Requests in flight on the member.", members, write_busy);
-    write_family((family_t){sink, "ballast_member_state", NULL}, "gauge",
-                 "1 for the state that the member is in.", members, write_state);
+    if (extent == BALLAST_ALL_METRICS) {
+        write_family((family_t){sink, "ballast_member_state", NULL}, "gauge",
+                     "1 for the state that the member is in.", members, write_state);
+    }
     for (int i = 0; i < ballast_member_fields.count; i++) {
         const ballast_field_t *field = &ballast_member_fields.fields[i];
-        if (field->metric) {
+        if (is_wanted(field->metric, extent)) {
             write_family((family_t){sink, field->metric, field}, "gauge", field->help, members,
                          write_setting);
         }
@@ -518,7 +537,7 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
         write_discoveries(sink, discoveries);
     }
     if (extent != BALLAST_NO_MEMBERS) {
-        write_members(sink, members);
+        write_members(sink, members, extent);
     }
     if (extent == BALLAST_ALL_METRICS) {
         write_histograms(sink, "ballast_member_first_byte_seconds",

@@ -7,7 +7,7 @@
 
 typedef enum {
     BALLAST_ALL_METRICS,
-    BALLAST_BRIEF_MEMBERS /* without histograms */,
+    BALLAST_BRIEF_MEMBERS /* four series of each */,
     BALLAST_NO_MEMBERS
 } ballast_metrics_t;
 

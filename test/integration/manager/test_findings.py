@@ -236,6 +236,7 @@ def test_a_large_pool_is_sent_whole_or_in_the_parts_that_are_asked_for(httpd, ba
 
     whole, brief, none = (metrics(f"members={extent}").text for extent in ("all", "brief", "none"))
     assert "first_byte" in whole and "first_byte" not in brief and "member=" in brief and "member=" not in none
+    assert brief.count('/m0699"') == 4
     assert 'ballast_members{vhost="main",balancer="big",state="usable"} 700' in none
     assert "big" not in metrics("balancer=app").text and (
         metrics("members=x").status,
