@@ -1,4 +1,5 @@
-# For Fedora and its relatives. rpmlint accepts this file, but no package has been built from it.
+# For Fedora and its relatives. rpmlint finds no error in this file, but no
+# package has been built from it.
 # Put the tarball of "make dist" into rpmbuild's SOURCES folder, then: rpmbuild -bb mod_ballast.spec
 Name:           mod_ballast
 Version:        1.0.0
@@ -40,7 +41,7 @@ cat >%{buildroot}%{_httpd_modconfdir}/10-ballast.conf <<'END'
 # To enable it, take the # from these two lines. In 00-proxy.conf and 00-lb*.conf, put
 # one before the lines of proxy_balancer_module and of the lbmethod modules.
 #LoadModule ballast_module modules/mod_ballast.so
-#BallastStateDir %{_sharedstatedir}/httpd/ballast
+#BallastStateDir /var/lib/httpd/ballast
 END
 
 %check

@@ -84,8 +84,9 @@ prepare_basic_tests() {
     unpack_server php-fpm php-fpm
     unpack_server etcd etcd-server
     unpack_server etcdctl etcd-client
-    unpack_server promtool prometheus
     unpack_server prometheus-apache-exporter prometheus-apache-exporter
+    unpack_server promtool prometheus
+    unpack_server promtool promtool # a package of its own from Debian 13 on
 }
 
 # What the unit, integration and torture tests need.

@@ -32,9 +32,9 @@ class Faults:
         (self.directory / "next").write_text("\n".join(addresses))
         (self.directory / "next").rename(self.directory / name)
 
-    def resolver(self, server, options=""):
+    def resolver(self, server):
         """Makes a server of rig.dns the system's."""
-        (self.directory / "resolv.conf").write_text(f"nameserver {HOST}\n{options}")
+        (self.directory / "resolv.conf").write_text(f"nameserver {HOST}\n")
         (self.directory / "dns-port").write_text(str(server.port))
 
     def break_dns(self):

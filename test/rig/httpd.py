@@ -222,7 +222,7 @@ MaxKeepAliveRequests 0
                 self.kill()
                 raise
             assert status in (0, -signal.SIGTERM), f"httpd ended with {status}"
-            assert not self.crashes()
+            assert not self.crashes(), self.crashes()
 
     def kill(self):
         """kill -9 of the parent and all its children."""

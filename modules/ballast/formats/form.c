@@ -197,7 +197,8 @@ ballast_problem_t *ballast_form_changes(const apr_table_t *fields,
         return ballast_problem(edit->pool, BALLAST_MALFORMED, "w",
                                "The form has settings of a member, but no w field to name it.");
     }
-    ballast_change_t change = {.action = BALLAST_SET, .balancer = BALLAST_NAME_OF(balancer)};
+    ballast_change_t change = {.action = BALLAST_SET};
+    change.balancer = BALLAST_NAME_OF(balancer);
     ballast_balancer_settings_t shown = balancer->live;
     shown.maxattempts = ballast_classic_attempts(balancer);
     shown.timeout = apr_time_from_sec(apr_time_sec(shown.timeout));

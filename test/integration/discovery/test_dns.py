@@ -261,7 +261,7 @@ FAILURES = {
     "SERVFAIL": lambda dns: dns.fails(),
     "REFUSED": lambda dns: dns.fails("REFUSED"),
     "did not answer in time": lambda dns: setattr(dns, "script", lambda reply, over_tcp: False),
-    "malformed": lambda dns: setattr(dns, "script", lambda reply, over_tcp: reply.pack() + b"?"),
+    "malformed": lambda dns: setattr(dns, "script", lambda reply, over_tcp: reply.pack()[:-1]),
     "cannot be reached": lambda dns: dns.stop(),
 }
 
@@ -374,10 +374,12 @@ def test_the_next_resolver_is_asked_what_the_first_leaves_open(httpd, keep, dns,
 
 def test_the_systems_resolver_is_used_with_its_search_list(configured, faults, dns, pool):
     a = pool[0]
-    faults.resolver(dns, "search one.test two.test\noptions ndots:5\n")
+    faults.resolver(dns)
     dns.has(a, name="app.two.test")
     conf = f'<Proxy "balancer://app">\nBallastDiscover dns http://app:{a.port} {QUICK} emptyhold=0\n</Proxy>'
-    server = faults.start(configured(conf)).expect_log(FAILING)
+    server = configured(conf)
+    server.environment.update(LOCALDOMAIN="one.test two.test", RES_OPTIONS="ndots:5")
+    faults.start(server).expect_log(FAILING)
     await_members(server, a)
     assert server.member(a.address)["name"] == "app"
     assert [name for name, kind, _ in dns.queries if kind == "A"][:2] == ["app.one.test.", "app.two.test."]

@@ -1,6 +1,7 @@
 """What each known client of the classic manager relies on. Each runs on stock too, which shows that
 the reliance is described truly."""
 import re
+import subprocess
 import urllib.parse
 import uuid
 
@@ -95,10 +96,12 @@ def test_the_zabbix_template_needs_bare_headings_and_a_second_table(site):
 def test_the_prometheus_apache_exporter_reports_each_member(site, keep, directory):
     server, (a, _) = site
     port = free_port()
+    usage = subprocess.run([find("prometheus-apache-exporter"), "--help"], capture_output=True, text=True)
+    listen = "web.listen-address" if "web.listen-address" in usage.stdout + usage.stderr else "telemetry.address"
     command = [
         find("prometheus-apache-exporter"),
         f"--scrape_uri={server.url}/status?auto",
-        f"--telemetry.address={HOST}:{port}",
+        f"--{listen}={HOST}:{port}",
     ]
     keep(Program("exporter", command, directory / "exporter.log", port, env={})).wait()
     metrics = net.request(port, "GET", "/metrics").text

@@ -177,8 +177,10 @@ def test_probefirst_without_a_probe_keeps_no_one_out(httpd, backends):
 
 def expired(directory):
     path = directory / "expired.pem"
-    command = ["openssl", "x509", "-in", certificate(directory), "-signkey", certificate(directory), "-days", "-1"]
+    command = ["openssl", "x509", "-in", certificate(directory), "-signkey", certificate(directory), "-days", "0"]
     path.write_bytes(subprocess.check_output(command, stderr=subprocess.DEVNULL))
+    check = ["openssl", "x509", "-in", path, "-noout", "-checkend", "0"]
+    wait_for(lambda: subprocess.run(check, capture_output=True).returncode, "the certificate to expire")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(path, certificate(directory))
     return context

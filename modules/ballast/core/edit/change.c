@@ -252,7 +252,7 @@ ballast_problem_t *ballast_change_draft(ballast_drafter_t *drafter, const ballas
     case BALLAST_RESET:
         return ballast_reset(drafter, balancer);
     case BALLAST_FOLLOW:
-        return ballast_follow(drafter, balancer, change->wishes);
+        return ballast_follow(drafter, balancer, change->desired);
     default:
         break;
     }

@@ -14,7 +14,7 @@ typedef enum {
                           still `revision` */
     BALLAST_CLOSE,     /* the member's requests in flight, within `span` */
     BALLAST_RESET,     /* undoes every edit of the balancer and its members */
-    BALLAST_FOLLOW,    /* `wishes` gives all the edits that a fleet wants */
+    BALLAST_FOLLOW,    /* `desired` gives all the edits that a fleet wants */
 } ballast_action_t;
 
 /* It names what it changes, and so means the same on any server. */
@@ -38,7 +38,7 @@ typedef struct {
     const ballast_member_plan_t *plan;
 
     const ballast_membership_t *membership;
-    ballast_wishes_t *wishes;
+    ballast_desired_t *desired;
     apr_interval_time_t span; /* may be BALLAST_AUTO */
 
     /* In a fleet. A change that is left to it only ends the local edit of the same thing, unless it

@@ -11,8 +11,8 @@ typedef struct {
     ballast_drafter_t *drafter;
     ballast_balancer_t *balancer;
     apr_uint32_t slot;
-    ballast_wishes_t *wishes;
-    apr_hash_t *by_url; /* of ballast_wish_t */
+    ballast_desired_t *desired;
+    apr_hash_t *by_url; /* of ballast_desired_member_t */
     bool joins;
 } work_t;
 
@@ -32,63 +32,64 @@ typedef struct {
 
 static const apr_array_header_t no_values;
 
-static const ballast_wished_value_t *wished_for(const apr_array_header_t *values,
-                                                const ballast_field_t *field)
+static const ballast_desired_value_t *desired_value(const apr_array_header_t *values,
+                                                    const ballast_field_t *field)
 {
     for (int i = 0; i < values->nelts; i++) {
-        if (APR_ARRAY_IDX(values, i, ballast_wished_value_t).field == field) {
-            return &APR_ARRAY_IDX(values, i, ballast_wished_value_t);
+        if (APR_ARRAY_IDX(values, i, ballast_desired_value_t).field == field) {
+            return &APR_ARRAY_IDX(values, i, ballast_desired_value_t);
         }
     }
     return NULL;
 }
 
-static bool take_value(const work_t *work, subject_t *subject, const ballast_wished_value_t *wished)
+static bool take_value(const work_t *work, subject_t *subject,
+                       const ballast_desired_value_t *wanted)
 {
     apr_pool_t *pool = work->drafter->pool;
     const ballast_problem_t *problem =
-        ballast_drafter_validate(work->drafter, work->balancer, wished->field, wished->value);
+        ballast_drafter_validate(work->drafter, work->balancer, wanted->field, wanted->value);
     problem =
-        problem ? problem : ballast_value_parse(pool, wished->field, wished->value, &subject->live);
+        problem ? problem : ballast_value_parse(pool, wanted->field, wanted->value, &subject->live);
     if (problem) {
-        APR_ARRAY_PUSH(work->wishes->problems, const char *) =
+        APR_ARRAY_PUSH(work->desired->problems, const char *) =
             apr_pstrcat(pool, subject->url ? subject->url : "", subject->url ? ": " : "",
                         problem->detail, NULL);
     }
     return !problem;
 }
 
-/* Returns whether anything has changed. `wished` is NULL if there is to be no override. */
+/* Returns whether anything has changed. `wanted` is NULL if there is to be no override. */
 static bool follow_field(const work_t *work, subject_t *subject, const ballast_field_t *field,
-                         const ballast_wished_value_t *wished)
+                         const ballast_desired_value_t *wanted)
 {
     apr_pool_t *pool = work->drafter->pool;
     ballast_field_set_t bit = ballast_field_bit(subject->table, field);
     bool is_overridden = subject->overridden & bit;
-    if ((is_overridden && subject->local & bit) || (wished ? !wished->value : !is_overridden)) {
+    if ((is_overridden && subject->local & bit) || (wanted ? !wanted->value : !is_overridden)) {
         return false;
     }
     const char *old = ballast_value_text(pool, field, &subject->live);
-    if (is_overridden && wished && strcmp(old, wished->value) == 0) {
+    if (is_overridden && wanted && strcmp(old, wanted->value) == 0) {
         return false;
     }
     if (is_overridden && work->joins) {
         subject->local |= bit;
         return true;
     }
-    if (!wished) {
+    if (!wanted) {
         ballast_value_copy(field, &subject->live, subject->configured);
-    } else if (!take_value(work, subject, wished)) {
+    } else if (!take_value(work, subject, wanted)) {
         return false;
     }
     const char *new = ballast_value_text(pool, field, &subject->live);
-    if (is_overridden && wished && strcmp(old, new) == 0) {
+    if (is_overridden && wanted && strcmp(old, new) == 0) {
         return false;
     }
-    subject->overridden = wished ? subject->overridden | bit : subject->overridden & ~bit;
+    subject->overridden = wanted ? subject->overridden | bit : subject->overridden & ~bit;
     subject->local &= ~bit;
     subject->notes.of[field - subject->table->fields] =
-        wished ? ballast_drafter_note(work->drafter) : 0;
+        wanted ? ballast_drafter_note(work->drafter) : 0;
     ballast_drafter_tell(work->drafter, (ballast_event_text_t){work->slot, subject->url, NULL,
                                                                field->name, old, new, NULL});
     return true;
@@ -99,7 +100,7 @@ static bool follow_fields(const work_t *work, subject_t *subject, const apr_arra
     bool changed = false;
     for (int i = 0; i < subject->table->count; i++) {
         const ballast_field_t *field = &subject->table->fields[i];
-        changed |= follow_field(work, subject, field, wished_for(values, field));
+        changed |= follow_field(work, subject, field, desired_value(values, field));
     }
     return changed;
 }
@@ -114,7 +115,7 @@ static void follow_balancer(const work_t *work)
                          balancer->draft.local.fields,
                          balancer->draft.notes,
                          .live.balancer = balancer->draft.live};
-    follow_fields(work, &subject, work->wishes->overrides);
+    follow_fields(work, &subject, work->desired->overrides);
     balancer->draft.live = subject.live.balancer;
     balancer->draft.overridden = subject.overridden;
     balancer->draft.local.fields = subject.local;
@@ -168,12 +169,12 @@ static bool is_known(const ballast_member_t *member)
            (ballast_is_wanted(member) || ballast_draft_origin(member)->departed);
 }
 
-static const ballast_wish_t *wish_for(const work_t *work, const ballast_member_t *member)
+static const ballast_desired_member_t *entry_for(const work_t *work, const ballast_member_t *member)
 {
-    static const ballast_wish_t none = {.overrides = (apr_array_header_t *)&no_values};
-    const ballast_wish_t *wish = apr_hash_get(
+    static const ballast_desired_member_t none = {.overrides = (apr_array_header_t *)&no_values};
+    const ballast_desired_member_t *desired_member = apr_hash_get(
         work->by_url, member->url, (apr_ssize_t)strnlen(member->url, sizeof member->url));
-    return wish ? wish : &none;
+    return desired_member ? desired_member : &none;
 }
 
 static ballast_problem_t *reconcile_one(const work_t *work, const ballast_member_t *member,
@@ -198,19 +199,20 @@ static void keep_added(const work_t *work, const ballast_member_t *member,
 static ballast_problem_t *follow_membership(const work_t *work, ballast_member_t *member,
                                             apr_array_header_t *added)
 {
-    const ballast_wish_t *wish = wish_for(work, member);
-    bool is_unwished =
-        is_added(member) ? wish->membership != BALLAST_WISHED_ADDED
-                         : ballast_is_removed(member) && wish->membership != BALLAST_WISHED_REMOVED;
-    if (work->joins && is_unwished) {
+    const ballast_desired_member_t *desired_member = entry_for(work, member);
+    bool is_unwanted = is_added(member) ? desired_member->membership != BALLAST_DESIRED_ADDED
+                                        : ballast_is_removed(member) &&
+                                              desired_member->membership != BALLAST_DESIRED_REMOVED;
+    if (work->joins && is_unwanted) {
         ballast_draft_open_member(member);
         member->draft.local.membership = true;
     }
-    bool stays = local_edits_of(member)->membership || wish->membership == BALLAST_WISH_UNREADABLE;
-    bool removes = wish->membership == BALLAST_WISHED_REMOVED;
+    bool stays = local_edits_of(member)->membership ||
+                 desired_member->membership == BALLAST_DESIRED_UNREADABLE;
+    bool removes = desired_member->membership == BALLAST_DESIRED_REMOVED;
     if (is_added(member)) {
-        if (wish->plan) {
-            APR_ARRAY_PUSH(added, ballast_member_plan_t) = *wish->plan;
+        if (desired_member->plan) {
+            APR_ARRAY_PUSH(added, ballast_member_plan_t) = *desired_member->plan;
         } else if (stays) {
             keep_added(work, member, added);
         }
@@ -231,9 +233,10 @@ static ballast_problem_t *follow_membership(const work_t *work, ballast_member_t
     return NULL;
 }
 
-static ballast_member_t *record_of(const work_t *work, const ballast_wish_t *wish)
+static ballast_member_t *record_of(const work_t *work,
+                                   const ballast_desired_member_t *desired_member)
 {
-    return ballast_member_find(work->drafter->index, work->slot, wish->url);
+    return ballast_member_find(work->drafter->index, work->slot, desired_member->url);
 }
 
 static ballast_problem_t *follow_members(const work_t *work)
@@ -246,10 +249,11 @@ static ballast_problem_t *follow_members(const work_t *work)
         ballast_member_t *member = APR_ARRAY_IDX(members, i, ballast_member_t *);
         problem = is_known(member) ? follow_membership(work, member, added) : NULL;
     }
-    for (int i = 0; !work->wishes->adds_nothing && i < work->wishes->members->nelts; i++) {
-        const ballast_wish_t *wish = &APR_ARRAY_IDX(work->wishes->members, i, ballast_wish_t);
-        if (wish->plan && !ballast_is_wanted(record_of(work, wish))) {
-            APR_ARRAY_PUSH(added, ballast_member_plan_t) = *wish->plan;
+    for (int i = 0; !work->desired->adds_nothing && i < work->desired->members->nelts; i++) {
+        const ballast_desired_member_t *desired_member =
+            &APR_ARRAY_IDX(work->desired->members, i, ballast_desired_member_t);
+        if (desired_member->plan && !ballast_is_wanted(record_of(work, desired_member))) {
+            APR_ARRAY_PUSH(added, ballast_member_plan_t) = *desired_member->plan;
         }
     }
     ballast_membership_t membership = {BALLAST_SOURCE_API, BALLAST_WANT_ONLY,
@@ -264,26 +268,27 @@ static void follow_settings(const work_t *work)
     follow_balancer(work);
     for (int i = 0; i < members->nelts; i++) {
         ballast_member_t *member = APR_ARRAY_IDX(members, i, ballast_member_t *);
-        const ballast_wish_t *wish = wish_for(work, member);
+        const ballast_desired_member_t *desired_member = entry_for(work, member);
         if (!is_known(member) || ballast_is_removed(member) ||
-            wish->membership == BALLAST_WISH_UNREADABLE) {
+            desired_member->membership == BALLAST_DESIRED_UNREADABLE) {
             continue;
         }
-        follow_member(work, member, wish->overrides);
-        if (wish->closed > work->balancer->draft.serial && !work->joins) {
-            ballast_drafter_close(work->drafter, member, wish->close_over);
+        follow_member(work, member, desired_member->overrides);
+        if (desired_member->closed > work->balancer->draft.serial && !work->joins) {
+            ballast_drafter_close(work->drafter, member, desired_member->close_over);
         }
     }
 }
 
 static work_t begin(ballast_drafter_t *drafter, ballast_balancer_t *balancer,
-                    ballast_wishes_t *wishes)
+                    ballast_desired_t *desired)
 {
-    work_t work = {drafter, balancer, ballast_balancer_slot(drafter->board, balancer), wishes,
+    work_t work = {drafter, balancer, ballast_balancer_slot(drafter->board, balancer), desired,
                    .by_url = apr_hash_make(drafter->pool)};
-    for (int i = 0; i < wishes->members->nelts; i++) {
-        const ballast_wish_t *wish = &APR_ARRAY_IDX(wishes->members, i, ballast_wish_t);
-        apr_hash_set(work.by_url, wish->url, APR_HASH_KEY_STRING, wish);
+    for (int i = 0; i < desired->members->nelts; i++) {
+        const ballast_desired_member_t *desired_member =
+            &APR_ARRAY_IDX(desired->members, i, ballast_desired_member_t);
+        apr_hash_set(work.by_url, desired_member->url, APR_HASH_KEY_STRING, desired_member);
     }
     ballast_draft_open_balancer(balancer);
     return work;
@@ -299,44 +304,45 @@ static ballast_problem_t *apply(const work_t *work)
 }
 
 ballast_problem_t *ballast_follow(ballast_drafter_t *drafter, ballast_balancer_t *balancer,
-                                  ballast_wishes_t *wishes)
+                                  ballast_desired_t *desired)
 {
     ballast_drafter_t on_behalf = *drafter;
-    work_t work = begin(&on_behalf, balancer, wishes);
+    work_t work = begin(&on_behalf, balancer, desired);
     work.joins = !balancer->draft.serial ||
-                 strncmp(balancer->secret, wishes->secret, sizeof balancer->secret) != 0;
-    wishes->is_outdated = !work.joins && wishes->serial < balancer->draft.serial;
-    if (wishes->is_outdated) {
+                 strncmp(balancer->secret, desired->secret, sizeof balancer->secret) != 0;
+    desired->is_outdated = !work.joins && desired->serial < balancer->draft.serial;
+    if (desired->is_outdated) {
         return NULL;
     }
-    if (wishes->serial != balancer->draft.serial) {
-        on_behalf.who = wishes->who;
-        on_behalf.why = wishes->why;
+    if (desired->serial != balancer->draft.serial) {
+        on_behalf.who = desired->who;
+        on_behalf.why = desired->why;
     }
 
     /* A document names only the author of its last edit. */
-    on_behalf.when = wishes->serial == balancer->draft.serial + 1 ? on_behalf.when : 0;
+    on_behalf.when = desired->serial == balancer->draft.serial + 1 ? on_behalf.when : 0;
     ballast_problem_t *problem = apply(&work);
-    for (int i = 0; i < wishes->members->nelts; i++) {
-        ballast_wish_t *wish = &APR_ARRAY_IDX(wishes->members, i, ballast_wish_t);
-        wish->is_unknown =
-            wish->membership != BALLAST_WISHED_ADDED && !is_known(record_of(&work, wish));
+    for (int i = 0; i < desired->members->nelts; i++) {
+        ballast_desired_member_t *desired_member =
+            &APR_ARRAY_IDX(desired->members, i, ballast_desired_member_t);
+        desired_member->is_unknown = desired_member->membership != BALLAST_DESIRED_ADDED &&
+                                     !is_known(record_of(&work, desired_member));
     }
-    balancer->draft.serial = wishes->serial;
-    BALLAST_COPY(balancer->draft.secret, work.joins ? wishes->secret : "");
+    balancer->draft.serial = desired->serial;
+    BALLAST_COPY(balancer->draft.secret, work.joins ? desired->secret : "");
     return problem;
 }
 
-static ballast_wishes_t *no_wishes(apr_pool_t *pool)
+static ballast_desired_t *nothing_desired(apr_pool_t *pool)
 {
-    ballast_wishes_t *wishes = apr_pcalloc(pool, sizeof *wishes);
-    wishes->overrides = wishes->members = wishes->problems = apr_array_make(pool, 0, 1);
-    return wishes;
+    ballast_desired_t *desired = apr_pcalloc(pool, sizeof *desired);
+    desired->overrides = desired->members = desired->problems = apr_array_make(pool, 0, 1);
+    return desired;
 }
 
 void ballast_forget_local_edits(ballast_drafter_t *drafter, ballast_balancer_t *balancer)
 {
-    work_t work = begin(drafter, balancer, no_wishes(drafter->pool));
+    work_t work = begin(drafter, balancer, nothing_desired(drafter->pool));
     const apr_array_header_t *members = ballast_members_of(drafter->index, work.slot);
     balancer->draft.local.fields = 0;
     for (int i = 0; i < members->nelts; i++) {
@@ -353,7 +359,7 @@ void ballast_forget_local_edits(ballast_drafter_t *drafter, ballast_balancer_t *
 
 ballast_problem_t *ballast_reset(ballast_drafter_t *drafter, ballast_balancer_t *balancer)
 {
-    work_t work = begin(drafter, balancer, no_wishes(drafter->pool));
+    work_t work = begin(drafter, balancer, nothing_desired(drafter->pool));
     ballast_forget_local_edits(drafter, balancer);
     return apply(&work);
 }

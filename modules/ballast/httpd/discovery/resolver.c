@@ -6,6 +6,7 @@
 #include <ares.h>
 #include <arpa/inet.h>
 #include <poll.h>
+#include <resolv.h>
 
 #define UDP_TIMEOUT_MS 1000 /* for the first of two tries; the second has twice that */
 #define TCP_TIMEOUT_MS 1000
@@ -45,6 +46,20 @@ static const apr_array_header_t *servers_of(apr_pool_t *pool, ares_channel chann
     return servers;
 }
 
+/* From the C library, since newer releases of c-ares do not tell the system's list. */
+static void read_search_list(ballast_resolver_t *resolver)
+{
+    struct __res_state state = {0};
+    if (res_ninit(&state) == 0) {
+        for (int i = 0; i < MAXDNSRCH && state.dnsrch[i]; i++) {
+            APR_ARRAY_PUSH(resolver->domains, const char *) =
+                apr_pstrdup(resolver->pool, state.dnsrch[i]);
+        }
+        resolver->ndots = state.ndots;
+        res_nclose(&state);
+    }
+}
+
 const char *ballast_resolver_open(apr_pool_t *pool, ballast_resolver_memory_t *memory,
                                   ballast_resolver_t *resolver)
 {
@@ -56,15 +71,8 @@ const char *ballast_resolver_open(apr_pool_t *pool, ballast_resolver_memory_t *m
     ares_channel channel;
     int status = ares_init(&channel);
     if (status == ARES_SUCCESS) {
-        struct ares_options options = {0};
-        int mask;
         resolver->servers = servers_of(pool, channel);
-        status = ares_save_options(channel, &options, &mask);
-        for (int i = 0; i < options.ndomains; i++) {
-            APR_ARRAY_PUSH(resolver->domains, const char *) = apr_pstrdup(pool, options.domains[i]);
-        }
-        resolver->ndots = options.ndots;
-        ares_destroy_options(&options);
+        read_search_list(resolver);
         ares_destroy(channel);
     }
     return status == ARES_SUCCESS && resolver->servers->nelts
@@ -109,13 +117,14 @@ static const char *fault_of(exchange_t *exchange, const unsigned char *bytes, in
     if (!bytes && exchange->status == ARES_ETIMEOUT) {
         return "did not answer in time";
     }
-    if (!bytes) {
+    if (!bytes && exchange->status != ARES_EBADRESP) {
         return exchange->status == ARES_ECONNREFUSED
                    ? "cannot be reached"
                    : apr_psprintf(exchange->pool, "cannot be asked (%s)",
                                   ares_strerror(exchange->status));
     }
-    if (!ballast_dns_reply_read(exchange->pool, bytes, length, query->type, &query->reply)) {
+    if (!bytes ||
+        !ballast_dns_reply_read(exchange->pool, bytes, length, query->type, &query->reply)) {
         return "gave a malformed answer";
     }
     if (query->reply.is_referral) {

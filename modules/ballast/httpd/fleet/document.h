@@ -2,7 +2,7 @@
 #ifndef BALLAST_FLEET_DOCUMENT_H
 #define BALLAST_FLEET_DOCUMENT_H
 
-#include "formats/wishes.h"
+#include "formats/desired.h"
 #include "httpd/runtime.h"
 
 #define BALLAST_DOCUMENTS "balancers/"
@@ -19,7 +19,7 @@ typedef struct {
     apr_int64_t revision; /* etcd's, or 0 if the key is missing */
 
     /* Set by ballast_document_push(), in that edit's pool. */
-    ballast_wishes_t *wishes;
+    ballast_desired_t *desired;
 } ballast_document_t;
 
 /* One with no body yet, which the pool will release. */

@@ -122,18 +122,20 @@ static void add_note(apr_pool_t *pool, json_t *notes, const char *kind, const ch
 static json_t *notes_on(apr_pool_t *pool, const ballast_document_t *document)
 {
     json_t *notes = json_pack("{s[] s[]}", "problems", "unknown");
-    const ballast_wishes_t *wishes = document->wishes;
+    const ballast_desired_t *desired = document->desired;
     if (document->error) {
         add_note(pool, notes, "problems",
                  apr_psprintf(pool, "Its key in etcd is ignored, because %s.", document->error));
     }
-    for (int i = 0; wishes && i < wishes->problems->nelts; i++) {
-        add_note(pool, notes, "problems", APR_ARRAY_IDX(wishes->problems, i, const char *));
+    for (int i = 0; desired && i < desired->problems->nelts; i++) {
+        add_note(pool, notes, "problems", APR_ARRAY_IDX(desired->problems, i, const char *));
     }
-    for (int i = 0; wishes && i < wishes->members->nelts; i++) {
-        const ballast_wish_t *wish = &APR_ARRAY_IDX(wishes->members, i, ballast_wish_t);
-        if (wish->is_unknown && wish->membership != BALLAST_WISH_UNREADABLE) {
-            add_note(pool, notes, "unknown", wish->key);
+    for (int i = 0; desired && i < desired->members->nelts; i++) {
+        const ballast_desired_member_t *desired_member =
+            &APR_ARRAY_IDX(desired->members, i, ballast_desired_member_t);
+        if (desired_member->is_unknown &&
+            desired_member->membership != BALLAST_DESIRED_UNREADABLE) {
+            add_note(pool, notes, "unknown", desired_member->key);
         }
     }
     return notes;
@@ -167,12 +169,12 @@ static void take_notes(apr_pool_t *pool, followed_t *followed)
 static void conclude(apr_pool_t *pool, followed_t *followed)
 {
     const ballast_document_t *document = followed->document;
-    bool is_good = document->wishes && !document->wishes->is_outdated;
+    bool is_good = document->desired && !document->desired->is_outdated;
     if (is_good) {
         json_decref(followed->applied);
         followed->applied = json_incref(document->body);
     }
-    if (is_good || !document->wishes) {
+    if (is_good || !document->desired) {
         take_notes(pool, followed);
     }
     if (is_good || document->is_newer) {
@@ -226,7 +228,7 @@ static json_t *own_version(apr_pool_t *pool, followed_t *followed)
     if (!own) {
         return NULL;
     }
-    if (followed->applied && ballast_wishes_serial(followed->applied) == own->serial) {
+    if (followed->applied && ballast_desired_serial(followed->applied) == own->serial) {
         return json_copy(followed->applied);
     }
     if (!followed->is_rebuilt && (own->serial || followed->document->error)) {
@@ -234,7 +236,7 @@ static json_t *own_version(apr_pool_t *pool, followed_t *followed)
         followed->mend_from = ballast_now() + REBUILD_AFTER * (own->serial ? 1 : 2);
         return NULL;
     }
-    return ballast_wishes_of(pool, own);
+    return ballast_desired_of(pool, own);
 }
 
 /* If another server is quicker, the watch brings its document. */
@@ -245,7 +247,7 @@ static bool mend(follower_t *follower, followed_t *followed)
     if (!body) {
         return true;
     }
-    bool was_lost = document->revision || ballast_wishes_serial(body) > 1;
+    bool was_lost = document->revision || ballast_desired_serial(body) > 1;
     if (was_lost) {
         json_object_set_new(body, BALLAST_WRITTEN_BACK, json_true());
     }

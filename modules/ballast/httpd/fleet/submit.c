@@ -108,7 +108,7 @@ static bool are_usable(work_t *work)
 {
     for (int i = 0; i < work->documents->nelts; i++) {
         const ballast_document_t *document = document_at(work, i);
-        if (!document->wishes || document->wishes->is_outdated) {
+        if (!document->desired || document->desired->is_outdated) {
             work->obstacle = apr_psprintf(work->pool, "the key of %s is of no use, because %s",
                                           BALLAST_LABEL(&document->local->plan),
                                           document->error  ? document->error
@@ -140,17 +140,18 @@ static void prune(const work_t *work, apr_pool_t *pool, const ballast_document_t
                   json_t *body)
 {
     json_auto_t *unknown = NULL;
-    const apr_array_header_t *members = document->wishes->members;
+    const apr_array_header_t *members = document->desired->members;
     for (int i = 0; i < members->nelts; i++) {
-        const ballast_wish_t *wish = &APR_ARRAY_IDX(members, i, ballast_wish_t);
-        if (!wish->is_unknown) {
+        const ballast_desired_member_t *desired_member =
+            &APR_ARRAY_IDX(members, i, ballast_desired_member_t);
+        if (!desired_member->is_unknown) {
             continue;
         }
         if (!unknown && !(unknown = ballast_servers_unknown(pool, work->etcd))) {
             return;
         }
-        if (ballast_servers_lack(pool, unknown, &document->local->plan, wish->key)) {
-            ballast_wishes_forget(body, wish->key);
+        if (ballast_servers_lack(pool, unknown, &document->local->plan, desired_member->key)) {
+            ballast_desired_forget(body, desired_member->key);
         }
     }
 }
@@ -175,16 +176,16 @@ static size_t add_document(work_t *work, apr_pool_t *pool, const ballast_documen
     json_array_append_new(work->conditions,
                           ballast_etcd_unchanged(document->key, document->revision));
     prune(work, pool, document, body);
-    ballast_wishes_amend(body, document->wishes, edit, after);
+    ballast_desired_amend(body, document->desired, edit, after);
     if (json_equal(body, document->body)) {
         return 0;
     }
     json_object_del(body, BALLAST_WRITTEN_BACK);
-    ballast_wishes_sign(pool, body, work->id,
-                        apr_pstrcat(pool, edit->who, " via ", ballast.fleet->server, NULL),
-                        edit->why);
+    ballast_desired_sign(pool, body, work->id,
+                         apr_pstrcat(pool, edit->who, " via ", ballast.fleet->server, NULL),
+                         edit->why);
     work->witness = document;
-    work->serial = ballast_wishes_serial(body);
+    work->serial = ballast_desired_serial(body);
     char *text = json_dumps(body, JSON_COMPACT);
     size_t size = text ? strlen(text) : MOST_BYTES + 1;
     json_array_append_new(work->operations, ballast_etcd_put(document->key, text ? text : "", 0));
@@ -232,7 +233,7 @@ static bool is_as_it_was(const work_t *work)
 static bool has_been_made(work_t *work)
 {
     const json_t *body = work->witness->body;
-    const char *author = body ? ballast_wishes_author(body, work->serial) : NULL;
+    const char *author = body ? ballast_desired_author(body, work->serial) : NULL;
     if (author && strcmp(author, work->id) == 0) {
         return true;
     }

@@ -46,8 +46,9 @@ ballast_problem_t *ballast_push_reset(ballast_api_call_t *call)
     for (int i = 0; i < balancer->count; i++) {
         changes_members |= balancer->members[i].source == BALLAST_SOURCE_API;
     }
-    ballast_edit_push(call->edit, (ballast_change_t){.action = BALLAST_RESET,
-                                                     .balancer = BALLAST_NAME_OF(balancer)});
+    ballast_change_t change = {.action = BALLAST_RESET};
+    change.balancer = BALLAST_NAME_OF(balancer);
+    ballast_edit_push(call->edit, change);
     return changes_members ? ballast_access_membership(call->manager, call->view) : NULL;
 }
 

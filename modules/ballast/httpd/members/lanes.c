@@ -159,18 +159,19 @@ static bool block_for_turn(ballast_lanes_t *lanes, apr_time_t deadline)
 
 static bool pause_for_turn(ballast_lanes_t *lanes, ballast_errand_t *errand, apr_time_t deadline)
 {
-    waiter_t waiter = {.strand = errand->strand};
-    *lanes->last_waiter = &waiter;
-    lanes->last_waiter = &waiter.next;
-    while (!waiter.has_turn && ballast_now() < deadline) {
+    waiter_t *waiter = apr_palloc(errand->r->pool, sizeof *waiter);
+    *waiter = (waiter_t){.strand = errand->strand};
+    *lanes->last_waiter = waiter;
+    lanes->last_waiter = &waiter->next;
+    while (!waiter->has_turn && ballast_now() < deadline) {
         pthread_mutex_unlock(&lanes->mutex);
         ballast_errand_sleep(errand, deadline);
         pthread_mutex_lock(&lanes->mutex);
     }
-    if (!waiter.has_turn) {
-        unlist(lanes, &waiter);
+    if (!waiter->has_turn) {
+        unlist(lanes, waiter);
     }
-    return waiter.has_turn;
+    return waiter->has_turn;
 }
 
 static bool take_turn(ballast_lanes_t *lanes, const request_rec *r)

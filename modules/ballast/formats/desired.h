@@ -1,7 +1,7 @@
 /* A fleet's document for one balancer: all of its edits, as JSON. docs/fleet.md has the format.
  * An edit changes only what it names, so parts that this server cannot use pass through. */
-#ifndef BALLAST_WISHES_H
-#define BALLAST_WISHES_H
+#ifndef BALLAST_DESIRED_H
+#define BALLAST_DESIRED_H
 
 #include "core/edit/edit.h"
 
@@ -9,30 +9,30 @@
 
 /* Why it is no document at all, or NULL. Sets `*is_newer` if a later release may have written it.
  */
-const char *ballast_wishes_check(const json_t *document, bool *is_newer);
+const char *ballast_desired_check(const json_t *document, bool *is_newer);
 
 /* These take a checked document. The parts of it that cannot be read become `problems`. */
-ballast_wishes_t *ballast_wishes_read(apr_pool_t *pool, json_t *document);
-apr_uint64_t ballast_wishes_serial(const json_t *document);
-const char *ballast_wishes_secret(const json_t *document);
+ballast_desired_t *ballast_desired_read(apr_pool_t *pool, json_t *document);
+apr_uint64_t ballast_desired_serial(const json_t *document);
+const char *ballast_desired_secret(const json_t *document);
 
 /* A new document with those of the balancer's edits that are not local. It takes a balancer of
  * ballast_snapshot_edits(). */
-json_t *ballast_wishes_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer);
+json_t *ballast_desired_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer);
 
 /* Writes the edit's changes of this balancer into the document. `before` is what was read from it,
  * and `after` what ballast_edit_rehearse() gave. */
-void ballast_wishes_amend(json_t *document, const ballast_wishes_t *before,
-                          const ballast_edit_t *edit, const ballast_balancer_snapshot_t *after);
+void ballast_desired_amend(json_t *document, const ballast_desired_t *before,
+                           const ballast_edit_t *edit, const ballast_balancer_snapshot_t *after);
 
-void ballast_wishes_forget(json_t *document, const char *key);
+void ballast_desired_forget(json_t *document, const char *key);
 
 /* Makes it the next in its history, as the work of the edit with this `id`. */
-void ballast_wishes_sign(apr_pool_t *pool, json_t *document, const char *id, const char *who,
-                         const char *why);
+void ballast_desired_sign(apr_pool_t *pool, json_t *document, const char *id, const char *who,
+                          const char *why);
 
 /* The id of the edit that gave it this serial: "" if it has not come that far, and NULL if that is
  * too long ago to tell. */
-const char *ballast_wishes_author(const json_t *document, apr_uint64_t serial);
+const char *ballast_desired_author(const json_t *document, apr_uint64_t serial);
 
 #endif

@@ -1,4 +1,4 @@
-#include "formats/wishes.h"
+#include "formats/desired.h"
 
 #include "core/closing.h"
 #include "core/text.h"
@@ -19,25 +19,25 @@ static const char *text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
-apr_uint64_t ballast_wishes_serial(const json_t *document)
+apr_uint64_t ballast_desired_serial(const json_t *document)
 {
     return (apr_uint64_t)json_integer_value(json_object_get(document, "serial"));
 }
 
-const char *ballast_wishes_secret(const json_t *document)
+const char *ballast_desired_secret(const json_t *document)
 {
     return text_at(document, "secret");
 }
 
-const char *ballast_wishes_check(const json_t *document, bool *is_newer)
+const char *ballast_desired_check(const json_t *document, bool *is_newer)
 {
     json_int_t version = json_integer_value(json_object_get(document, "version"));
-    const char *secret = ballast_wishes_secret(document);
+    const char *secret = ballast_desired_secret(document);
     *is_newer = version > VERSION;
     if (version != VERSION) {
         return *is_newer ? "a newer release wrote it" : "it is not a fleet's document";
     }
-    if (!ballast_wishes_serial(document) || ballast_wishes_serial(document) > LAST_SERIAL) {
+    if (!ballast_desired_serial(document) || ballast_desired_serial(document) > LAST_SERIAL) {
         return "its serial is not valid";
     }
     if (strlen(secret) != BALLAST_NONCE_SIZE - 1 || secret[strspn(secret, "0123456789abcdef-")]) {
@@ -53,13 +53,13 @@ const char *ballast_wishes_check(const json_t *document, bool *is_newer)
 
 typedef struct {
     apr_pool_t *pool;
-    ballast_wishes_t *wishes;
+    ballast_desired_t *desired;
     const char *url; /* of the member that is being read, or NULL */
 } reader_t;
 
 static void complain(const reader_t *reader, const char *what, const char *wrong)
 {
-    APR_ARRAY_PUSH(reader->wishes->problems, const char *) =
+    APR_ARRAY_PUSH(reader->desired->problems, const char *) =
         apr_psprintf(reader->pool, "%.500s%s%.64s %s.", reader->url ? reader->url : "",
                      reader->url ? ": " : "", what, wrong);
 }
@@ -67,7 +67,7 @@ static void complain(const reader_t *reader, const char *what, const char *wrong
 static apr_array_header_t *read_values(const reader_t *reader, json_t *object,
                                        const ballast_fields_t *table)
 {
-    apr_array_header_t *values = apr_array_make(reader->pool, 0, sizeof(ballast_wished_value_t));
+    apr_array_header_t *values = apr_array_make(reader->pool, 0, sizeof(ballast_desired_value_t));
     const char *name;
     json_t *value;
     json_object_foreach (object, name, value) {
@@ -81,8 +81,8 @@ static apr_array_header_t *read_values(const reader_t *reader, json_t *object,
             complain(reader, name, "has no text for its value");
             text = NULL;
         }
-        APR_ARRAY_PUSH(values, ballast_wished_value_t) =
-            (ballast_wished_value_t){field, apr_pstrdup(reader->pool, text)};
+        APR_ARRAY_PUSH(values, ballast_desired_value_t) =
+            (ballast_desired_value_t){field, apr_pstrdup(reader->pool, text)};
     }
     return values;
 }
@@ -92,55 +92,56 @@ static bool is_object_or_missing(const json_t *entry, const char *key)
     return !json_object_get(entry, key) || json_is_object(json_object_get(entry, key));
 }
 
-static ballast_wish_t read_member(const reader_t *reader, json_t *entry)
+static ballast_desired_member_t read_member(const reader_t *reader, json_t *entry)
 {
     const char *edit = text_at(entry, "edit");
     const json_t *over = json_object_get(entry, "closeover");
     json_int_t closed = json_integer_value(json_object_get(entry, "closed"));
-    ballast_wish_t wish = {
+    ballast_desired_member_t desired_member = {
         reader->url,
         reader->url,
-        strcmp(edit, "added") == 0     ? BALLAST_WISHED_ADDED
-        : strcmp(edit, "removed") == 0 ? BALLAST_WISHED_REMOVED
+        strcmp(edit, "added") == 0     ? BALLAST_DESIRED_ADDED
+        : strcmp(edit, "removed") == 0 ? BALLAST_DESIRED_REMOVED
                                        : BALLAST_AS_ITS_SOURCE_SAYS,
         json_is_true(json_object_get(entry, "untrusted")),
         read_values(reader, json_object_get(entry, "settings"), &ballast_member_fields),
         read_values(reader, json_object_get(entry, "overrides"), &ballast_member_fields),
-        (apr_uint64_t)closed <= reader->wishes->serial ? (apr_uint64_t)closed : 0,
+        (apr_uint64_t)closed <= reader->desired->serial ? (apr_uint64_t)closed : 0,
         .close_over = BALLAST_AUTO,
     };
     if (json_is_integer(over) && json_integer_value(over) >= 0 &&
         json_integer_value(over) <= BALLAST_LONGEST_CLOSING) {
-        wish.close_over = json_integer_value(over);
+        desired_member.close_over = json_integer_value(over);
     }
-    if (!json_is_object(entry) || (json_object_get(entry, "edit") && !wish.membership) ||
+    if (!json_is_object(entry) || (json_object_get(entry, "edit") && !desired_member.membership) ||
         !is_object_or_missing(entry, "settings") || !is_object_or_missing(entry, "overrides")) {
         complain(reader, "its entry", "cannot be read");
-        wish.membership = BALLAST_WISH_UNREADABLE;
+        desired_member.membership = BALLAST_DESIRED_UNREADABLE;
     }
-    return wish;
+    return desired_member;
 }
 
-ballast_wishes_t *ballast_wishes_read(apr_pool_t *pool, json_t *document)
+ballast_desired_t *ballast_desired_read(apr_pool_t *pool, json_t *document)
 {
-    reader_t reader = {pool, apr_palloc(pool, sizeof *reader.wishes), NULL};
-    *reader.wishes = (ballast_wishes_t){
-        ballast_wishes_serial(document),
-        apr_pstrdup(pool, ballast_wishes_secret(document)),
+    reader_t reader = {pool, apr_palloc(pool, sizeof *reader.desired), NULL};
+    *reader.desired = (ballast_desired_t){
+        ballast_desired_serial(document),
+        apr_pstrdup(pool, ballast_desired_secret(document)),
         ballast_text_printable(pool, apr_pstrndup(pool, text_at(document, "who"), 127)),
         ballast_text_printable(pool, apr_pstrndup(pool, text_at(document, "why"), 255)),
-        .members = apr_array_make(pool, 8, sizeof(ballast_wish_t)),
+        .members = apr_array_make(pool, 8, sizeof(ballast_desired_member_t)),
         .problems = apr_array_make(pool, 0, sizeof(char *)),
     };
-    reader.wishes->overrides =
+    reader.desired->overrides =
         read_values(&reader, json_object_get(document, "overrides"), &ballast_balancer_fields);
     const char *url;
     json_t *entry;
     json_object_foreach (json_object_get(document, "members"), url, entry) {
         reader.url = apr_pstrdup(pool, url);
-        APR_ARRAY_PUSH(reader.wishes->members, ballast_wish_t) = read_member(&reader, entry);
+        APR_ARRAY_PUSH(reader.desired->members, ballast_desired_member_t) =
+            read_member(&reader, entry);
     }
-    return reader.wishes;
+    return reader.desired;
 }
 
 /* ---- Writing ---- */
@@ -208,7 +209,7 @@ static void write_membership(apr_pool_t *pool, json_t *entry,
     }
 }
 
-json_t *ballast_wishes_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
+json_t *ballast_desired_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
 {
     json_t *document =
         json_pack("{si sI ss ss ss s{} s{}}", "version", VERSION, "serial",
@@ -262,7 +263,7 @@ static void amend_member(const writer_t *writer, const ballast_change_t *change)
         write_membership(writer->pool, entry, after);
     } else if (change->action == BALLAST_CLOSE) {
         json_object_set_new(entry, "closed",
-                            json_integer((json_int_t)ballast_wishes_serial(writer->document) + 1));
+                            json_integer((json_int_t)ballast_desired_serial(writer->document) + 1));
         json_object_set_new(entry, "closeover", json_integer(change->span));
     }
     drop_if_empty(writer->members, key);
@@ -297,16 +298,17 @@ static void declare(const writer_t *writer, const ballast_membership_t *membersh
     }
 }
 
-void ballast_wishes_amend(json_t *document, const ballast_wishes_t *before,
-                          const ballast_edit_t *edit, const ballast_balancer_snapshot_t *after)
+void ballast_desired_amend(json_t *document, const ballast_desired_t *before,
+                           const ballast_edit_t *edit, const ballast_balancer_snapshot_t *after)
 {
     apr_pool_t *pool = edit->pool;
     json_t *overrides = json_object_get(document, "overrides");
     writer_t writer = {pool, document, json_object_get(document, "members"), apr_hash_make(pool),
                        apr_hash_make(pool)};
     for (int i = 0; i < before->members->nelts; i++) {
-        const ballast_wish_t *wish = &APR_ARRAY_IDX(before->members, i, ballast_wish_t);
-        apr_hash_set(writer.keys, wish->url, APR_HASH_KEY_STRING, wish->key);
+        const ballast_desired_member_t *desired_member =
+            &APR_ARRAY_IDX(before->members, i, ballast_desired_member_t);
+        apr_hash_set(writer.keys, desired_member->url, APR_HASH_KEY_STRING, desired_member->key);
     }
     for (int i = 0; i < after->count; i++) {
         apr_hash_set(writer.after, after->members[i].url, APR_HASH_KEY_STRING, &after->members[i]);
@@ -332,15 +334,15 @@ void ballast_wishes_amend(json_t *document, const ballast_wishes_t *before,
     }
 }
 
-void ballast_wishes_forget(json_t *document, const char *key)
+void ballast_desired_forget(json_t *document, const char *key)
 {
     json_object_del(json_object_get(document, "members"), key);
 }
 
-void ballast_wishes_sign(apr_pool_t *pool, json_t *document, const char *id, const char *who,
-                         const char *why)
+void ballast_desired_sign(apr_pool_t *pool, json_t *document, const char *id, const char *who,
+                          const char *why)
 {
-    apr_uint64_t serial = ballast_wishes_serial(document);
+    apr_uint64_t serial = ballast_desired_serial(document);
     json_t *authors = json_pack("[s]", id);
     json_array_extend(authors, json_object_get(document, "edits"));
     while (json_array_size(authors) > AUTHORS_KEPT) {
@@ -353,9 +355,9 @@ void ballast_wishes_sign(apr_pool_t *pool, json_t *document, const char *id, con
     json_object_set_new(document, "edits", authors);
 }
 
-const char *ballast_wishes_author(const json_t *document, apr_uint64_t serial)
+const char *ballast_desired_author(const json_t *document, apr_uint64_t serial)
 {
-    apr_uint64_t newest = ballast_wishes_serial(document);
+    apr_uint64_t newest = ballast_desired_serial(document);
     return serial > newest ? ""
                            : json_string_value(json_array_get(json_object_get(document, "edits"),
                                                               newest - serial));
