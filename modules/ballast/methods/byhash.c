@@ -80,7 +80,10 @@ static void consider(const ballast_choice_t *choice, const ring_t *ring, point_t
                      apr_uint32_t probe, nearest_t *nearest)
 {
     double gap = (apr_uint32_t)(point.place - probe);
-    if (gap > nearest->distance * ring->heaviest) {
+
+    /* Without this variable, a 32-bit x86 would keep more digits, and break ties in another way. */
+    double reach = nearest->distance * ring->heaviest;
+    if (gap > reach) {
         return;
     }
     const ballast_candidate_t *candidate = choice->candidates[point.candidate];
