@@ -30,4 +30,4 @@ def check(method, route, response):
         assert not response.body
     elif len(response.body) <= LARGEST_CHECKED:
         schema = described["content"][response.headers["Content-Type"]]["schema"]
-        jsonschema.Draft202012Validator({**SPECIFICATION, **schema}).validate(response.json())
+        jsonschema.validators.validator_for({})({**SPECIFICATION, **schema}).validate(response.json())
