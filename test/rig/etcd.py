@@ -85,8 +85,9 @@ class Etcd:
         pairs = self.call("kv/range", {"key": encoded(key)}).get("kvs")
         return base64.b64decode(pairs[0].get("value", "")) if pairs else None
 
-    def put(self, key, value):
-        assert "header" in self.call("kv/put", {"key": encoded(key), "value": encoded(value)})
+    def put(self, key, value, leased=False):
+        lease = {"lease": self.call("lease/grant", {"TTL": 60})["ID"]} if leased else {}
+        assert "header" in self.call("kv/put", {"key": encoded(key), "value": encoded(value), **lease})
 
     @property
     def revision(self):

@@ -6,9 +6,10 @@
  *                      all drafts.
  *   A balancer's lock  health, counters and candidates of its members, the contents of its leases,
  *                      and each process's roster of it.
- *   Both together      `live` settings, `presence`, `source` and `origin`: either is enough to read
- * them. Atomic             every ballast_word_t, and the event ring. A scan under one balancer's
- * lock reads `balancer` first, and nothing else of another's member or lease.
+ *   Both together      `live` settings, `presence`, `source` and `origin`: either is enough to
+ *                      read them.
+ *   Atomic             every ballast_word_t, and the event ring. A scan under one balancer's lock
+ *                      reads `balancer` first, and nothing else of another's member or lease.
  *
  * Lock order
  *   The edit lock, then one balancer's lock. Never two balancers' at once. Requests take only a
@@ -316,14 +317,17 @@ typedef enum {
 
 typedef enum { BALLAST_NO_STREAM, BALLAST_STREAM_ASKED, BALLAST_STREAM_OPEN } ballast_stream_t;
 
+typedef enum { BALLAST_NO_SIDE, BALLAST_CANARY_SIDE, BALLAST_REST_SIDE } ballast_rollout_side_t;
+
 typedef struct {
     _Alignas(64) ballast_word_t owner; /* a process id, BALLAST_ORPHAN, or 0 while free */
     ballast_word_t state;              /* a ballast_lease_state_t; a waiter sleeps on it */
     ballast_word_t balancer;
     apr_uint32_t member; /* the one held, or the only one that a waiter will take */
     apr_byte_t sticky, trial, unanswered;
-    apr_byte_t stream;      /* a ballast_stream_t */
-    apr_uint32_t parks;     /* it waits without a thread, so the bell is rung for it */
+    apr_byte_t stream; /* a ballast_stream_t */
+    apr_byte_t parks;  /* it waits without a thread, so the bell is rung for it */
+    apr_byte_t side;   /* a ballast_rollout_side_t, while a rollout awaits the end of its answer */
     ballast_word_t carried; /* a copy of the lease in this slot of the former scoreboard */
     ballast_word_t closing; /* when it is to be closed, or 0; see closing.h */
     apr_uint64_t ticket;    /* its place in the queue */
@@ -373,6 +377,7 @@ typedef struct {
         ballast_word_t is_connected; /* the follower is in touch with etcd */
         _Atomic apr_time_t lost;     /* since when it has failed to be, or 0 */
         char error[512];             /* why; the edit lock guards this */
+        _Atomic apr_time_t restored; /* when the follower last saw that etcd had lost data, or 0 */
     } fleet;
     apr_uint64_t next_position, revision;
     ballast_events_t events;

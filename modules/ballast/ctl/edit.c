@@ -175,7 +175,8 @@ static bool is_setting_of(const json_t *subject, const char *word)
     return false;
 }
 
-/* With no keys, every override of the subject. */
+/* With no keys, every override of the subject. The mark of a stopped roll stays, or the next roll
+ * would take its member for one that someone else holds. */
 static outcome_t put_nulls(json_t *settings, const json_t *subject, char **keys)
 {
     const char *key;
@@ -184,6 +185,7 @@ static outcome_t put_nulls(json_t *settings, const json_t *subject, char **keys)
         json_object_foreach (json_object_get(subject, "overrides"), key, value) {
             json_object_set_new(settings, key, json_null());
         }
+        json_object_del(settings, "rolling");
     }
     outcome_t outcome = CTL_OK;
     for (; !outcome && *keys; keys++) {

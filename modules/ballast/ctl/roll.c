@@ -134,7 +134,7 @@ static const char *mark_of(const target_t *target)
 }
 
 /* Once its member has been put back by hand, an unfinished roll only starts over. The servers may
- * be at different members, and then the earliest counts. */
+ * be at different members. Then the earliest that is still held counts, or else the earliest. */
 static outcome_t find_start(roll_t *roll)
 {
     bool resumes = roll->site->options->given & OPTION_RESUME;
@@ -156,7 +156,8 @@ static outcome_t find_start(roll_t *roll)
     for (size_t i = 0; resumes && !roll->stopped_at && i < json_array_size(roll->members); i++) {
         const char *id = text_at(json_array_get(roll->members, i), "id");
         EACH_SERVER (target, roll->site) {
-            if (!roll->stopped_at && strcmp(mark_of(target), id) == 0) {
+            if (!roll->stopped_at && strcmp(mark_of(target), id) == 0 &&
+                (!held || member_hold(find(members_of(target), id)))) {
                 roll->stopped_at = text_format("%s", id);
             }
         }

@@ -72,21 +72,23 @@ outcome_t site_refresh(site_t *site)
     return outcome;
 }
 
-static char *key_of(const json_t *fleet, const char *server)
+/* A fleet shares a balancer only between virtual hosts of the same name. */
+static char *key_of(const target_t *target, const json_t *fleet, const char *server)
 {
-    return text_format("%s %s", text_at(fleet, "name"), server);
+    return text_format("%s %s %s", text_at(fleet, "name"), server,
+                       text_at(target->balancer, "vhost"));
 }
 
 /* Returns whether its own server was among the `covered` already. */
-static bool cover(json_t *covered, const json_t *fleet)
+static bool cover(json_t *covered, const target_t *target, const json_t *fleet)
 {
-    char *own = key_of(fleet, text_at(fleet, "server"));
+    char *own = key_of(target, fleet, text_at(fleet, "server"));
     bool was_covered = json_object_get(covered, own) != NULL;
     free(own);
     size_t i;
     const json_t *server;
     json_array_foreach (json_object_get(fleet, "servers"), i, server) {
-        char *key = key_of(fleet, text_at(server, "name"));
+        char *key = key_of(target, fleet, text_at(server, "name"));
         json_object_set_new(covered, key, json_true());
         free(key);
     }
@@ -103,7 +105,7 @@ outcome_t site_merge_fleets(site_t *site)
         if (outcome) {
             return site_blame(site, target, outcome);
         }
-        if (fleet && cover(covered, fleet)) {
+        if (fleet && cover(covered, target, fleet)) {
             target_release(target);
             memmove(target, target + 1, (size_t)(--site->count - i--) * sizeof *target);
         }

@@ -209,6 +209,14 @@ static void write_membership(apr_pool_t *pool, json_t *entry,
     }
 }
 
+static void write_member(apr_pool_t *pool, json_t *entry, const ballast_member_snapshot_t *member)
+{
+    if (!member->local.membership) {
+        write_overrides(pool, entry, ~member->local.fields, member);
+        write_membership(pool, entry, member);
+    }
+}
+
 json_t *ballast_desired_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *balancer)
 {
     json_t *document =
@@ -220,12 +228,8 @@ json_t *ballast_desired_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
                  ~balancer->local, balancer->overridden, &balancer->live);
     for (int i = 0; i < balancer->count; i++) {
         const ballast_member_snapshot_t *member = &balancer->members[i];
-        if (!member->local.membership) {
-            json_t *entry = object_in(members, member->url);
-            write_overrides(pool, entry, ~member->local.fields, member);
-            write_membership(pool, entry, member);
-            drop_if_empty(members, member->url);
-        }
+        write_member(pool, object_in(members, member->url), member);
+        drop_if_empty(members, member->url);
     }
     return document;
 }
@@ -233,14 +237,14 @@ json_t *ballast_desired_of(apr_pool_t *pool, const ballast_balancer_snapshot_t *
 typedef struct {
     apr_pool_t *pool;
     json_t *document, *members;
-    apr_hash_t *keys;  /* this server's spelling of a URL to the document's */
-    apr_hash_t *after; /* URL to ballast_member_snapshot_t */
+    apr_hash_t *before; /* this server's spelling of a URL to ballast_desired_member_t */
+    apr_hash_t *after;  /* URL to ballast_member_snapshot_t */
 } writer_t;
 
 static const char *key_for(const writer_t *writer, const char *url)
 {
-    const char *key = apr_hash_get(writer->keys, url, APR_HASH_KEY_STRING);
-    return key ? key : url;
+    const ballast_desired_member_t *before = apr_hash_get(writer->before, url, APR_HASH_KEY_STRING);
+    return before ? before->key : url;
 }
 
 static void amend_member(const writer_t *writer, const ballast_change_t *change)
@@ -248,7 +252,17 @@ static void amend_member(const writer_t *writer, const ballast_change_t *change)
     const char *key = key_for(writer, change->member);
     const ballast_member_snapshot_t *after =
         apr_hash_get(writer->after, change->member, APR_HASH_KEY_STRING);
+    const ballast_desired_member_t *before =
+        apr_hash_get(writer->before, change->member, APR_HASH_KEY_STRING);
     json_t *entry = object_in(writer->members, key);
+
+    /* No server would apply an edit that is only added to such an entry. */
+    if (before && before->membership == BALLAST_DESIRED_UNREADABLE) {
+        json_object_clear(entry);
+        if (after) {
+            write_member(writer->pool, entry, after);
+        }
+    }
     if (change->action == BALLAST_SET) {
         write_overrides(writer->pool, entry,
                         ballast_field_bit(&ballast_member_fields, change->field), after);
@@ -308,7 +322,7 @@ void ballast_desired_amend(json_t *document, const ballast_desired_t *before,
     for (int i = 0; i < before->members->nelts; i++) {
         const ballast_desired_member_t *desired_member =
             &APR_ARRAY_IDX(before->members, i, ballast_desired_member_t);
-        apr_hash_set(writer.keys, desired_member->url, APR_HASH_KEY_STRING, desired_member->key);
+        apr_hash_set(writer.before, desired_member->url, APR_HASH_KEY_STRING, desired_member);
     }
     for (int i = 0; i < after->count; i++) {
         apr_hash_set(writer.after, after->members[i].url, APR_HASH_KEY_STRING, &after->members[i]);
@@ -337,6 +351,15 @@ void ballast_desired_amend(json_t *document, const ballast_desired_t *before,
 void ballast_desired_forget(json_t *document, const char *key)
 {
     json_object_del(json_object_get(document, "members"), key);
+}
+
+void ballast_desired_forget_addition(json_t *document, const char *key)
+{
+    json_t *members = json_object_get(document, "members");
+    json_t *entry = json_object_get(members, key);
+    json_object_del(entry, "edit");
+    write_membership(NULL, entry, NULL);
+    drop_if_empty(members, key);
 }
 
 void ballast_desired_sign(apr_pool_t *pool, json_t *document, const char *id, const char *who,

@@ -27,6 +27,9 @@ void ballast_desired_amend(json_t *document, const ballast_desired_t *before,
 
 void ballast_desired_forget(json_t *document, const char *key);
 
+/* Leaves only the member's overrides. */
+void ballast_desired_forget_addition(json_t *document, const char *key);
+
 /* Makes it the next in its history, as the work of the edit with this `id`. */
 void ballast_desired_sign(apr_pool_t *pool, json_t *document, const char *id, const char *who,
                           const char *why);

@@ -22,6 +22,8 @@ def test_a_rerun_refuses_a_stopped_roll_and_resume_finishes_it(ctl_site, backend
     assert "--resume" in ctl("roll app --ready true", *FAILS_AT_B, code=6).err
     server.stop()
     server.start()
+    ctl("set app retrymax=3")
+    ctl("reset app")
     assert "stopped at b" in ctl("roll app --ready true", *NOTE, code=1).err
     assert ctl.rolled == "ab" and holds(server) == ["", "ND", "", "N"]
     result = json.loads(ctl("roll app --resume --ready true --json", *NOTE).out)
@@ -101,6 +103,16 @@ def test_no_post_through_either_server_reaches_a_member_during_its_restart(pair,
         seen = [json.loads(line)["result"]["members"][index] for line in lines]
         assert [(each["settings"]["disabled"], each["counters"]["busy"]) for each in seen] == [(True, 0)] * 2
     assert not load.failures and held.result().status == 200
+
+
+def test_a_roll_that_could_mark_only_one_server_resumes_where_that_one_is(httpd, backends, ctl):
+    conf = balancer(backends("abc"))
+    one, two = httpd(conf), httpd(conf)
+    for server, name in [(one, "b"), (two, "a")]:
+        server.call("PATCH", "balancers/app", {"rolling": server.member(name)["id"]})
+    one.patch("b", draining=True)
+    ctl(f"--url {one.url}{MANAGER} --url {two.url}{MANAGER} roll app --resume --ready true", *NOTE)
+    assert ctl.rolled == "bc" and holds(one) == holds(two) == ["", "", ""]
 
 
 def test_a_failure_says_exactly_which_servers_were_changed(httpd, backends, ctl, keep):

@@ -8,7 +8,7 @@ import pytest
 from rig.ctl import COUNTED, NOTE, STICKY, hold_request, holds, outlasts_polls
 from rig.etcd import edits_of, fleet_line, settle, states_of
 from rig.httpd import MANAGER, balancer, load
-from rig.net import HOST, Load, later, wait_for
+from rig.net import HOST, Load, free_port, later, wait_for
 from rig.spawning import make_site, php_pool
 from rig.waiting import UPGRADE, Client, streams
 
@@ -186,6 +186,32 @@ def test_an_override_outlasts_a_new_configured_value_and_goes_with_its_member(et
     wait_for(is_pruned)
 
 
+def test_a_hold_that_only_one_server_has_configured_reaches_the_others(etcd, fleet, backends):
+    cluster, (a, b) = etcd(), backends("ab")
+    (one,) = fleet(cluster.urls, balancer([(a, "status=+D"), b]), "A")
+    (two,) = fleet(cluster.urls, balancer([a, b]), "B")
+    one.patch("a", disabled=True)
+    wait_for(lambda: holds(two) == ["D", ""])
+
+
+def test_an_added_member_that_all_have_come_to_configure_goes_with_its_line(etcd, fleet, backends):
+    cluster, (a, b) = etcd(), backends("ab")
+    servers = one, two = fleet(cluster.urls, balancer([a]), "AB")
+    one.call("POST", "balancers/app/members", {"url": b.url, "route": "b"})
+    for server in servers:
+        server.reload(server.line + balancer([a, b]))
+
+    def is_no_addition():
+        one.patch("b", draining=True)
+        return list(json.loads(cluster.get(KEY))["members"][b.url]) == ["overrides"]
+
+    wait_for(is_no_addition)
+    for server in servers:
+        server.reload(server.line + balancer([a]))
+    one.patch("a", loadfactor=2)
+    assert list(become_alike(one, two)[1]) == [a.url]
+
+
 def test_a_discovered_member_gets_its_edits_when_it_appears(etcd, fleet, backends, directory):
     a, b, c = backends("abc")
     conf = balancer([a]).replace("</Proxy>", "BallastDiscover file ../found-${NAME} refresh=100ms\n</Proxy>")
@@ -245,6 +271,16 @@ def test_naming_two_servers_of_one_fleet_makes_the_edit_once(etcd, fleet, backen
     for words in [f"add app http://{HOST}:1", "remove app b"]:
         ctl(f"--url {one.url}{MANAGER} --url {two.url}{MANAGER} {words}")
     assert len(become_alike(one, two)[2]) == 1
+
+
+def test_naming_two_virtual_hosts_of_one_fleet_edits_both(etcd, fleet, backends, ctl):
+    pool, ports = balancer(backends("ab")), [free_port(), free_port()]
+    host = "Listen {0}:{1}\n<VirtualHost {0}:{1}>\nServerName s{1}.example\n{2}</VirtualHost>\n"
+    hosts = [host.format(HOST, port, pool) for port in ports]
+    fleet(etcd().urls, "".join(hosts) + balancer(backends("c"), name="other", path=""), "A")
+    urls = [f"--url http://{HOST}:{port}{MANAGER}" for port in ports]
+    ctl(f"{' '.join(urls)} drain app a")
+    assert all("draining" in ctl(f"{url} status app").out for url in urls)
 
 
 def test_ten_thousand_changes_apply_whole_and_too_much_is_refused_whole(etcd, fleet, backends):

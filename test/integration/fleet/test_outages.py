@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from rig.ctl import COUNTED, holds, outlasts_polls
+from rig.ctl import COUNTED, STICKY, hold_request, holds, outlasts_polls
 from rig.etcd import AWAY, Relay, edits_of, frozen, is_connected, is_edit, settle, states_of
 from rig.httpd import balancer
 from rig.net import Load, wait_for
@@ -149,6 +149,56 @@ def test_no_edit_is_lost_when_etcd_goes_back(etcd, fleet, backends, loss):
     reaches(4, one, two)
 
 
+def test_a_new_server_that_is_first_in_an_empty_etcd_erases_nothing(etcd, fleet, backends, keep):
+    cluster, conf = etcd(), balancer(backends("ab"))
+    relay = keep(Relay(cluster.ports[0]))
+    (one,) = fleet([relay.url], conf, "A")
+    one.expect_log(AWAY, WRITTEN_BACK).patch("b", disabled=True)
+    relay.is_cut = True
+    cluster.restore(None)
+    (two,) = fleet(cluster.urls, conf, "B")
+    relay.drop_connections()
+    relay.is_cut = False
+    wait_for(lambda: holds(two) == ["", "D"])
+    assert one.member("b")["overrides"] == {"disabled": {"configured": False}}
+
+
+@pytest.mark.parametrize("has_snapshot", [False, True])
+def test_a_drain_does_not_end_while_etcd_lacks_a_servers_report(etcd, fleet, backends, ctl, keep, has_snapshot):
+    cluster, (a, b) = etcd(), backends("ab")
+    relay = keep(Relay(cluster.ports[0]))
+    conf = balancer([a, b], STICKY)
+    (one,), (two,) = fleet(cluster.urls, conf, "A"), fleet([relay.url], conf, "B")
+    snapshot = cluster.save() if has_snapshot else None
+    answer = hold_request(two.expect_log(AWAY, WRITTEN_BACK), a)
+    ctl.aim(one.expect_log(AWAY, WRITTEN_BACK).url)
+    run = ctl.start("drain app a --wait").says("1 in flight on B")
+    relay.is_cut = True
+    cluster.restore(snapshot)
+    run.says("its state is being restored")
+    relay.drop_connections()
+    relay.is_cut = False
+    wait_for(lambda: not one.call("GET", "fleet")["error"])
+    assert run.process.poll() is None
+    a.release()
+    run.ends()
+    assert answer.result().status == 200
+
+
+def test_a_member_that_is_discovered_while_etcd_is_away_gets_the_fleets_edits(etcd, fleet, backends, directory):
+    cluster, (a, b) = etcd(), backends("ab")
+    (one,) = fleet(cluster.urls, balancer([a, b]), "A")
+    (directory / "found").write_text(f"{a.url}\n")
+    conf = balancer([a]).replace("</Proxy>", "BallastDiscover file ../found refresh=100ms\n</Proxy>")
+    (two,) = fleet(cluster.urls, conf, "B")
+    one.expect_log(AWAY).patch("b", disabled=True)
+    settle(one, two.expect_log(AWAY))
+    cluster.stop()
+    wait_for(lambda: not is_connected(two))
+    (directory / "found").write_text(f"{b.url}\n")
+    wait_for(lambda: holds(two) == ["", "D"])
+
+
 def test_a_server_that_missed_the_last_edit_does_not_bury_it_after_a_restore(etcd, fleet, backends, keep):
     cluster, conf = etcd(), balancer(backends("ab"))
     relays = [keep(Relay(cluster.ports[0])) for _ in "AB"]
@@ -183,12 +233,13 @@ def test_garbage_in_a_key_changes_nothing_and_is_replaced(etcd, fleet, backends,
     set_weight(servers[0], 2)
     good = json.loads(cluster.get(KEY))
     for key in [KEY, "/ballast/shop/reports/<i>\n/1", "/ballast/shop/balancers/\x7f", "/ballast/shop/reports/"]:
-        cluster.put(key, garbage)
+        cluster.put(key, garbage, leased="reports" in key)
+    cluster.put("/ballast/shop/reports/stray/1", garbage)
     wait_for(lambda: cluster.get(KEY) != garbage)
     for server in servers:
         server.expect_log(NOT_APPLIED, WRITTEN_BACK)
     assert json.loads(cluster.get(KEY)) == {**good, "writtenback": True}
-    assert states_of(servers[1])["<i>\ufffd"] == "behind"
+    assert states_of(servers[1])["<i>\ufffd"] == "behind" and "stray" not in states_of(servers[1])
     assert set_weight(servers[1], 3).status == 200
     reaches(3, *servers)
 
@@ -209,6 +260,8 @@ def test_bad_parts_of_a_document_are_named_and_the_rest_applies(etcd, fleet, bac
     assert edits_of(server) == ({"retrymax": 4}, {a.url: {"loadfactor": 2}, b.url: {"draining": True}}, [])
     assert set_weight(server, 3).status == 200 and json.loads(cluster.get(KEY))["overrides"]["later"] == "1"
     assert not server.log_lines("^forged")
+    cluster.put(KEY, json.dumps({**json.loads(cluster.get(KEY)), "members": {b.url: {"edit": "remove"}}}))
+    assert server.patch("b", lbset=1)["overrides"].keys() == {"draining", "lbset"}
 
     cluster.put(KEY, json.dumps({**document, "version": 2}))
     refusal = set_weight(server, 4)

@@ -48,9 +48,12 @@ static ballast_problem_t *set(ballast_drafter_t *drafter, const ballast_change_t
     ballast_field_set_t bit = ballast_field_bit(target.table, field);
     ballast_field_set_t before = *target.overridden;
     bool differs = !ballast_value_equal(field, target.live, target.configured);
-    bool sticks = target.has_variants || change->manner ||
-                  (target.is_discovered && field->type == BALLAST_FLAG && field->personal &&
-                   strcmp(new, field->initial) != 0);
+
+    /* A hold is not left to a source that may change, nor to one server's configuration. */
+    bool sticks =
+        target.has_variants || change->manner ||
+        ((target.is_discovered || *target.balancer->fleet.name) && field->type == BALLAST_FLAG &&
+         field->personal && strcmp(new, field->initial) != 0);
     *target.overridden = differs || (change->value && sticks) ? before | bit : before & ~bit;
     ballast_field_set_t was_local = *target.local;
     *target.local = change->manner == BALLAST_LOCALLY ? was_local | bit : was_local & ~bit;

@@ -310,7 +310,10 @@ ballast_problem_t *ballast_follow(ballast_drafter_t *drafter, ballast_balancer_t
     work_t work = begin(&on_behalf, balancer, desired);
     work.joins = !balancer->draft.serial ||
                  strncmp(balancer->secret, desired->secret, sizeof balancer->secret) != 0;
-    desired->is_outdated = !work.joins && desired->serial < balancer->draft.serial;
+
+    /* Another history that has had no edit is that of a new server, which found etcd empty. */
+    desired->is_outdated =
+        desired->serial < balancer->draft.serial && (!work.joins || desired->serial == 1);
     if (desired->is_outdated) {
         return NULL;
     }
@@ -325,8 +328,11 @@ ballast_problem_t *ballast_follow(ballast_drafter_t *drafter, ballast_balancer_t
     for (int i = 0; i < desired->members->nelts; i++) {
         ballast_desired_member_t *desired_member =
             &APR_ARRAY_IDX(desired->members, i, ballast_desired_member_t);
-        desired_member->is_unknown = desired_member->membership != BALLAST_DESIRED_ADDED &&
-                                     !is_known(record_of(&work, desired_member));
+        const ballast_member_t *record = record_of(&work, desired_member);
+        bool was_added = desired_member->membership == BALLAST_DESIRED_ADDED;
+        desired_member->is_unknown = !was_added && !is_known(record);
+        desired_member->is_configured =
+            was_added && is_known(record) && ballast_draft_source(record) == BALLAST_SOURCE_CONFIG;
     }
     balancer->draft.serial = desired->serial;
     BALLAST_COPY(balancer->draft.secret, work.joins ? desired->secret : "");

@@ -25,7 +25,10 @@ typedef struct {
     apr_interval_time_t close_over;
 
     ballast_member_plan_t *plan; /* the caller makes this for an added one */
-    bool is_unknown;             /* set by ballast_follow(): there is no such member here */
+
+    /* Set by ballast_follow(). */
+    bool is_unknown;    /* there is no such member here */
+    bool is_configured; /* it was added, and has a line here by now */
 } ballast_desired_member_t;
 
 /* All that the operator wants of one balancer, beyond its configuration. */

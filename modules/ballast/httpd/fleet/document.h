@@ -10,6 +10,9 @@
 /* A field of a document that a server has written back, until the next edit. */
 #define BALLAST_WRITTEN_BACK "writtenback"
 
+/* Longer than a follower takes to reconnect and to write a document back. */
+#define BALLAST_WRITE_BACK_TIME apr_time_from_msec(3500)
+
 typedef struct {
     ballast_local_balancer_t *local;
     const char *key;

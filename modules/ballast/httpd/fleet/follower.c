@@ -121,7 +121,7 @@ static void add_note(apr_pool_t *pool, json_t *notes, const char *kind, const ch
 
 static json_t *notes_on(apr_pool_t *pool, const ballast_document_t *document)
 {
-    json_t *notes = json_pack("{s[] s[]}", "problems", "unknown");
+    json_t *notes = json_pack("{s[] s[] s[]}", "problems", "unknown", "configured");
     const ballast_desired_t *desired = document->desired;
     if (document->error) {
         add_note(pool, notes, "problems",
@@ -136,6 +136,8 @@ static json_t *notes_on(apr_pool_t *pool, const ballast_document_t *document)
         if (desired_member->is_unknown &&
             desired_member->membership != BALLAST_DESIRED_UNREADABLE) {
             add_note(pool, notes, "unknown", desired_member->key);
+        } else if (desired_member->is_configured) {
+            add_note(pool, notes, "configured", desired_member->key);
         }
     }
     return notes;
@@ -166,6 +168,22 @@ static void take_notes(apr_pool_t *pool, followed_t *followed)
     json_decref(notes);
 }
 
+static bool has_had_edits(const ballast_document_t *document)
+{
+    ballast_edit_lock(ballast.board);
+    apr_uint64_t serial = document->local->roster->balancer->fleet.serial;
+    ballast_edit_unlock(ballast.board);
+    return serial > 1;
+}
+
+/* Another server may have written it back while this one was still reconnecting. */
+static bool shows_a_loss(const ballast_document_t *document, bool is_good)
+{
+    return is_good ? ballast.board->header->fleet.lost &&
+                         json_object_get(document->body, BALLAST_WRITTEN_BACK)
+                   : document->body || (!document->revision && has_had_edits(document));
+}
+
 static void conclude(apr_pool_t *pool, followed_t *followed)
 {
     const ballast_document_t *document = followed->document;
@@ -182,6 +200,9 @@ static void conclude(apr_pool_t *pool, followed_t *followed)
     } else if (followed->is_new || !followed->mend_from) {
         followed->mend_from = ballast_now();
         followed->is_rebuilt = false;
+    }
+    if (followed->is_new && shows_a_loss(document, is_good)) {
+        ballast.board->header->fleet.restored = ballast_now();
     }
     unsaved = unsaved || followed->is_new;
     followed->is_new = false;
@@ -366,6 +387,9 @@ static void follow(ballast_task_t *unused)
         apr_time_t end =
             ballast_now() + ap_random_pick((apr_uint32_t)backoff / 2, (apr_uint32_t)backoff);
         while (!stopping && ballast_now() < end) {
+            apply(&follower); /* for members that discovery finds meanwhile */
+            save_if_due();
+            apr_pool_clear(follower.scratch);
             apr_sleep(SHORTEST_BACKOFF / 4);
         }
         backoff = 2 * backoff < LONGEST_BACKOFF ? 2 * backoff : LONGEST_BACKOFF;

@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     apr_pool_t *pool;
-    json_t *members, *problems, *unknown;
+    json_t *members, *problems, *unknown, *configured;
     int local_edits;
     bool is_partial; /* a member that a wait depends on is left out */
 } work_t;
@@ -126,7 +126,8 @@ static void add_strangers(const work_t *work, json_t *strangers)
 
 char *ballast_report_write(apr_pool_t *pool, const ballast_report_t *report)
 {
-    work_t work = {pool, json_array(), json_array(), .unknown = json_array()};
+    work_t work = {pool, json_array(), json_array(), .unknown = json_array(),
+                   .configured = json_array()};
     for (int i = 0; i < ballast.locals->nelts; i++) {
         const ballast_local_balancer_t *local =
             APR_ARRAY_IDX(ballast.locals, i, ballast_local_balancer_t *);
@@ -134,11 +135,13 @@ char *ballast_report_write(apr_pool_t *pool, const ballast_report_t *report)
         add_members(&work, local);
         add_notes(&work, local, json_object_get(notes, "problems"), work.problems, "detail");
         add_notes(&work, local, json_object_get(notes, "unknown"), work.unknown, "url");
+        add_notes(&work, local, json_object_get(notes, "configured"), work.configured, "url");
     }
     add_strangers(&work, report->strangers);
     json_auto_t *whole =
-        json_pack("{sI si sb so so so so*}", "revision", (json_int_t)report->revision, "localedits",
-                  work.local_edits, "partial", work.is_partial, "members", work.members, "problems",
-                  work.problems, "unknown", work.unknown, "rollouts", ballast_figures_report(pool));
+        json_pack("{sI si sb so so so so so*}", "revision", (json_int_t)report->revision,
+                  "localedits", work.local_edits, "partial", work.is_partial, "members",
+                  work.members, "problems", work.problems, "unknown", work.unknown, "configured",
+                  work.configured, "rollouts", ballast_figures_report(pool));
     return json_dumps(whole, JSON_COMPACT);
 }

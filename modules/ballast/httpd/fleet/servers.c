@@ -45,6 +45,14 @@ static json_t *read_keys(ballast_etcd_t *etcd)
                                                 ballast_etcd_get(BALLAST_SERVERS, true),
                                                 ballast_etcd_get(BALLAST_REPORTS, false)));
     }
+
+    /* No server wrote a report without a lease, and it would hold up drains for good. */
+    json_t *reports = ballast_etcd_found(reply, REPORTS);
+    for (size_t i = json_array_size(reports); i--;) {
+        if (!ballast_etcd_number(json_array_get(reports, i), "lease")) {
+            json_array_remove(reports, i);
+        }
+    }
     return reply;
 }
 
@@ -92,38 +100,42 @@ static const char *key_of_item(apr_pool_t *pool, const json_t *item)
     return key_of(pool, text_at(item, "vhost"), text_at(item, "balancer"), text_at(item, "url"));
 }
 
-/* Has true for what every server lacks. Such edits are left over from an earlier configuration. */
-static json_t *unknown_to_all(apr_pool_t *pool, const json_t *reports)
+/* Has true for what is in that list of every report. */
+static json_t *said_by_all(apr_pool_t *pool, const json_t *reports, const char *list)
 {
     json_auto_t *counts = json_object();
-    json_t *unknown = json_object();
+    json_t *common = json_object();
     for (size_t i = 0; i < json_array_size(reports); i++) {
-        const json_t *items = json_object_get(json_array_get(reports, i), "unknown");
+        const json_t *items = json_object_get(json_array_get(reports, i), list);
         for (size_t j = 0; j < json_array_size(items); j++) {
             const char *key = key_of_item(pool, json_array_get(items, j));
             json_int_t count = count_at(counts, key) + 1;
             json_object_set_new(counts, key, json_integer(count));
             if (count == (json_int_t)json_array_size(reports)) {
-                json_object_set_new(unknown, key, json_true());
+                json_object_set_new(common, key, json_true());
             }
         }
     }
-    return unknown;
+    return common;
 }
 
-json_t *ballast_servers_unknown(apr_pool_t *pool, ballast_etcd_t *etcd)
+json_t *ballast_servers_agreed(apr_pool_t *pool, ballast_etcd_t *etcd)
 {
     json_auto_t *reply = read_keys(etcd);
     json_auto_t *reports = reports_in(pool, reply);
     bool all_speak =
         json_array_size(reports) >= json_array_size(ballast_etcd_found(reply, SERVERS));
-    return reply && all_speak ? unknown_to_all(pool, reports) : NULL;
+    return reply && all_speak
+               ? json_pack("{so so}", "unknown", said_by_all(pool, reports, "unknown"),
+                           "configured", said_by_all(pool, reports, "configured"))
+               : NULL;
 }
 
-bool ballast_servers_lack(apr_pool_t *pool, const json_t *unknown,
-                          const ballast_balancer_plan_t *balancer, const char *url)
+bool ballast_servers_say(apr_pool_t *pool, const json_t *agreed, const char *word,
+                         const ballast_balancer_plan_t *balancer, const char *url)
 {
-    return json_object_get(unknown, key_of(pool, balancer->vhost, balancer->name, url)) != NULL;
+    return json_object_get(json_object_get(agreed, word),
+                           key_of(pool, balancer->vhost, balancer->name, url)) != NULL;
 }
 
 typedef struct {
@@ -131,7 +143,7 @@ typedef struct {
     ballast_sees_fn *sees;
     const void *context;
     json_int_t revision; /* of the newest document */
-    json_t *unknown;
+    json_t *unknown;     /* to all, and so left over from an earlier configuration */
 } work_t;
 
 /* Adds an item with the same balancer to the list, and returns it; NULL if that is not to be seen.
@@ -206,7 +218,7 @@ static json_t *describe_servers(work_t *work, const json_t *reply)
     json_auto_t *reports = reports_in(work->pool, reply);
     json_auto_t *speaking = json_object();
     json_t *servers = json_array();
-    work->unknown = unknown_to_all(work->pool, reports);
+    work->unknown = said_by_all(work->pool, reports, "unknown");
     size_t i;
     const json_t *item;
     json_array_foreach (ballast_etcd_found(reply, DOCUMENTS), i, item) {
@@ -227,13 +239,25 @@ static json_t *describe_servers(work_t *work, const json_t *reply)
     return servers;
 }
 
+/* After etcd has lost data, it lacks servers or has their old reports until all have reconnected.
+ * Only the follower can tell that it has. */
+static const char *doubt_about_reports(void)
+{
+    const ballast_header_t *header = ballast.board->header;
+    apr_time_t restored = header->fleet.restored;
+    return !header->fleet.is_connected ? "this server is still connecting to it"
+           : restored && ballast_now() - restored < BALLAST_WRITE_BACK_TIME
+               ? "its state is being restored"
+               : "";
+}
+
 json_t *ballast_servers_describe(apr_pool_t *pool, ballast_sees_fn *sees, const void *context)
 {
     work_t work = {pool, sees, .context = context};
     ballast_etcd_t *etcd = ballast_etcd_is_away() ? NULL : ballast_etcd_open(pool, NULL);
     json_auto_t *reply = etcd ? read_keys(etcd) : NULL;
     json_t *servers = describe_servers(&work, reply);
-    const char *error = reply ? "" : etcd ? etcd->error : followers_error(pool);
+    const char *error = reply ? doubt_about_reports() : etcd ? etcd->error : followers_error(pool);
     return json_pack(
         "{ss ss sI so so}", "name", ballast.fleet->name, "server", ballast.fleet->server,
         "revision", work.revision, "error",

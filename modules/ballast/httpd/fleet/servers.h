@@ -14,12 +14,12 @@ json_t *ballast_servers_describe(apr_pool_t *pool, ballast_sees_fn *sees, const 
 /* Takes a silent server off the list. */
 ballast_problem_t *ballast_servers_forget(apr_pool_t *pool, const char *name);
 
-/* A new object for ballast_servers_lack(); NULL if etcd fails. */
-json_t *ballast_servers_unknown(apr_pool_t *pool, ballast_etcd_t *etcd);
+/* A new object for ballast_servers_say(); NULL if etcd fails. */
+json_t *ballast_servers_agreed(apr_pool_t *pool, ballast_etcd_t *etcd);
 
-/* Whether every server has said that it has no such member. */
-bool ballast_servers_lack(apr_pool_t *pool, const json_t *unknown,
-                          const ballast_balancer_plan_t *balancer, const char *url);
+/* Whether every server has said that the member is "unknown" to it, or "configured". */
+bool ballast_servers_say(apr_pool_t *pool, const json_t *agreed, const char *word,
+                         const ballast_balancer_plan_t *balancer, const char *url);
 
 /* A refusal with this cause, or with the follower's if that is NULL. */
 ballast_problem_t *ballast_etcd_problem(apr_pool_t *pool, const char *cause);

@@ -9,9 +9,6 @@
 #define PATIENCE apr_time_from_sec(5)
 #define LONGEST_PAUSE_MS 200
 
-/* Longer than a follower takes to reconnect and to write a document back. */
-#define WRITE_BACK_TIME apr_time_from_msec(3500)
-
 /* Both are within what etcd takes by default. */
 #define MOST_BALANCERS 100
 #define MOST_BYTES (1 << 20)
@@ -127,7 +124,7 @@ static bool have_settled(work_t *work)
     for (int i = 0; i < work->documents->nelts; i++) {
         if (json_object_get(document_at(work, i)->body, BALLAST_WRITTEN_BACK)) {
             work->held_until =
-                work->held_until ? work->held_until : ballast_now() + WRITE_BACK_TIME;
+                work->held_until ? work->held_until : ballast_now() + BALLAST_WRITE_BACK_TIME;
             work->obstacle = "its state has just been restored";
             return ballast_now() >= work->held_until;
         }
@@ -135,23 +132,29 @@ static bool have_settled(work_t *work)
     return true;
 }
 
-/* Edits of members that no server has any more would pile up. */
+/* Edits of members that no server has any more would pile up. An added member that every server has
+ * come to configure would return once its line is deleted. */
 static void prune(const work_t *work, apr_pool_t *pool, const ballast_document_t *document,
                   json_t *body)
 {
-    json_auto_t *unknown = NULL;
+    json_auto_t *agreed = NULL;
     const apr_array_header_t *members = document->desired->members;
     for (int i = 0; i < members->nelts; i++) {
         const ballast_desired_member_t *desired_member =
             &APR_ARRAY_IDX(members, i, ballast_desired_member_t);
-        if (!desired_member->is_unknown) {
+        if (!desired_member->is_unknown && !desired_member->is_configured) {
             continue;
         }
-        if (!unknown && !(unknown = ballast_servers_unknown(pool, work->etcd))) {
+        if (!agreed && !(agreed = ballast_servers_agreed(pool, work->etcd))) {
             return;
         }
-        if (ballast_servers_lack(pool, unknown, &document->local->plan, desired_member->key)) {
+        const ballast_balancer_plan_t *plan = &document->local->plan;
+        if (desired_member->is_unknown &&
+            ballast_servers_say(pool, agreed, "unknown", plan, desired_member->key)) {
             ballast_desired_forget(body, desired_member->key);
+        } else if (desired_member->is_configured &&
+                   ballast_servers_say(pool, agreed, "configured", plan, desired_member->key)) {
+            ballast_desired_forget_addition(body, desired_member->key);
         }
     }
 }
