@@ -67,7 +67,7 @@ export function send({ name, vhost }, method, route, body = {}) {
  */
 export async function submit(balancer, changes, force, reason) {
   const body = JSON.stringify(changes.map((change) => ({ balancer: balancer.name, vhost: balancer.vhost, ...change })));
-  const query = { reason: reason.trim() || "in the dashboard", force: force ? "1" : "0" };
+  const query = { reason: reason.trim() || "in the dashboard", force: force ? "1" : "0", members: "none" };
   try {
     await request("batch", query, { method: "POST", headers: { "Content-Type": "application/json" }, body });
   } catch (error) {

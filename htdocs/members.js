@@ -169,14 +169,15 @@ export function memberTable(balancer, query) {
   /** @param {boolean} gently Whether to keep rows in place while they are in use. */
   function render(gently) {
     const found = search(balancer.members, view.words);
-    const matched = matching;
+    const reachable = [...matching, ...shown];
+    const matched = new Set(matching.map(({ id }) => id));
     matching = sorted(found.filter(FILTERS[view.filter]), view.order);
-    // Nor may an action reach one that has left the filter by itself.
-    const still = new Set(matching.map(({ id }) => id));
-    for (const { id } of matched) if (!still.has(id)) selected.delete(id);
     view.page = Math.min(view.page, Math.max(0, Math.ceil(matching.length / PAGE) - 1));
     const wanted = matching.slice(view.page * PAGE, (view.page + 1) * PAGE);
     shown = gently && isInUse(body) ? held(wanted) : wanted;
+    // Nor may an action reach one that has left the filter by itself, or whose kept row has gone since.
+    const still = new Set([...matching, ...shown.filter(({ id }) => !matched.has(id))].map(({ id }) => id));
+    for (const { id } of reachable) if (!still.has(id)) selected.delete(id);
     const topShare = Math.max(...shown.flatMap((member) => [member.share, member.actualShare ?? 0])) * 1.1 || 1;
     const routes = balancer.members.map(({ settings }) => !settings.standby && settings.route);
     const sharesRoute = (/** @type {Member} */ { settings: { route } }) =>

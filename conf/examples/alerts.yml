@@ -60,11 +60,11 @@ groups:
           summary: "Over 5% of the requests to balancer://{{ $labels.balancer }} fail"
 
       - alert: BallastMemberTrouble
-        expr: ballast_finding{kind=~"stuck|errors"}
+        expr: max without (kind, severity) (ballast_finding{kind=~"stuck|errors|ejected"})
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.member }} of balancer://{{ $labels.balancer }} has the finding {{ $labels.kind }}"
+          summary: "{{ $labels.member }} of balancer://{{ $labels.balancer }} leaves requests unanswered, or fails them"
 
       - alert: BallastDrift
         expr: ballast_drift > 0

@@ -100,6 +100,26 @@ def test_a_click_means_what_the_user_saw(app, server, members):
     assert holds(server) == ["ND", "", ""]
 
 
+def test_a_row_that_was_ticked_while_it_was_kept_in_place_goes_with_its_tick(page, httpd, backends):
+    a, b, c = backends("abc")
+    server = httpd(balancer([a, b, c], ballast="probe=/health probeinterval=100ms")).expect_log('to "down"')
+    a.answers(500)
+    b.answers(500)
+    page.open(server, "#balancer=app")
+    page.click(".filters button", "Failing 2")
+    box = page.find(f"{row(a)} input[type=checkbox]")
+    page.run("arguments[0].scrollIntoView({block: 'center'})", box)
+    webdriver.ActionChains(page.driver).move_to_element(box).perform()
+    a.recovers()
+    page.sees(".filters", "Failing 1")
+    box.click()
+    page.sees(".bulk", "1 member selected")
+    webdriver.ActionChains(page.driver).move_to_element(page.find(".members h2")).perform()
+    page.loses(row(a))
+    page.click(f"{row(b)} input[type=checkbox]")
+    page.sees(".bulk", "1 member selected")
+
+
 def test_a_bulk_action_leaves_out_members_that_have_left_the_filter(page, httpd, backends):
     members = backends("abcd")
     server = httpd(balancer(members, ballast="probe=/health probeinterval=100ms")).expect_log('to "down"')

@@ -149,6 +149,24 @@ TEST(a_member_that_hangs_is_named)
            true);
 }
 
+TEST(a_hang_with_little_evidence_is_named_after_a_minute)
+{
+    load_t from_the_start = {1, 5, .faults = {HANGS}};
+    begin(&from_the_start, 1, &ballast_byrequests);
+    go_on(&from_the_start, 70, false);
+    assert_string_equal(look(), "stuck:m0 ");
+
+    const ballast_lbmethod_t *avoiding[] = {&ballast_bybusyness, &ballast_least_load};
+    for (int i = 0; i < BALLAST_COUNT_OF(avoiding); i++) {
+        load_t load = {2, 1, .faults = {WELL}};
+        begin(&load, 1, avoiding[i]);
+        go_on(&load, 30, true);
+        load.faults[0] = HANGS;
+        go_on(&load, 90, false);
+        assert_non_null(strstr(look(), "stuck:m0"));
+    }
+}
+
 TEST(a_member_with_some_errors_is_named_and_so_is_a_slow_one)
 {
     expect((load_t){3, 20, .faults = {EVERY_SEVENTH_500}}, NULL, NULL, WANTED("errors:m0"), false);
@@ -210,6 +228,7 @@ TEST(percentiles_cover_ten_seconds)
 }
 
 RUN_TESTS(cmocka_unit_test(a_member_that_hangs_is_named),
+          cmocka_unit_test(a_hang_with_little_evidence_is_named_after_a_minute),
           cmocka_unit_test(a_member_with_some_errors_is_named_and_so_is_a_slow_one),
           cmocka_unit_test(a_pool_in_which_every_request_fails_says_so),
           cmocka_unit_test(a_finding_keeps_its_true_start_and_ends_with_its_cause),

@@ -19,6 +19,7 @@
 #define SLOW_IS_FORGOTTEN apr_time_from_sec(60)
 
 #define STUCK_AFTER apr_time_from_sec(3)
+#define SURELY_STUCK_AFTER apr_time_from_sec(65) /* longer than the usual long polls */
 #define FEWEST_STUCK 3
 #define ANSWERS_TO_KNOW 10 /* after which a member's usual speed is known */
 
@@ -151,7 +152,8 @@ static bool is_slow(const ballast_member_t *member, const ballast_slice_t *own,
 }
 
 /* Where no other member answers there is none to compare with. Then a member is held against what
- * the balancer has seen before, long polls included. */
+ * the balancer has seen before, long polls included. Only time tells a hang from a slow request if
+ * it has seen little, or if the method has avoided the member after one request. */
 static bool is_stuck(const ballast_roster_t *roster, const ballast_member_t *member, apr_time_t now)
 {
     const ballast_balancer_symptoms_t *symptoms = &roster->balancer->symptoms;
@@ -164,7 +166,11 @@ static bool is_stuck(const ballast_roster_t *roster, const ballast_member_t *mem
         return true;
     }
     bool is_full = !ballast_member_has_room(member);
-    bool is_overdue = now - since >= STUCK_AFTER && now - since > symptoms->longest * 3 / 2 &&
+    bool is_unusual = now - since > symptoms->longest * 3 / 2;
+    if (is_unusual && now - since >= SURELY_STUCK_AFTER) {
+        return true;
+    }
+    bool is_overdue = is_unusual && now - since >= STUCK_AFTER &&
                       roster->balancer->endings.answered >= ANSWERS_TO_KNOW;
     return (is_overdue && (is_full || (member->candidate.unanswered >= FEWEST_STUCK &&
                                        now - symptoms->last_answer >= STUCK_AFTER))) ||

@@ -21,7 +21,8 @@ void ballast_event_record(ballast_board_t *board, ballast_event_text_t text)
 {
     ballast_events_t *events = &board->header->events;
     bool is_routine = !text.who || strcmp(text.who, BALLAST_BY_DISCOVERY) == 0 ||
-                      strcmp(text.who, BALLAST_BY_SUPERVISOR) == 0;
+                      strcmp(text.who, BALLAST_BY_SUPERVISOR) == 0 ||
+                      strcmp(text.who, BALLAST_BY_HCHECK) == 0;
     ballast_event_ring_t *ring = is_routine ? &events->automatic : &events->edits;
     const ballast_balancer_t *balancer = ballast_balancer_at(board, text.balancer);
     ballast_event_t event = {

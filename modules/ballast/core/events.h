@@ -10,6 +10,7 @@
 /* The `who` of automatic edits. Those of a rollout are few, and are kept with people's. */
 #define BALLAST_BY_DISCOVERY "discovery"
 #define BALLAST_BY_SUPERVISOR "supervisor"
+#define BALLAST_BY_HCHECK "mod_proxy_hcheck"
 #define BALLAST_BY_ROLLOUT "the rollout"
 
 /* What an event says. Any text may be NULL; `who` then is the balancer itself. */

@@ -54,9 +54,10 @@ ballast_glance_t ballast_glance(apr_pool_t *pool, const ballast_board_t *board,
             (apr_uint16_t)(__builtin_popcountll(member->local.fields) + !!member->local.membership);
     }
     glance.version = version_of(member, &glance);
+    glance.url = with_particulars || glance.findings ? BALLAST_DUP(pool, member->url) : NULL;
     if (with_particulars) {
-        ballast_particulars_t particulars = {BALLAST_DUP(pool, member->url), *counters,
-                                             member->live.loadfactor, member->live.maxbusy};
+        ballast_particulars_t particulars = {*counters, member->live.loadfactor,
+                                             member->live.maxbusy};
         glance.particulars = apr_pmemdup(pool, &particulars, sizeof particulars);
     }
     return glance;

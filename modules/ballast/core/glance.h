@@ -1,6 +1,4 @@
-/* The little of each member that a look at a whole pool needs. A full copy is twenty times as
- * large.
- */
+/* The little of each member that a look at a whole pool needs: a twentieth of a full copy. */
 #ifndef BALLAST_GLANCE_H
 #define BALLAST_GLANCE_H
 
@@ -9,7 +7,6 @@
 
 /* What only the metrics need. */
 typedef struct {
-    const char *url;
     ballast_member_counters_t counters;
     apr_int64_t loadfactor, maxbusy;
 } ballast_particulars_t;
@@ -18,6 +15,7 @@ typedef struct {
     ballast_ref_t ref;
     apr_uint64_t id, discovery;
     const char *group;
+    const char *url;                          /* NULL unless it has findings or particulars */
     const ballast_particulars_t *particulars; /* may be NULL */
     apr_uint32_t version;                     /* a hash of what is not below, the counters aside */
     ballast_found_set_t findings;

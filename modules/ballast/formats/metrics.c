@@ -221,21 +221,32 @@ static void write_census(const family_t *family, const subject_t *subject)
     }
 }
 
-/* Several sources may be failing, and that is one series. */
+/* `url` is NULL for the balancer's own. */
+static void write_found(const family_t *family, const subject_t *subject, const char *url,
+                        ballast_found_set_t found)
+{
+    for (ballast_found_t kind = 0; found >> kind; kind++) {
+        if (found >> kind & 1) {
+            ballast_putf(family->sink, "%s{%s%s%s%s,kind=\"%s\",severity=\"%s\"} 1\n", family->name,
+                         subject->labels, url ? ",member=\"" : "",
+                         url ? escape(family->sink->pool, url) : "", url ? "\"" : "",
+                         ballast_kinds_found[kind].name, ballast_kinds_found[kind].severity);
+        }
+    }
+}
+
+/* The snapshot's list has only the first of the members' findings, and alerts need all. */
 static void write_findings(const family_t *family, const subject_t *subject)
 {
-    apr_pool_t *pool = family->sink->pool;
-    const ballast_finding_t *findings =
-        (const ballast_finding_t *)subject->balancer->findings->elts;
-    for (int i = 0; i < subject->balancer->findings->nelts; i++) {
-        const ballast_kind_found_t *kind = &ballast_kinds_found[findings[i].kind];
-        const char *member = findings[i].member;
-        if (member || !i || findings[i - 1].kind != findings[i].kind) {
-            ballast_putf(family->sink, "%s{%s%s%s%s,kind=\"%s\",severity=\"%s\"} 1\n", family->name,
-                         subject->labels, member ? ",member=\"" : "",
-                         member ? escape(pool, member) : "", member ? "\"" : "", kind->name,
-                         kind->severity);
-        }
+    const ballast_balancer_snapshot_t *balancer = subject->balancer;
+    ballast_found_set_t own = 0;
+    for (int i = 0; i < balancer->findings->nelts; i++) {
+        const ballast_finding_t *finding = &APR_ARRAY_IDX(balancer->findings, i, ballast_finding_t);
+        own |= (ballast_found_set_t)!finding->member << finding->kind;
+    }
+    write_found(family, subject, NULL, own);
+    for (int i = 0; i < balancer->count; i++) {
+        write_found(family, subject, balancer->glances[i].url, balancer->glances[i].findings);
     }
 }
 
@@ -373,7 +384,7 @@ static void write_rollout(const family_t *family, const subject_t *subject)
 }
 
 static void write_groups(const ballast_sink_t *sink, const apr_array_header_t *balancers,
-                         const apr_array_header_t *members)
+                         const apr_array_header_t *members, ballast_metrics_t extent)
 {
     const apr_array_header_t *chosen = those(balancers, has_groups);
     if (chosen->nelts) {
@@ -381,7 +392,7 @@ static void write_groups(const ballast_sink_t *sink, const apr_array_header_t *b
                      "The group's present share of the new requests, from 0 to 1.", balancers,
                      write_shares);
     }
-    if ((chosen = those(members, has_group))->nelts) {
+    if (extent == BALLAST_ALL_METRICS && (chosen = those(members, has_group))->nelts) {
         write_family((family_t){sink, "ballast_member_group_info", NULL}, "gauge",
                      "The member's group, as a label.", chosen, write_group);
     }
@@ -515,10 +526,9 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
         list_discoveries(pool, labels, balancer, discoveries);
         for (int j = 0; extent != BALLAST_NO_MEMBERS && j < balancer->count; j++) {
             const ballast_glance_t *member = &balancer->glances[j];
-            APR_ARRAY_PUSH(members, subject_t) =
-                (subject_t){apr_psprintf(pool, "%s,member=\"%s\"", labels,
-                                         escape(pool, member->particulars->url)),
-                            balancer, member, NULL};
+            APR_ARRAY_PUSH(members, subject_t) = (subject_t){
+                apr_psprintf(pool, "%s,member=\"%s\"", labels, escape(pool, member->url)), balancer,
+                member, NULL};
         }
     }
     write_counters(sink, ballast_balancer_counters, balancers);
@@ -532,7 +542,7 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
                  balancers, write_drift);
     write_fleet(sink, balancers);
     write_limits(sink, balancers);
-    write_groups(sink, balancers, members);
+    write_groups(sink, balancers, members, extent);
     if (discoveries->nelts) {
         write_discoveries(sink, discoveries);
     }
@@ -542,6 +552,6 @@ void ballast_write_metrics(const ballast_sink_t *sink, const ballast_snapshot_t 
     if (extent == BALLAST_ALL_METRICS) {
         write_histograms(sink, "ballast_member_first_byte_seconds",
                          "Time to the first byte of the member's answer.", members);
+        write_async_members(sink, members);
     }
-    write_async_members(sink, members);
 }

@@ -249,7 +249,8 @@ static apr_uint32_t unserved(const round_t *round, const ballast_crew_t *crew,
     return (apr_uint32_t)waiting;
 }
 
-static bool is_closed(const round_t *round, const inventory_t *found)
+/* A process that has ended or is starting has no member, and leaves the pool as it was. */
+static bool is_closed(const round_t *round, const inventory_t *found, bool was_closed)
 {
     int present = 0;
     int held = 0;
@@ -258,7 +259,7 @@ static bool is_closed(const round_t *round, const inventory_t *found)
         present += is_present(member);
         held += is_present(member) && is_held(member);
     }
-    return present && held == present;
+    return present ? held == present : was_closed && found->count;
 }
 
 static void tend_crew(const round_t *round, ballast_crew_t *crew)
@@ -269,7 +270,7 @@ static void tend_crew(const round_t *round, ballast_crew_t *crew)
     apr_uint32_t restarts = shown->restarts_asked;
     inventory_t found = take_inventory(round, crew, restarts != shown->restarts_begun);
 
-    shown->is_closed = is_closed(round, &found);
+    shown->is_closed = is_closed(round, &found, shown->is_closed);
     bool enlisted = false;
     for (int i = 0; i < found.count; i++) {
         enlisted |= enlist(round, crew, found.places[i], found.processes[i].phase);

@@ -6,7 +6,7 @@ import pytest
 
 from rig.findings import await_finding, findings_of
 from rig.httpd import MANAGER, balancer
-from rig.net import HOST, Load, later, wait_for
+from rig.net import HOST, Load, free_port, later, wait_for
 from rig.protocols import Reply
 from rig.waiting import Client, streams
 
@@ -177,6 +177,30 @@ def test_a_flapping_member_does_not_push_edits_out_of_the_record(httpd, backends
     assert [event["why"] for event in record["events"] if not event["automatic"]] == ["deploy"]
 
 
+def test_a_health_checks_verdict_is_no_edit(httpd, backends):
+    a, b = backends("ab")
+    a.answers(500)
+    server = httpd(balancer([(a, "hcmethod=GET hcinterval=100ms"), b]), modules=["proxy_hcheck"])
+    (event,) = wait_for(server.expect_log('to "down"').events)
+    assert (event["who"], event["automatic"]) == ("mod_proxy_hcheck", True)
+
+
+def test_the_metrics_have_the_findings_of_every_member(httpd):
+    lines = "".join(f"BalancerMember http://{HOST}:{free_port()}\n" for _ in range(120))
+    server = httpd(f'<Proxy "balancer://app">\n{lines}BallastSet probe=tcp probeinterval=100ms\n</Proxy>')
+    server.expect_log('to "down"')
+    wait_for(lambda: server.get(f"{MANAGER}/metrics?members=none").text.count('kind="down"') == 120)
+
+
+def test_a_request_that_was_retried_for_a_4xx_is_kept(httpd, backends):
+    a, b = backends("ab")
+    a.answers(429)
+    server = httpd(balancer([a, b], ballast="retryon=429"))
+    assert server.served(1) == "b"
+    (kept,) = wait_for(lambda: server.call("GET", "balancers/app/requests")["failed"])
+    assert [attempt["status"] for attempt in kept["attempts"]] == [429, 200]
+
+
 def test_an_override_keeps_its_who_when_and_why_over_a_stop(ctl_site, ctl, backends):
     server = ctl_site(balancer(backends("ab")) + "BalancerPersist On\n")
     ctl("drain app a --reason", "new <kernel>")
@@ -210,8 +234,8 @@ def test_a_batch_may_expect_values(httpd, backends):
 
 
 def test_a_large_pool_is_sent_whole_or_in_the_parts_that_are_asked_for(httpd, backends):
-    lines = "".join(f"BalancerMember http://{HOST}:9/m{n:04} route=r{n}\n" for n in range(700))
-    server = httpd(f'<Proxy "balancer://big">\n{lines}</Proxy>\n' + balancer(backends("a")))
+    lines = "".join(f"BalancerMember http://{HOST}:9/m{n:04} route=r{n} group=g\n" for n in range(700))
+    server = httpd(f'<Proxy "balancer://big">\n{lines}BallastSet async=On\n</Proxy>\n' + balancer(backends("a")))
     server.patch("r699", "big", loadfactor=2)
     members = server.balancer("big")["members"]
     assert [member["settings"]["route"] for member in members] == [f"r{n}" for n in range(700)]
@@ -227,6 +251,8 @@ def test_a_large_pool_is_sent_whole_or_in_the_parts_that_are_asked_for(httpd, ba
         "members" not in big("none")
         and big(f"{members[5]['id']},{members[600]['id']}")["members"] == members[5:601:595]
     )
+    change = [{"balancer": "big", "member": "r8", "settings": {"lbset": 0}}]
+    assert "members" not in server.call("POST", "batch?members=none", change)["balancers"][0]
     before = big("figures")["figures"]
     server.patch("r7", "big", route="other")
     assert [new[0] for old, new in zip(before, big("figures")["figures"]) if old[1] != new[1]] == [members[7]["id"]]

@@ -31,6 +31,10 @@ def alerts_after(directory, before, after):
         for name, value in after.items()
         if re.match(r"\w+", name)[0] in ALERTS.read_text()
     ]
+    return alerts_on(directory, series)
+
+
+def alerts_on(directory, series):
     query = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "25h", "exp_samples": []}
     test = {"interval": "1m", "input_series": series, "promql_expr_test": [query]}
     (directory / "rules.json").write_text(
@@ -73,6 +77,12 @@ def test_each_alert_is_quiet_on_a_healthy_site_and_fires_on_its_trouble(httpd, b
     shipped = set(re.findall(r"alert: (\w+)", ALERTS.read_text()))
     assert fired | {"BallastBehindFleet"} == shipped
     assert shipped == set(re.findall(r"^\| `(Ballast\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.M))
+
+
+def test_a_member_that_is_ejected_again_and_again_raises_an_alert(directory):
+    turns = {"errors": "1 stale " * 760, "ejected": "stale 1 " * 760}
+    series = [{"series": f'ballast_finding{{member="a",kind="{kind}"}}', "values": turns[kind]} for kind in turns]
+    assert alerts_on(directory, series) == {"BallastMemberTrouble"}
 
 
 def test_a_server_behind_its_fleet_raises_an_alert(etcd, fleet, backends, keep, directory):

@@ -10,6 +10,7 @@ import socketserver
 import struct
 import subprocess
 import threading
+import time
 
 import pytest
 
@@ -262,6 +263,17 @@ def test_a_crash_loop_backs_off_shows_its_status_and_can_end(spawn, site):
     (site / "mended").touch()
     assert server.get().status == 200
     wait_for(lambda: server.balancer()["spawn"]["failure"] == "")
+
+
+def test_a_closed_pool_stays_closed_when_its_process_dies(spawn, site):
+    server = spawn(http_pool(site, f"{GUNICORN} -b 127.0.0.1:{{port}} app:app", "minprocs=1 maxprocs=1"))
+    server.expect_log("was killed by signal 9", "request refused")
+    master = parent_of(pid_of(server.get()))
+    server.patch(members(server)[0]["id"], disabled=True)
+    time.sleep(1)  # the supervisor looks several times a second
+    os.kill(master, signal.SIGKILL)
+    wait_for(lambda: not members(server))
+    assert wait_for(lambda: members(server))[0]["settings"]["disabled"] and server.get().status == 503
 
 
 def test_a_process_that_ignores_sigterm_is_killed(spawn, site):

@@ -174,18 +174,9 @@ static ballast_problem_t *list_balancers(ballast_api_call_t *call)
     return NULL;
 }
 
-static ballast_problem_t *get_balancers(ballast_api_call_t *call)
+static ballast_problem_t *read_wanted_members(ballast_api_call_t *call)
 {
-    const char *watch = apr_table_get(call->manager->query, "watch");
-    int seconds = 0;
-    if (watch && (apr_cstr_atoi(&seconds, watch) != APR_SUCCESS || seconds < 1 ||
-                  seconds > BALLAST_HISTORY_SECONDS)) {
-        return ballast_problem(call->pool, BALLAST_MALFORMED, "watch",
-                               "watch must be a number of seconds from 1 to %d.",
-                               BALLAST_HISTORY_SECONDS);
-    }
     const char *members = ballast_api_call_query(call, "members");
-    call->answer.watch = seconds;
     if (members && strcmp(members, "none") == 0) {
         call->answer.content = BALLAST_WITHOUT_MEMBERS;
     } else if (members && strcmp(members, "figures") == 0) {
@@ -196,12 +187,28 @@ static ballast_problem_t *get_balancers(ballast_api_call_t *call)
     } else {
         call->answer.ids = members;
     }
-    return list_balancers(call);
+    return NULL;
+}
+
+static ballast_problem_t *get_balancers(ballast_api_call_t *call)
+{
+    const char *watch = apr_table_get(call->manager->query, "watch");
+    int seconds = 0;
+    if (watch && (apr_cstr_atoi(&seconds, watch) != APR_SUCCESS || seconds < 1 ||
+                  seconds > BALLAST_HISTORY_SECONDS)) {
+        return ballast_problem(call->pool, BALLAST_MALFORMED, "watch",
+                               "watch must be a number of seconds from 1 to %d.",
+                               BALLAST_HISTORY_SECONDS);
+    }
+    call->answer.watch = seconds;
+    ballast_problem_t *problem = read_wanted_members(call);
+    return problem ? problem : list_balancers(call);
 }
 
 static ballast_problem_t *post_batch(ballast_api_call_t *call)
 {
-    ballast_problem_t *problem = ballast_batch_push(call);
+    ballast_problem_t *problem = read_wanted_members(call);
+    problem = problem ? problem : ballast_batch_push(call);
     problem = problem ? problem : ballast_manager_submit(call->manager, call->edit);
     return problem ? problem : list_balancers(call);
 }

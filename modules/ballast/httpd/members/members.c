@@ -1,5 +1,6 @@
 #include "httpd/members/members.h"
 
+#include "core/events.h"
 #include "core/queue.h"
 #include "core/ruling.h"
 #include "core/text.h"
@@ -318,14 +319,14 @@ static void exchange_status(ballast_member_t *member, ballast_extension_t *exten
         unsigned flipped = seen ^ extension->told;
         if (flipped & PROXY_WORKER_HC_FAIL) {
             bool failed = seen & PROXY_WORKER_HC_FAIL;
-            ballast_health_set_check(ballast.board, member, failed, "mod_proxy_hcheck",
+            ballast_health_set_check(ballast.board, member, failed, BALLAST_BY_HCHECK,
                                      failed ? "its health check failed"
                                             : "its health check passed");
         }
         /* A member can pass its check and still hang. */
         if (flipped & extension->told & PROXY_WORKER_IN_ERROR &&
             member->health.cause != BALLAST_HUNG) {
-            ballast_health_clear_fault(ballast.board, member, "mod_proxy_hcheck",
+            ballast_health_clear_fault(ballast.board, member, BALLAST_BY_HCHECK,
                                        "its health check passed");
         }
         extension->told = seen;

@@ -148,7 +148,7 @@ void ballast_trail_end(ballast_request_t *request, int status)
     } else if (request->attempt->outcome.result > BALLAST_RESULT_UNAVAILABLE) {
         set_variable(request);
     }
-    bool failed = status >= HTTP_INTERNAL_SERVER_ERROR;
+    bool failed = status >= HTTP_INTERNAL_SERVER_ERROR || request->retries || request->failovers;
     for (const ballast_attempt_t *each = last_made(request); each; each = each->previous) {
         failed |= has_failed(each);
     }
