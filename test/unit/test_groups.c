@@ -51,6 +51,29 @@ TEST(large_groups_each_take_their_own_turns)
     }
 }
 
+TEST(requests_that_waited_before_the_split_are_dealt_by_it)
+{
+    enum { WAITERS = 20 };
+    static ballast_reservation_t requests[1 + WAITERS];
+    start_groups(2, 1, &ballast_byrequests);
+    rig_set(0, "maxbusy", "1");
+    rig_set(-1, "maxqueue", "100");
+    rig_set(-1, "closedgroups", "b");
+    for (int i = 0; i <= WAITERS; i++) {
+        requests[i] = rig_reservation(NULL);
+        requests[i].parks = true;
+        assert_int_equal(ballast_acquire(&requests[i]), i ? BALLAST_WAIT : BALLAST_GRANTED);
+    }
+    ballast_edit_t *edit = ballast_edit_create(rig.pool, "test", "");
+    ballast_edit_push(edit, rig_change(-1, "closedgroups", "none"));
+    ballast_edit_push(edit, rig_change(-1, "split", "a:90,b:10"));
+    assert_null(ballast_edit_submit(rig.board, edit));
+    for (int i = 1; i <= WAITERS; i++) {
+        ballast_acquire(&requests[i]);
+    }
+    assert_int_equal(rig_member(1)->candidate.busy, 2);
+}
+
 TEST(a_split_is_tidied_or_refused_with_its_fault)
 {
     static const char *const cases[][2] = {
@@ -116,6 +139,7 @@ TEST(a_million_keys_limit_no_quiet_client_and_free_no_loud_one)
 
 RUN_TESTS(cmocka_unit_test(any_run_of_a_round_has_the_exact_shares_under_every_method),
           cmocka_unit_test(large_groups_each_take_their_own_turns),
+          cmocka_unit_test(requests_that_waited_before_the_split_are_dealt_by_it),
           cmocka_unit_test(a_split_is_tidied_or_refused_with_its_fault),
           cmocka_unit_test(a_rate_allows_its_burst_and_then_its_pace),
           cmocka_unit_test(a_million_keys_limit_no_quiet_client_and_free_no_loud_one))

@@ -13,14 +13,15 @@
 #define STABLE 3 /* members; the canary is the next */
 #define MOST_IN_FLIGHT 1500
 #define SECONDS(n) apr_time_from_sec(n)
-#define TIMEOUT SECONDS(30)
+#define TIMEOUT SECONDS(300) /* Debian's */
 
 typedef struct {
     double errors;    /* its share of 500s */
     double slowdown;  /* of all its answers */
     double tail;      /* its share of answers that take twenty times as long */
     double not_found; /* its share of 404s */
-    bool hangs, is_dead;
+    double hangs;     /* its share of requests that time out */
+    bool is_dead;
 } version_t;
 
 static const version_t usual = {.errors = 0.001, .slowdown = 1};
@@ -47,11 +48,13 @@ typedef struct {
 
 static ballast_outcome_t outcome_on(const run_t *run, version_t version)
 {
-    if (version.hangs || version.is_dead) {
-        return (ballast_outcome_t){version.hangs ? BALLAST_RESULT_TIMEOUT
-                                                 : BALLAST_RESULT_NO_CONNECTION,
-                                   version.hangs ? BALLAST_FAILED : BALLAST_UNREACHABLE, "told to",
-                                   .latency = version.hangs ? TIMEOUT : 0};
+    if (version.is_dead) {
+        return (ballast_outcome_t){BALLAST_RESULT_NO_CONNECTION, BALLAST_UNREACHABLE,
+                                   .reason = "told to"};
+    }
+    if (version.hangs > 0 && rig_uniform() <= version.hangs) {
+        return (ballast_outcome_t){BALLAST_RESULT_TIMEOUT, BALLAST_FAILED, "told to",
+                                   .latency = TIMEOUT};
     }
     if (run->bad_from && rig.now >= run->bad_from && rig.now < run->bad_from + SECONDS(60)) {
         version.errors += run->bad_errors;
@@ -200,6 +203,7 @@ TEST(a_worse_version_is_taken_back)
         expect_rollback("5% errors", rate, (version_t){.errors = 0.05, .slowdown = 1});
         expect_rollback("twice the latency", rate, (version_t){.errors = 0.001, .slowdown = 2});
     }
+    expect_rollback("hangs for 5%", 100, (version_t){.slowdown = 1, .hangs = 0.05});
     expect_rollback("a fifth 20 times as slow", 100, (version_t){.slowdown = 1, .tail = 0.2});
     expect_rollback("404 for half", 100, (version_t){.slowdown = 1, .not_found = 0.5});
 }
@@ -212,8 +216,7 @@ TEST(a_version_that_always_fails_gets_few_requests_at_any_rate)
         assert_in_range(expect_rollback("dead", rate, (version_t){.is_dead = true}).most_requests,
                         1, 50);
     }
-    assert_in_range(expect_rollback("hangs", 1000, (version_t){.hangs = true}).most_requests, 1,
-                    50);
+    assert_in_range(expect_rollback("hangs", 1000, (version_t){.hangs = 1}).most_requests, 1, 50);
 }
 
 TEST(too_little_traffic_waits_at_the_first_step)
@@ -243,6 +246,33 @@ TEST(a_version_that_breaks_late_in_a_step_is_stopped_at_once)
     assert_int_not_equal(rig_request("m3", BALLAST_ANSWERED), STABLE);
 }
 
+TEST(a_version_that_stalls_after_each_head_gets_few_requests)
+{
+    static ballast_reservation_t held[50];
+    ballast_outcome_t head = {BALLAST_RESULT_ANSWERED, BALLAST_ANSWERED, .status = 200};
+    int count = 0;
+    begin(1);
+    for (int i = 0; i < 5000; i++) {
+        assert_in_range(count, 0, BALLAST_COUNT_OF(held) - 1);
+        held[count] = rig_reservation(NULL);
+        assert_int_equal(ballast_acquire(&held[count]), BALLAST_GRANTED);
+        ballast_answer_begins(&held[count], &head);
+        if (rig_index(held[count].decision.member) == STABLE) {
+            count++;
+        } else {
+            ballast_release(&held[count], &head);
+        }
+    }
+    while (count) {
+        ballast_release(&held[--count],
+                        &(ballast_outcome_t){BALLAST_RESULT_WENT_QUIET, .status = 200});
+    }
+    apr_pool_t *scratch;
+    apr_pool_create(&scratch, rig.pool);
+    judge(scratch);
+    assert_int_equal(rig.roster->balancer->canary.state, BALLAST_ROLLED_BACK);
+}
+
 TEST(a_damaged_record_is_refused)
 {
     begin(1);
@@ -264,4 +294,5 @@ RUN_TESTS(cmocka_unit_test(an_identical_version_is_promoted),
           cmocka_unit_test(a_version_that_always_fails_gets_few_requests_at_any_rate),
           cmocka_unit_test(too_little_traffic_waits_at_the_first_step),
           cmocka_unit_test(a_version_that_breaks_late_in_a_step_is_stopped_at_once),
+          cmocka_unit_test(a_version_that_stalls_after_each_head_gets_few_requests),
           cmocka_unit_test(a_damaged_record_is_refused))

@@ -47,7 +47,6 @@ static void note_run(ballast_canary_t *canary, const ballast_observation_t *seen
     ballast_ratio_t *ratio = seen->is_canary ? &canary->run : &canary->beside_run;
     if (seen->is_canary && !seen->is_error && seen->status) {
         canary->run = canary->beside_run = (ballast_ratio_t){0};
-        canary->served++;
     } else if (seen->is_canary ? seen->is_error : canary->run.of > 0) {
         ratio->hits += seen->is_error;
         ratio->of++;

@@ -11,7 +11,7 @@ typedef struct {
     apr_uint64_t group;         /* its id */
     apr_uint64_t step;          /* a hash of the record, the same on every server of a fleet */
     apr_time_t began;           /* when this server learned of that record */
-    apr_uint64_t served;        /* the group's good answers, in all steps */
+    apr_uint64_t served;        /* the group's good and whole answers, in all steps */
     ballast_comparison_t figures;
 
     /* The group's errors in a row, and how the rest has fared since the first of them. */
@@ -40,8 +40,8 @@ bool ballast_canary_observe(ballast_canary_t *canary, const ballast_observation_
 /* The same for an answer that was observed as good, and has then been cut short. */
 bool ballast_canary_recant(ballast_canary_t *canary, const ballast_observation_t *seen);
 
-/* How many requests may await the group's answer, or 0 for any number. A version that hangs would
- * otherwise get thousands before the first had timed out. */
+/* How many requests may await the end of the group's answers, or 0 for any number. A version that
+ * hangs would otherwise get thousands before the first had timed out. */
 apr_uint32_t ballast_canary_allowance(const ballast_canary_t *canary);
 
 #endif

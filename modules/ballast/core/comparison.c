@@ -58,11 +58,17 @@ apr_interval_time_t ballast_side_percentile(const ballast_tallies_t *side, int p
     return answers_from(side, 0) ? lrint(LEAST_LATENCY * exp2(middle / BINS_PER_DOUBLING)) : 0;
 }
 
+apr_interval_time_t ballast_very_slow(const ballast_comparison_t *figures)
+{
+    return 4 * ballast_side_percentile(&figures->rest, 95);
+}
+
 static void add_side(ballast_tallies_t *sum, const ballast_tallies_t *more)
 {
     sum->requests += more->requests;
     sum->errors += more->errors;
     sum->refusals += more->refusals;
+    sum->overdue += more->overdue;
     for (int bin = 0; bin < BALLAST_LATENCY_BINS; bin++) {
         sum->bins[bin] += more->bins[bin];
     }
@@ -146,6 +152,12 @@ static bool has_slower_tail(const ballast_comparison_t *figures)
                    SURE_TO_FAIL);
 }
 
+/* What the errors would be if all that is overdue were to time out, perhaps minutes from now. */
+static ballast_ratio_t errors_at_worst(const ballast_tallies_t *side)
+{
+    return (ballast_ratio_t){side->errors + side->overdue, side->requests + side->overdue};
+}
+
 ballast_judgement_t ballast_compare(const ballast_comparison_t *figures)
 {
     const ballast_tallies_t *canary = &figures->canary;
@@ -174,6 +186,8 @@ ballast_judgement_t ballast_compare(const ballast_comparison_t *figures)
         return BALLAST_TOO_FEW;
     }
     return excess(errors, usual_errors, 1, SURE_TO_PASS) < ERROR_MARGIN &&
+                   excess(errors_at_worst(canary), errors_at_worst(rest), 1, SURE_TO_PASS) <
+                       ERROR_MARGIN &&
                    slowness(figures, LATENCY_MARGIN) < -DEVIATIONS_TO_PASS
                ? BALLAST_AS_GOOD
                : BALLAST_UNCLEAR;

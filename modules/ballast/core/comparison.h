@@ -11,7 +11,8 @@
 
 typedef struct {
     apr_uint64_t requests, errors;
-    apr_uint64_t refusals;                   /* answers with a 4xx */
+    apr_uint64_t refusals; /* answers with a 4xx */
+    apr_uint64_t overdue;  /* are still awaited, though they are very slow by now */
     apr_uint64_t bins[BALLAST_LATENCY_BINS]; /* the requests that are no errors */
 } ballast_tallies_t;
 
@@ -39,6 +40,9 @@ int ballast_latency_bin(apr_interval_time_t latency);
 
 /* The latency that this percentage of the side's answers did not exceed, or 0 if it has none. */
 apr_interval_time_t ballast_side_percentile(const ballast_tallies_t *side, int percentage);
+
+/* From when a request is very slow: four times the rest's p95. */
+apr_interval_time_t ballast_very_slow(const ballast_comparison_t *figures);
 
 void ballast_comparison_add(ballast_comparison_t *sum, const ballast_comparison_t *more);
 

@@ -32,6 +32,9 @@ static ballast_lease_status_t decide(ballast_reservation_t *reservation, apr_tim
         return BALLAST_REFUSED;
     }
 
+    if (lease->state == BALLAST_LEASE_WAITING) {
+        reservation->criteria.part = lease->part;
+    }
     *decision = ballast_select(roster, &reservation->criteria, now);
     lease->sticky = decision->sticky;
     lease->stream =
@@ -69,7 +72,7 @@ static bool charge(ballast_reservation_t *reservation, apr_time_t now)
     if (!reservation->criteria.exceptions.tried_count) {
         balancer->counters.requests++;
         ballast_history_at(&balancer->history, now)->requests++;
-    } else if (reservation->is_hedge &&
+    } else if (reservation->criteria.is_hedge &&
                (balancer->waiting || ballast_members_are_crowded(&balancer->hedging) ||
                 !ballast_hedging_allows(&balancer->history, reservation->criteria.settings, now))) {
         reservation->decision = (ballast_decision_t){.reason = BALLAST_OVER_BUDGET};
@@ -105,6 +108,10 @@ static void plan_observation(ballast_reservation_t *reservation)
     reservation->observation.is_canary = reservation->decision.member->group == canary->group;
     reservation->observation.is_comparable =
         roster->on_trial && roster->on_trial != roster->serving;
+    if (reservation->is_observed) {
+        reservation->lease->side =
+            reservation->observation.is_canary ? BALLAST_CANARY_SIDE : BALLAST_REST_SIDE;
+    }
 }
 
 static void observe(ballast_reservation_t *reservation, const ballast_outcome_t *outcome)
@@ -117,9 +124,18 @@ static void observe(ballast_reservation_t *reservation, const ballast_outcome_t 
         outcome->status >= 500 || ballast_result_is_failure(outcome->result) ||
         outcome->result == BALLAST_RESULT_CUT_SHORT ||
         ballast_list_has_status(reservation->criteria.settings->failonstatus, outcome->status);
-    if (seen->is_error || outcome->status || outcome->was_deserted || outcome->was_outrun) {
+    if (seen->is_error || outcome->status || outcome->was_deserted) {
         balancer->states_epoch += ballast_canary_observe(&balancer->canary, seen);
     }
+}
+
+/* At the end of the answer, or at the beginning of one that has no end. */
+static void stop_observing(ballast_reservation_t *reservation)
+{
+    const ballast_observation_t *seen = &reservation->observation;
+    reservation->roster->balancer->canary.served +=
+        reservation->lease->side == BALLAST_CANARY_SIDE && seen->status && !seen->is_error;
+    reservation->lease->side = BALLAST_NO_SIDE;
 }
 
 static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
@@ -133,7 +149,7 @@ static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
     BALLAST_COPY(reservation->route, member->live.route);
     BALLAST_COPY(reservation->name,
                  ballast_is_discovered(member->source) ? member->origin.name : "");
-    reservation->lbset = member->live.lbset;
+    reservation->place = (ballast_place_t){member->group, member->live.lbset};
     reservation->stream_timeout = member->live.streamtimeout;
     reservation->ignores_errors = member->live.ignoreerrors;
     reservation->was_dropping = member->health.dropping != 0;
@@ -146,12 +162,13 @@ static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
     if (reservation->is_retry) {
         roster->balancer->counters.retries++;
         ballast_history_at(&roster->balancer->history, now)->retries++;
-    } else if (reservation->is_hedge) {
+    } else if (reservation->criteria.is_hedge) {
         roster->balancer->counters.hedges++;
         ballast_history_at(&roster->balancer->history, now)->hedges++;
     } else if (reservation->criteria.exceptions.tried_count) {
         roster->balancer->counters.failovers++;
-    } else if (reservation->criteria.may_be_hedged) {
+    } else if (reservation->criteria.may_be_hedged && !reservation->is_observed) {
+        /* A hedge would hide from a rollout how long the first member takes. */
         reservation->load = roster->balancer->busy;
         reservation->hedge_delay =
             ballast_hedging_delay(&roster->balancer->hedging, reservation->criteria.settings);
@@ -247,7 +264,7 @@ static void measure(ballast_reservation_t *reservation, const ballast_outcome_t 
     }
     roster->balancer->endings.answered += outcome->result == BALLAST_RESULT_ANSWERED;
     ballast_health_note_result(roster->board, member, outcome->result);
-    if (criteria->may_be_hedged && !criteria->exceptions.tried_count &&
+    if (criteria->may_be_hedged && !criteria->exceptions.tried_count && !reservation->is_observed &&
         (outcome->was_outrun || outcome->result == BALLAST_RESULT_ANSWERED)) {
         ballast_hedging_note(&roster->balancer->hedging, criteria->settings, outcome->latency,
                              reservation->load);
@@ -261,6 +278,9 @@ void ballast_answer_begins(ballast_reservation_t *reservation, const ballast_out
     apr_time_t now = roster->board->host.now();
     ballast_roster_lock(roster, now);
     measure(reservation, outcome, now);
+    if (outcome->is_endless) {
+        stop_observing(reservation);
+    }
     ballast_lease_stop_awaiting(reservation->lease, member);
     ballast_lease_set_stream(reservation->lease, member,
                              outcome->is_stream ? BALLAST_STREAM_OPEN : BALLAST_NO_STREAM);
@@ -326,14 +346,21 @@ static void withhold_if_stalled(ballast_board_t *board, ballast_member_t *member
     }
 }
 
-/* The answer has been measured as a good one. */
-static void note_cut(const ballast_reservation_t *reservation, apr_time_t now)
+/* The answer has been measured by its head. A page without a length that goes quiet blames no
+ * member, but a rollout can tell whether the rest do the same. */
+static void measure_end(ballast_reservation_t *reservation, const ballast_outcome_t *outcome,
+                        apr_time_t now)
 {
     ballast_balancer_t *balancer = reservation->roster->balancer;
-    ballast_note_cut_answer(reservation->decision.member, now);
-    if (reservation->is_observed && !reservation->observation.is_error) {
-        balancer->states_epoch +=
-            ballast_canary_recant(&balancer->canary, &reservation->observation);
+    ballast_observation_t *seen = &reservation->observation;
+    bool is_cut = outcome->result == BALLAST_RESULT_CUT_SHORT;
+    if (is_cut) {
+        ballast_note_cut_answer(reservation->decision.member, now);
+    }
+    if (reservation->is_observed && !seen->is_error &&
+        (is_cut || (outcome->result == BALLAST_RESULT_WENT_QUIET && !outcome->is_endless))) {
+        seen->is_error = true;
+        balancer->states_epoch += ballast_canary_recant(&balancer->canary, seen);
     }
 }
 
@@ -346,9 +373,10 @@ void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t
     ballast_roster_lock(roster, now);
     if (reservation->lease->unanswered) {
         measure(reservation, outcome, now);
-    } else if (outcome->result == BALLAST_RESULT_CUT_SHORT) {
-        note_cut(reservation, now);
+    } else {
+        measure_end(reservation, outcome, now);
     }
+    stop_observing(reservation);
     if (ballast_result_is_failure(outcome->result)) {
         count_as_wasted(reservation, now);
     }

@@ -105,3 +105,17 @@ void ballast_lease_give_up(ballast_roster_t *roster, ballast_lease_t *lease)
     }
     free_lease(roster->board, lease);
 }
+
+apr_uint32_t ballast_leases_on_side(const ballast_roster_t *roster, ballast_rollout_side_t side,
+                                    apr_time_t from, apr_time_t until)
+{
+    ballast_board_t *board = roster->board;
+    apr_uint32_t balancer = ballast_balancer_slot(board, roster->balancer);
+    apr_uint32_t count = 0;
+    for (apr_uint32_t slot = 0, slots = ballast_lease_slots(board); slot < slots; slot++) {
+        const ballast_lease_t *lease = &board->leases[slot];
+        count += lease->state == BALLAST_LEASE_HELD && lease->balancer == balancer &&
+                 lease->side == side && lease->started >= from && lease->started < until;
+    }
+    return count;
+}

@@ -15,6 +15,10 @@ void ballast_lease_end_trial(ballast_roster_t *roster, ballast_lease_t *lease,
                              ballast_member_t *member);
 void ballast_lease_stop_awaiting(ballast_lease_t *lease, ballast_member_t *member);
 
+/* Counts those that a rollout awaits on one side, and that were granted within these times. */
+apr_uint32_t ballast_leases_on_side(const ballast_roster_t *roster, ballast_rollout_side_t side,
+                                    apr_time_t from, apr_time_t until);
+
 /* Frees it, whatever its state. The caller serves the queue. */
 void ballast_lease_give_up(ballast_roster_t *roster, ballast_lease_t *lease);
 

@@ -29,6 +29,8 @@ void ballast_measure_latency(ballast_member_t *member, const ballast_outcome_t *
     /* An attempt that was outrun would have taken longer than it did, but may have begun late. */
     bool was_slow = outcome->was_outrun && outcome->latency > candidate->latency;
     if (!outcome->status && !failed && !was_slow) {
+        /* It has had its try, and has not shown that it is fast again. */
+        candidate->measured = outcome->was_outrun ? now : candidate->measured;
         return;
     }
     apr_interval_time_t least = failed ? FAILURE_LATENCY : 100;

@@ -13,6 +13,7 @@ void ballast_grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_mem
     lease->member = ballast_member_slot(roster->board, member);
     lease->trial = ballast_health_note_grant(roster->balancer, member, now);
     lease->unanswered = true;
+    lease->side = BALLAST_NO_SIDE;
     lease->started = now;
     atomic_store_explicit(&lease->closing, 0, memory_order_relaxed);
     atomic_store_explicit(&lease->is_closed, false, memory_order_relaxed);
@@ -60,12 +61,25 @@ typedef struct {
 /* With more kinds of waiters than this, the last entry is worked out again and again. */
 #define KINDS 16
 
-static places_t *places_for(ballast_roster_t *roster, const ballast_lease_t *waiter,
+/* The split may have come, or changed, since it began to wait. */
+static const ballast_rotation_t *part_for(ballast_roster_t *roster, ballast_lease_t *waiter)
+{
+    if (!roster->serving) {
+        return &roster->open;
+    }
+    if (!ballast_roster_part(roster, waiter->part)) {
+        int part =
+            ballast_parts_deal(&roster->grouping, roster->serving, roster->balancer->tickets, 0);
+        waiter->part = roster->parts[part].scope;
+    }
+    return ballast_roster_part(roster, waiter->part);
+}
+
+static places_t *places_for(ballast_roster_t *roster, ballast_lease_t *waiter,
                             places_t known[KINDS], apr_time_t now)
 {
     const ballast_rotation_t *rotation = ballast_roster_group(roster, waiter->group, now);
-    rotation = rotation ? rotation : ballast_roster_part(roster, waiter->part);
-    rotation = rotation ? rotation : &roster->open;
+    rotation = rotation ? rotation : part_for(roster, waiter);
     bool asks_stream = waiter->stream != BALLAST_NO_STREAM;
     places_t *places = known;
     for (; places->rotation && places < known + KINDS - 1; places++) {
@@ -89,7 +103,7 @@ static ballast_member_t *standby_place(ballast_roster_t *roster, places_t *place
     return places->standby;
 }
 
-static ballast_member_t *place_for(ballast_roster_t *roster, const ballast_lease_t *waiter,
+static ballast_member_t *place_for(ballast_roster_t *roster, ballast_lease_t *waiter,
                                    places_t known[KINDS], apr_time_t now)
 {
     ballast_member_t *own = ballast_member_at(roster->board, waiter->member);

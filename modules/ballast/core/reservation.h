@@ -13,7 +13,6 @@ typedef struct {
     bool impatient; /* refuse rather than wait */
     bool parks;     /* it would wait without a thread, woken through the header's `bell` */
     bool is_retry;  /* the next lease is charged to the retry budget */
-    bool is_hedge;  /* the next lease is charged to `hedge` */
     bool is_wasted; /* it has been counted as a retry in vain */
 
     ballast_decision_t decision;
@@ -25,7 +24,7 @@ typedef struct {
     /* As they were when the lease was granted. */
     ballast_ref_t member;
     char route[BALLAST_ROUTE_SIZE], name[BALLAST_HOST_SIZE];
-    apr_int64_t lbset;
+    ballast_place_t place;
     apr_interval_time_t down_for; /* if the connect should fail */
     apr_interval_time_t stream_timeout;
     apr_interval_time_t hedge_delay; /* 0 unless it may be hedged */

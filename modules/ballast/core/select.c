@@ -1,6 +1,7 @@
 #include "core/select.h"
 
 #include "core/budget.h"
+#include "core/lease_table.h"
 #include "core/state.h"
 #include "core/text.h"
 #include "methods/methods.h"
@@ -30,7 +31,7 @@ static bool takes_session(const search_t *search, const ballast_member_t *member
 {
     const ballast_criteria_t *criteria = search->criteria;
     bool barred =
-        criteria->resent && (member->live.standby || member->live.lbset != criteria->lbset);
+        criteria->resent && (member->live.standby || member->live.lbset != criteria->place.lbset);
     if (barred || ballast_was_tried(&criteria->exceptions, member) ||
         ballast_is_barred(search->roster, member, criteria->group)) {
         return false;
@@ -224,10 +225,13 @@ static ballast_decision_t rank(const search_t *search, ballast_candidate_t *cons
     return chosen(ask_method(search, open == count ? candidates : roster->scratch, open));
 }
 
-static bool takes_retry(const ballast_criteria_t *criteria, const ballast_member_t *member)
+/* Each group has its own lbsets, so the number means nothing in another. */
+static bool takes_retry(const ballast_roster_t *roster, const ballast_criteria_t *criteria,
+                        ballast_scope_t scope, const ballast_member_t *member)
 {
-    return member->live.lbset == criteria->lbset && !member->live.standby &&
-           !ballast_was_tried(&criteria->exceptions, member);
+    return (member->live.lbset == criteria->place.lbset ||
+            !ballast_scope_includes(&roster->grouping, scope, criteria->place.group)) &&
+           !member->live.standby && !ballast_was_tried(&criteria->exceptions, member);
 }
 
 /* A member that is open to a trial comes after all that have no fault. */
@@ -236,15 +240,27 @@ static apr_int64_t failing_of(const ballast_member_t *member)
     return member->health.fault ? APR_UINT32_MAX : member->health.failing;
 }
 
-static apr_int64_t least_failing_in(const ballast_rotation_t *rotation,
-                                    const ballast_criteria_t *criteria)
+/* `least` is what has been found elsewhere, or -1. */
+static apr_int64_t least_failing_in(const ballast_roster_t *roster,
+                                    const ballast_criteria_t *criteria,
+                                    const ballast_rotation_t *rotation, apr_int64_t least)
 {
-    apr_int64_t least = -1;
     for (int i = 0; rotation && least && i < rotation->count; i++) {
         const ballast_member_t *member = ballast_member_of(rotation->candidates[i]);
-        if (takes_retry(criteria, member) && (least < 0 || failing_of(member) < least)) {
+        if (takes_retry(roster, criteria, rotation->scope, member) &&
+            (least < 0 || failing_of(member) < least)) {
             least = failing_of(member);
         }
+    }
+    return least;
+}
+
+static apr_int64_t least_failing_of_all(const ballast_roster_t *roster,
+                                        const ballast_criteria_t *criteria)
+{
+    apr_int64_t least = least_failing_in(roster, criteria, &roster->open, -1);
+    for (ballast_parts_t parts = roster->serving; parts; parts &= parts - 1) {
+        least = least_failing_in(roster, criteria, &roster->parts[__builtin_ctz(parts)], least);
     }
     return least;
 }
@@ -253,14 +269,13 @@ apr_int64_t ballast_least_failing(ballast_roster_t *roster, const ballast_criter
                                   apr_time_t now)
 {
     apr_int64_t least =
-        least_failing_in(ballast_roster_group(roster, criteria->group, now), criteria);
-    return least < 0 ? least_failing_in(&roster->open, criteria) : least;
+        least_failing_in(roster, criteria, ballast_roster_group(roster, criteria->group, now), -1);
+    return least < 0 ? least_failing_of_all(roster, criteria) : least;
 }
 
 /* Lists, in `scratch`, the members of a rotation's scope that a later attempt may have. A request
- * has few retries, so they go to those that fail least among all of `among`. */
-static int collect_again(search_t *search, const ballast_rotation_t *rotation,
-                         const ballast_rotation_t *among)
+ * has few retries, so they go to those that fail least. */
+static int collect_again(search_t *search, const ballast_rotation_t *rotation, apr_int64_t least)
 {
     const ballast_criteria_t *criteria = search->criteria;
     ballast_roster_t *roster = search->roster;
@@ -269,11 +284,10 @@ static int collect_again(search_t *search, const ballast_rotation_t *rotation,
         return ballast_roster_collect(roster, rotation->scope, &criteria->exceptions, search->now,
                                       roster->scratch);
     }
-    apr_int64_t least = least_failing_in(among, criteria);
     int count = 0;
     for (int i = 0; i < rotation->count; i++) {
         ballast_member_t *member = ballast_member_of(rotation->candidates[i]);
-        if (takes_retry(criteria, member) && failing_of(member) == least) {
+        if (takes_retry(roster, criteria, rotation->scope, member) && failing_of(member) == least) {
             roster->scratch[count++] = &member->candidate;
         }
     }
@@ -289,26 +303,27 @@ static apr_uint64_t fresh_random(const search_t *search)
 static int list_for_later_attempt(search_t *search, apr_uint64_t steady)
 {
     ballast_roster_t *roster = search->roster;
-    int count = search->group ? collect_again(search, search->group, search->group) : 0;
+    const ballast_criteria_t *criteria = search->criteria;
+    apr_int64_t least = criteria->resent ? ballast_least_failing(roster, criteria, search->now) : 0;
+    int count = search->group ? collect_again(search, search->group, least) : 0;
+    if (search->group && criteria->is_hedge) {
+        return count;
+    }
     for (ballast_parts_t parts = roster->serving; !count && parts;) {
         int part =
             ballast_parts_pick(&roster->grouping, parts, steady ? steady : fresh_random(search));
-        count = collect_again(search, &roster->parts[part], &roster->open);
+        count = collect_again(search, &roster->parts[part], least);
         search->part = count ? search->scope : 0;
         parts &= ~(1U << part);
     }
-    return count ? count : collect_again(search, &roster->open, &roster->open);
+    return count ? count : collect_again(search, &roster->open, least);
 }
 
 static bool is_within_allowance(const ballast_roster_t *roster)
 {
-    const ballast_rotation_t *rotation = &roster->parts[__builtin_ctz(roster->on_trial)];
     apr_uint32_t allowance = ballast_canary_allowance(&roster->balancer->canary);
-    apr_uint32_t unanswered = 0;
-    for (int i = 0; unanswered < allowance && i < rotation->count; i++) {
-        unanswered += rotation->candidates[i]->unanswered;
-    }
-    return !allowance || unanswered < allowance;
+    return !allowance || roster->balancer->busy < allowance ||
+           ballast_leases_on_side(roster, BALLAST_CANARY_SIDE, 0, APR_INT64_MAX) < allowance;
 }
 
 /* In a fixed order, a client that repeats itself could give a canary all its dear requests. */

@@ -6,6 +6,12 @@
 #include "core/roster.h"
 #include "core/sticky.h"
 
+/* A member's group, by its id, and its lbset there. */
+typedef struct {
+    apr_uint64_t group;
+    apr_int64_t lbset;
+} ballast_place_t;
+
 /* What a request brings to the decision. */
 typedef struct {
     const ballast_balancer_settings_t *settings;
@@ -18,14 +24,16 @@ typedef struct {
     bool unrepeatable; /* it could not be sent again if its connection closed */
 
     bool may_be_hedged;
+    bool is_hedge; /* the next lease is charged to `hedge` */
 
     apr_uint64_t group;   /* the id of the one that BallastGroupIf has chosen, or 0 */
     ballast_scope_t part; /* what the split dealt it before it began to wait, or 0 */
     ballast_priority_t priority;
 
-    /* The request has been sent before, and goes only to an active member of this lbset. */
+    /* The request has been sent before, to this place. It goes only to an active member, and among
+     * that group's members only to one of that lbset. */
     bool resent;
-    apr_int64_t lbset;
+    ballast_place_t place;
 } ballast_criteria_t;
 
 typedef enum {

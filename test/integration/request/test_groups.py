@@ -228,3 +228,10 @@ def test_ballastctl_acts_on_a_whole_group(ctl_site, ctl, backends):
     assert ctl.rolled == "ab"
     assert '"red"' in ctl("drain app --group red", code=1).err
     ctl("drain app a --group blue", code=2)
+
+
+def test_a_retry_reaches_a_group_whose_lbset_has_another_number(httpd, backends):
+    a, b = backends("ab")
+    b.answers(503)
+    server = httpd(grouped({"stable": [(a, "lbset=1")], "canary": [b]}, "split=stable:50,canary:50"))
+    assert server.served(4) == "aaaa" and b.requests

@@ -85,6 +85,20 @@ def test_a_version_that_hangs_gets_few_requests(httpd, conf, members):
     assert len(members[2].requests) <= 50 and not traffic.failures
 
 
+def test_a_version_whose_pages_stall_midway_is_taken_back(httpd, conf, members):
+    def stall(request):
+        request.peer.sendall(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nha\r\n")
+        members[2].hold()
+        raise EOFError
+
+    server = httpd(conf + "ProxyTimeout 2\n").expect_log(".")
+    members[2].behaviour = stall
+    start_rollout(server, [50, 100])
+    with Load(server.get, threads=24):
+        assert verdict_of(server)["state"] == "rolled-back"
+    assert len(members[2].requests) <= 50
+
+
 def test_it_waits_for_traffic_and_does_not_count_staff(httpd, conf):
     server = httpd(conf)
     start_rollout(server, interval="100ms")
@@ -131,6 +145,29 @@ def test_an_abort_closes_the_group_again(httpd, members):
     assert aborted["state"] == "aborted" and aborted["reason"].endswith(": doubts") and aborted["rest"]["requests"] == 3
     assert server.balancer()["settings"]["closedgroups"] == "canary" and "c" not in server.served(4, cookie="S=x.c")
     assert server.api("DELETE", ROLLOUT).status == 409
+
+
+@pytest.mark.parametrize("split, closed", [("*:100,canary:0", "canary"), (None, "canary"), ("*:90,canary:10", "")])
+def test_an_operators_split_leaves_the_group_open_only_with_a_share(httpd, members, split, closed):
+    server = httpd(grouped({"": members[:2], "canary": members[2:]}, "closedgroups=canary", STICKY))
+    start_rollout(server, interval="1h")
+    assert server.call("PATCH", "balancers/app", {"split": split})["settings"]["closedgroups"] == closed
+    assert (server.served(1, cookie="S=x.c") == "c") == (not closed)
+
+
+def test_a_group_that_was_taken_back_stays_closed_in_the_next_rollout(httpd, members):
+    server = httpd(grouped({"stable": members[:1], "next": members[1:2], "canary": members[2:]}, IDLE, STICKY))
+    start_rollout(server, interval="1h")
+    server.call("DELETE", ROLLOUT)
+    start_rollout(server, interval="1h", group="next")
+    assert "c" not in server.served(4, cookie="S=x.c")
+
+
+def test_an_abort_needs_no_member_in_the_other_groups(httpd, members):
+    server = httpd(grouped({"x": members[:1], "y": members[1:2], "canary": members[2:]}, "split=x:75,y:25"))
+    start_rollout(server, interval="1h")
+    server.call("DELETE", "balancers/app/members/b")
+    assert server.call("DELETE", ROLLOUT)["state"] == "aborted" and server.served(4) == "aaaa"
 
 
 def test_an_operators_own_split_or_a_new_configured_one_ends_it(httpd, conf):
@@ -202,6 +239,17 @@ def test_a_fleets_leader_judges_by_everyones_figures(etcd, fleet, conf):
     with Load(two.get):
         assert verdict_of(three)["state"] == "promoted"
     assert three.served(2) == "cc"
+
+
+def test_a_local_split_on_the_leader_leaves_the_others_a_judge(etcd, fleet, conf, members):
+    one, two = (server.expect_log(".") for server in fleet(etcd().urls, conf, "AB"))
+    start_rollout(one, [50, 100], "1h")
+    settle(one, two)
+    one.call("PATCH", "balancers/app?local=1", {"split": "stable:100,canary:0"})
+    members[2].answers(delay=0.1)
+    with Load(two.get):
+        assert verdict_of(two)["state"] == "rolled-back"
+    assert split_of(two) == "stable:100,canary:0"
 
 
 def test_another_server_takes_over_from_a_leader_that_has_stopped(etcd, fleet, conf):

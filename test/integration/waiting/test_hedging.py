@@ -8,6 +8,7 @@ import types
 import pytest
 
 from rig.backend import Backend
+from rig.groups import STAFF, STAFF_RULE, start_rollout
 from rig.httpd import MANAGER, balancer
 from rig.net import HOST, free_port, later, wait_for
 from rig.programs import find, server_tls
@@ -213,6 +214,26 @@ def test_it_goes_only_to_an_active_member_with_room_and_never_waits(site, backen
     assert len(b.requests) == ("max" in other) and server.balancer()["counters"]["queued"] == 0
 
 
+def test_a_member_that_could_not_take_the_hedge_takes_the_retry(site, backends):
+    (a,), (b,) = backends("a"), backends("b", "fcgi")
+    a.answers(503, delay=0.5)
+    assert site([(a, "loadfactor=9"), b], ALWAYS, modules=["proxy_fcgi"]).served(1) == "b"
+
+
+def test_a_hedge_stays_in_the_group_that_a_rule_chose(site, backends):
+    a, b = backends("ab")
+    rule = f'<Proxy "balancer://app">\n{STAFF_RULE % "next"}</Proxy>'
+    server = site([a, (b, "group=next")], f"{ALWAYS} closedgroups=next", rule)
+    assert server.served(1, "/?delay=0.5", headers=STAFF) == "b" and not a.requests
+
+
+def test_what_a_rollout_measures_is_not_hedged(site, backends):
+    a, b = backends("ab")
+    server = site([a, (b, "group=canary")], ALWAYS)
+    start_rollout(server, interval="1h")
+    assert "!" not in server.served(2, "/?delay=0.3") and hedges(server) == (0, 0)
+
+
 def test_no_request_is_hedged_while_others_queue(site, backends):
     a, b, c = backends("abc")
     server = site([a, b, (c, "maxbusy=1")], ALWAYS, settings="stickysession=ID")
@@ -243,7 +264,7 @@ def test_the_delay_follows_from_recent_requests(site, backends):
 
 def test_least_load_learns_that_the_loser_was_slow(site, backends):
     a, b = backends("ab")
-    server = site([a, b], ALWAYS, settings="lbmethod=least-load")
+    server = site([a, b], "hedge=100% hedgeafter=400ms", settings="lbmethod=least-load")
     a.hangs()
     wait_for(lambda: server.served(1) == "b" and len(a.requests) >= 2, timeout=40)
     before = len(a.requests)

@@ -1,5 +1,6 @@
 #include "core/edit/steering.h"
 
+#include "core/lease_table.h"
 #include "core/text.h"
 #include "core/values.h"
 
@@ -33,6 +34,15 @@ static bool fails_its_checks(const ballast_roster_t *roster)
     return own && failing == own && rest_is_well;
 }
 
+static void count_overdue(const ballast_roster_t *roster, ballast_canary_t *canary, apr_time_t now)
+{
+    ballast_comparison_t *figures = &canary->figures;
+    apr_time_t until = now - ballast_very_slow(figures);
+    figures->canary.overdue =
+        ballast_leases_on_side(roster, BALLAST_CANARY_SIDE, canary->began, until);
+    figures->rest.overdue = ballast_leases_on_side(roster, BALLAST_REST_SIDE, canary->began, until);
+}
+
 ballast_situation_t *ballast_situation(apr_pool_t *pool, ballast_roster_t *roster)
 {
     const ballast_balancer_t *balancer = roster->balancer;
@@ -43,22 +53,42 @@ ballast_situation_t *ballast_situation(apr_pool_t *pool, ballast_roster_t *roste
         .name = {BALLAST_DUP(pool, balancer->vhost), BALLAST_DUP(pool, balancer->name)},
         .revision = balancer->revision,
         .settings = balancer->live,
+        .local = balancer->local.fields,
         .canary = balancer->canary,
         .elapsed = now - balancer->canary.began,
         .is_comparable = roster->on_trial && roster->on_trial != roster->serving,
         .fails_its_checks = balancer->canary.state == BALLAST_RUNNING && !roster->on_trial &&
                             fails_its_checks(roster),
     };
+    if (balancer->canary.state == BALLAST_RUNNING) {
+        count_overdue(roster, &situation->canary, now);
+    }
     ballast_roster_unlock(roster);
     situation->rollout = ballast_rollout_read(pool, BALLAST_DUP(pool, situation->settings.rollout));
     return situation;
 }
 
+static const ballast_field_t *field_of(const char *setting)
+{
+    return ballast_field_named(&ballast_balancer_fields, setting);
+}
+
 static void push(ballast_edit_t *edit, ballast_balancer_name_t name, const char *setting,
                  const char *value)
 {
-    const ballast_field_t *field = ballast_field_named(&ballast_balancer_fields, setting);
-    ballast_edit_push(edit, (ballast_change_t){BALLAST_SET, name, .field = field, .value = value});
+    ballast_edit_push(
+        edit, (ballast_change_t){BALLAST_SET, name, .field = field_of(setting), .value = value});
+}
+
+/* Returns whether the list has changed. */
+static bool add_group(ballast_split_t *list, const char *group)
+{
+    if (list->count == BALLAST_MOST_PARTS || ballast_split_find(list, group) >= 0) {
+        return false;
+    }
+    BALLAST_COPY(list->parts[list->count].group, group);
+    list->count++;
+    return true;
 }
 
 static void push_record(ballast_edit_t *edit, ballast_balancer_name_t name,
@@ -161,31 +191,47 @@ ballast_problem_t *ballast_rollout_begin(ballast_edit_t *edit,
     rollout.was_closed = ballast_split_remove(&closed, rollout.group);
     BALLAST_COPY(rollout.others, ballast_split_text(pool, &rest));
     expect(edit, name, balancer->revision);
-    if (rollout.was_closed) {
+
+    /* The record that keeps the last rollout's group closed is about to be replaced. */
+    ballast_rollout_t last = ballast_rollout_read(pool, balancer->live.rollout);
+    bool closes_last =
+        last.is_shut && strcmp(last.group, rollout.group) != 0 && add_group(&closed, last.group);
+    if (rollout.was_closed || closes_last) {
         push(edit, name, "closedgroups", ballast_group_list_text(pool, &closed));
     }
     push_with_share(edit, name, &rollout, ballast_rollout_share(pool, &rollout));
     return NULL;
 }
 
+/* A group that only its rollout has opened is closed again, unless these settings give it a share.
+ */
+static void close_again(ballast_edit_t *edit, const ballast_situation_t *situation,
+                        const char *closedgroups, const char *split)
+{
+    const ballast_rollout_t *rollout = &situation->rollout;
+    ballast_split_t closed = ballast_group_list_read(closedgroups);
+    ballast_split_t shares = ballast_split_read(split);
+    int part = ballast_split_find(&shares, rollout->group);
+    if (rollout->was_closed && (part < 0 || !shares.parts[part].share) &&
+        add_group(&closed, rollout->group)) {
+        push(edit, situation->name, "closedgroups", ballast_group_list_text(edit->pool, &closed));
+    }
+}
+
 void ballast_rollout_take_back(ballast_edit_t *edit, const ballast_situation_t *situation,
                                ballast_rollout_state_t state, ballast_standing_t standing)
 {
     ballast_rollout_t rollout = situation->rollout;
-    ballast_split_t closed = ballast_group_list_read(situation->settings.closedgroups);
     rollout.state = state;
     rollout.standing = standing;
     rollout.is_shut = true;
-    if (rollout.was_closed && closed.count < BALLAST_MOST_PARTS &&
-        ballast_split_find(&closed, rollout.group) < 0) {
-        BALLAST_COPY(closed.parts[closed.count].group, rollout.group);
-        closed.count++;
-        push(edit, situation->name, "closedgroups", ballast_group_list_text(edit->pool, &closed));
-    }
+    close_again(edit, situation, situation->settings.closedgroups, "");
     push_with_share(edit, situation->name, &rollout, 0);
 }
 
-static bool sets_another_split(const ballast_edit_t *edit, const ballast_situation_t *situation)
+/* What an operator's edit would make of the settings. NULL for one that steers the rollout. */
+static const ballast_balancer_settings_t *settings_after(const ballast_edit_t *edit,
+                                                         const ballast_situation_t *situation)
 {
     ballast_balancer_settings_t *next =
         apr_pmemdup(edit->pool, &situation->settings, sizeof situation->settings);
@@ -197,22 +243,25 @@ static bool sets_another_split(const ballast_edit_t *edit, const ballast_situati
             continue;
         }
         if (change->field->internal) {
-            return false;
+            return NULL;
         }
         ballast_value_parse(edit->pool, change->field,
                             change->value ? change->value : change->field->initial, next);
     }
-    return strcmp(next->split, situation->settings.split) != 0;
+    return next;
 }
 
 void ballast_rollout_yield(ballast_edit_t *edit, const ballast_situation_t *situation)
 {
     ballast_rollout_t rollout = situation->rollout;
-    if ((rollout.state != BALLAST_RUNNING && !rollout.is_shut) ||
-        !sets_another_split(edit, situation)) {
+    const ballast_balancer_settings_t *next = rollout.state == BALLAST_RUNNING || rollout.is_shut
+                                                  ? settings_after(edit, situation)
+                                                  : NULL;
+    if (!next || strcmp(next->split, situation->settings.split) == 0) {
         return;
     }
     if (rollout.state == BALLAST_RUNNING) {
+        close_again(edit, situation, next->closedgroups, next->split);
         rollout.state = BALLAST_ABORTED;
         rollout.standing = situation->canary.standing;
         BALLAST_COPY(rollout.standing.reason, "split was set by hand");
@@ -270,16 +319,24 @@ static ballast_standing_t pass(ballast_edit_t *edit, const ballast_situation_t *
     return rollout.standing;
 }
 
-/* As by a reload with another `split`, or an edit of `closedgroups`. */
+static bool is_local(const ballast_situation_t *situation, const char *setting)
+{
+    return situation->local & ballast_field_bit(&ballast_balancer_fields, field_of(setting));
+}
+
+/* As by a reload with another `split`, or an edit of `closedgroups`. An edit for this server alone
+ * leaves the others to go on, and they still need a judge. */
 static const char *overruling_of(apr_pool_t *pool, const ballast_situation_t *situation)
 {
     const ballast_rollout_t *rollout = &situation->rollout;
     ballast_split_t closed = ballast_group_list_read(situation->settings.closedgroups);
-    if (ballast_split_find(&closed, rollout->group) >= 0) {
+    if (ballast_split_find(&closed, rollout->group) >= 0 && !is_local(situation, "closedgroups")) {
         return "its group was closed";
     }
     const char *split = ballast_rollout_split(pool, rollout, ballast_rollout_share(pool, rollout));
-    return strcmp(split, situation->settings.split) == 0 ? NULL : "split was changed";
+    return strcmp(split, situation->settings.split) == 0 || is_local(situation, "split")
+               ? NULL
+               : "split was changed";
 }
 
 ballast_standing_t ballast_rollout_judge(ballast_edit_t *edit, const ballast_situation_t *situation,
@@ -300,6 +357,7 @@ ballast_standing_t ballast_rollout_judge(ballast_edit_t *edit, const ballast_sit
         rollout.state = BALLAST_ABORTED;
         rollout.standing = ballast_standing_of(figures, overruling);
         conclude(edit, situation, &rollout.standing);
+        close_again(edit, situation, situation->settings.closedgroups, situation->settings.split);
         push_record(edit, situation->name, &rollout);
         return rollout.standing;
     }

@@ -14,8 +14,8 @@ static const char *key_of(apr_pool_t *pool, ballast_balancer_name_t name, apr_ui
 
 static json_t *write_side(const ballast_tallies_t *side)
 {
-    json_t *numbers = json_pack("[III]", (json_int_t)side->requests, (json_int_t)side->errors,
-                                (json_int_t)side->refusals);
+    json_t *numbers = json_pack("[IIII]", (json_int_t)side->requests, (json_int_t)side->errors,
+                                (json_int_t)side->refusals, (json_int_t)side->overdue);
     for (int bin = 0; bin < BALLAST_LATENCY_BINS; bin++) {
         json_array_append_new(numbers, json_integer((json_int_t)side->bins[bin]));
     }
@@ -38,9 +38,10 @@ static ballast_tallies_t read_side(const json_t *numbers)
 {
     ballast_tallies_t side = {(apr_uint64_t)number_at(numbers, 0),
                               (apr_uint64_t)number_at(numbers, 1),
-                              .refusals = (apr_uint64_t)number_at(numbers, 2)};
+                              .refusals = (apr_uint64_t)number_at(numbers, 2),
+                              .overdue = (apr_uint64_t)number_at(numbers, 3)};
     for (int bin = 0; bin < BALLAST_LATENCY_BINS; bin++) {
-        side.bins[bin] = (apr_uint64_t)number_at(numbers, 3 + bin);
+        side.bins[bin] = (apr_uint64_t)number_at(numbers, 4 + bin);
     }
     return side;
 }

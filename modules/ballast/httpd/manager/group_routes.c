@@ -143,6 +143,7 @@ static ballast_problem_t *push_abort(ballast_api_call_t *call)
     BALLAST_COPY(standing.reason, ballast_text_printable(call->pool, standing.reason));
     ballast_edit_push(call->edit, (ballast_change_t){BALLAST_EXPECT, situation->name,
                                                      .revision = situation->revision});
+    call->edit->checks_groups = false; /* another group may have lost its members meanwhile */
     ballast_rollout_take_back(call->edit, situation, BALLAST_ABORTED, standing);
     return NULL;
 }

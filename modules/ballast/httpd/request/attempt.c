@@ -91,12 +91,11 @@ static bool is_stream(const request_rec *r)
            ballast_is_event_stream(r->content_type);
 }
 
-static bool counts_as_stream(const ballast_attempt_t *attempt, int status)
+static bool is_endless(const ballast_attempt_t *attempt, int status)
 {
-    const ballast_request_t *request = attempt->request;
-    return request->settings->async && !attempt->gate.ended &&
+    return !attempt->gate.ended &&
            (status == HTTP_SWITCHING_PROTOCOLS ||
-            (status == HTTP_OK && ballast_is_event_stream(request->r->content_type)));
+            (status == HTTP_OK && ballast_is_event_stream(attempt->request->r->content_type)));
 }
 
 static void note_connect(ballast_attempt_t *attempt)
@@ -115,7 +114,8 @@ static bool on_answer(void *context)
     ballast_head_t head = attempt->transport->read_head(&attempt->delivery);
     attempt->is_overridden = head.is_overridden;
     attempt->is_stream = is_stream(attempt->request->r);
-    attempt->outcome.is_stream = counts_as_stream(attempt, head.status);
+    attempt->outcome.is_endless = is_endless(attempt, head.status);
+    attempt->outcome.is_stream = attempt->outcome.is_endless && attempt->request->settings->async;
     note_connect(attempt);
     ballast_trail_stop_clock(attempt);
     take_answer(attempt, head.status);
@@ -302,13 +302,14 @@ static void send_request(ballast_attempt_t *attempt)
 static void end_unopened(ballast_attempt_t *attempt, ballast_result_t result)
 {
     const ballast_request_t *request = attempt->request;
-    if (result == BALLAST_RESULT_NO_LANE && !attempt->reservation.is_hedge) {
+    if (result == BALLAST_RESULT_NO_LANE && !attempt->reservation.criteria.is_hedge) {
         ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, request->r,
                       "%s: no connection to %s came free in time. Raise its max= or acquire=.",
                       BALLAST_LABEL(&request->view->local->plan),
                       attempt->reservation.decision.member->url);
     }
     attempt->status = attempt->delivery.status;
+    attempt->outcome.latency = elapsed(attempt);
     ballast_attempt_rule(attempt, result);
 }
 
@@ -346,7 +347,7 @@ void ballast_attempt_run(ballast_attempt_t *attempt)
         .needs_new_connection = attempt->is_reconnect || reservation->needs_new_connection,
         .is_spawned = member->source == BALLAST_SOURCE_SPAWN,
         .stream_timeout = request->settings->async ? reservation->stream_timeout : 0,
-        .is_hedge = reservation->is_hedge,
+        .is_hedge = reservation->criteria.is_hedge,
         .down_for = reservation->down_for,
         .closable = {.r = request->r, .lease = reservation->lease},
     };

@@ -134,13 +134,12 @@ static bool reserve_second(race_t *race)
                                                    .generation = first->generation,
                                                    .criteria = first->criteria,
                                                    .impatient = true,
-                                                   .parks = true,
-                                                   .is_hedge = true}};
+                                                   .parks = true}};
     ballast_criteria_t *criteria = &attempt->reservation.criteria;
     criteria->exceptions.tried = (const apr_uint64_t *)request->tried->elts;
     criteria->exceptions.tried_count = request->tried->nelts;
-    criteria->resent = true;
-    criteria->lbset = first->lbset;
+    criteria->resent = criteria->is_hedge = true;
+    criteria->place = first->place;
     if (ballast_acquire(&attempt->reservation) != BALLAST_GRANTED) {
         return false;
     }
@@ -182,6 +181,11 @@ static void run_second(race_t *race)
     }
     if (second->reservation.lease) {
         ballast_release(&second->reservation, &second->outcome);
+    }
+
+    /* A member that could not be asked at once, or not in a race, may still take a retry. */
+    if (!second->gate.context && second->outcome.result != BALLAST_RESULT_NO_ADDRESS) {
+        apr_array_pop(request->tried);
     }
     first->previous = second;
     r->filename = filename;

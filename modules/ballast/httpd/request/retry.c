@@ -154,7 +154,7 @@ static ballast_attempt_t *append_attempt(ballast_attempt_t *attempt)
     criteria->exceptions.tried_count = request->tried->nelts;
     if (next->reservation.is_retry) {
         criteria->resent = true;
-        criteria->lbset = last->lbset;
+        criteria->place = last->place;
     }
     return next;
 }
