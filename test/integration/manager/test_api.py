@@ -301,7 +301,8 @@ def test_growth_lets_an_anonymous_client_add_and_remove(httpd, backends):
 def test_basic_authentication_names_the_user_who_may_then_add(guarded):
     server = guarded("Require valid-user")
     assert server.api("GET", "balancers").status == server.get(f"{MANAGER}/metrics").status == 401
-    assert server.api("POST", f"{MEMBERS}?reason=more+room", {"url": "http://h"}, {**ALICE, **REMOTE}).status == 201
+    url = f"http://{HOST}:1"
+    assert server.api("POST", f"{MEMBERS}?reason=more+room", {"url": url}, {**ALICE, **REMOTE}).status == 201
     (event,) = server.call("GET", "events", headers=ALICE)["events"]
     assert (event["who"], event["what"], event["why"]) == ("alice at 127.0.0.1", "added", "more room")
 

@@ -4,6 +4,7 @@
 #include "async/fiber.h"
 #include "httpd/async/engine.h"
 #include "httpd/async/input.h"
+#include "httpd/async/listener.h"
 #include "httpd/async/output.h"
 #include "httpd/async/totals.h"
 #include "httpd/runtime.h"
@@ -240,22 +241,6 @@ static bool step(void *context)
     return false;
 }
 
-static void do_nothing(void *unused)
-{
-    (void)unused;
-}
-
-/* Once all its threads were busy, the MPM of 2.4.52 accepts again only when something wakes its
- * listener. A connection that we take never does, but a timer will. */
-static void wake_listener(void)
-{
-    ap_version_t version;
-    ap_get_server_revision(&version);
-    if (version.patch <= 52) {
-        ap_mpm_register_timed_callback(apr_time_from_msec(5), do_nothing, NULL);
-    }
-}
-
 static void take_over(conn_rec *c, request_rec *r)
 {
     (void)r;
@@ -272,7 +257,7 @@ static void take_over(conn_rec *c, request_rec *r)
     c->id = ballast_totals_join(thread, client->strand->number);
     c->sbh = NULL;
     ballast_engine_count(1);
-    wake_listener();
+    ballast_listener_wake_soon();
     ballast_strand_park(client->strand);
 }
 
