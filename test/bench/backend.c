@@ -7,10 +7,10 @@
  *
  * A member serves SLOTS requests at once, and the rest wait in order of arrival. AT seconds after
  * the first request to any member, it makes its CHANGE: a time such as 100ms, or 503, reset, hang
- * or close. In a URL, cost=N multiplies the service time and id=N chooses the random draw,
- * which is another each time that id comes again. Requests
- * have no body and are not pipelined. /socket gets a 101 and /events an event stream, both of which
- * then stay silent. /poll gets no answer, and /large gets a megabyte.
+ * or close. In a URL, cost=N multiplies the service time and id=N chooses the random draw, which
+ * is another each time that id comes again. Requests have no body and are not pipelined. /socket
+ * gets a 101 and /events an event stream, both of which then stay silent. /poll gets no answer, and
+ * /large gets a megabyte.
  *
  * It prints "ready" once it listens. When its input ends, or after LIFETIME seconds, it prints what
  * each member saw as JSON.

@@ -21,7 +21,7 @@ from rig.net import later
 from rig.programs import server_tls
 
 FIRST_SEED = int(os.environ.get("BALLAST_PARITY_SEED", 0))
-HISTORIES = int(os.environ.get("BALLAST_PARITY_HISTORIES", 6))
+HISTORIES = int(os.environ.get("BALLAST_PARITY_HISTORIES", 7))
 SECONDS = 10 if "BALLAST_PARITY_HISTORIES" in os.environ else 6
 CLIENTS = 6
 PACE = 0.05

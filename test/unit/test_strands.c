@@ -3,9 +3,9 @@
 #include "check.h"
 
 #include "async/alarm.h"
-#include "async/crew.h"
 #include "async/fiber.h"
 #include "async/port.h"
+#include "async/runners.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -32,7 +32,7 @@ static void nothing(void)
 {
 }
 
-static int start_crew(void **state)
+static int start_runners(void **state)
 {
     (void)state;
     static bool has_started;
@@ -40,7 +40,7 @@ static int start_crew(void **state)
     int error =
         has_started
             ? 0
-            : ballast_crew_start(&(ballast_crew_plan_t){3, 1024, 0, &bell, nothing, nothing});
+            : ballast_runners_start(&(ballast_runners_plan_t){3, 1024, 0, &bell, nothing, nothing});
     has_started = true;
     return error;
 }
@@ -213,13 +213,13 @@ static void a_halt_waits_for_the_steps_that_run(void **state)
     blocker.fd = fds[0];
     start(&blocker, block);
     await_count(&blocked, 1);
-    assert_false(ballast_crew_halt(apr_time_from_msec(20)));
+    assert_false(ballast_runners_halt(apr_time_from_msec(20)));
     close(fds[1]);
-    assert_true(ballast_crew_halt(PATIENCE));
+    assert_true(ballast_runners_halt(PATIENCE));
 }
 
 RUN_TESTS(cmocka_unit_test_setup(no_event_is_lost_though_descriptors_and_strands_are_used_again,
-                                 start_crew),
-          cmocka_unit_test_setup(steps_that_block_hold_up_no_other, start_crew),
-          cmocka_unit_test_setup(deadlines_and_the_bell_wake_their_strands, start_crew),
-          cmocka_unit_test_setup(a_halt_waits_for_the_steps_that_run, start_crew))
+                                 start_runners),
+          cmocka_unit_test_setup(steps_that_block_hold_up_no_other, start_runners),
+          cmocka_unit_test_setup(deadlines_and_the_bell_wake_their_strands, start_runners),
+          cmocka_unit_test_setup(a_halt_waits_for_the_steps_that_run, start_runners))

@@ -19,6 +19,7 @@ void ballast_canary_follow(ballast_canary_t *canary, const char *record, apr_tim
                    canary->group == ballast_hash(group);
     canary->is_halted = goes_on && canary->is_halted;
     canary->served = goes_on ? canary->served : 0;
+    canary->first_began = goes_on ? canary->first_began : now;
     canary->state = state;
     canary->group = state ? ballast_hash(group) : 0;
     canary->step = step;

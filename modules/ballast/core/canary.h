@@ -11,6 +11,7 @@ typedef struct {
     apr_uint64_t group;         /* its id */
     apr_uint64_t step;          /* a hash of the record, the same on every server of a fleet */
     apr_time_t began;           /* when this server learned of that record */
+    apr_time_t first_began;     /* and of the rollout's first */
     apr_uint64_t served;        /* the group's good and whole answers, in all steps */
     ballast_comparison_t figures;
 

@@ -49,7 +49,7 @@ ballast_glance_t ballast_glance(apr_pool_t *pool, const ballast_board_t *board,
         .sent = counters->sent,
         .received = counters->received,
     };
-    if (member->source != BALLAST_SOURCE_SPAWN) {
+    if (!ballast_rules_of(member->source)->is_local) {
         glance.local_edits =
             (apr_uint16_t)(__builtin_popcountll(member->local.fields) + !!member->local.membership);
     }

@@ -1,14 +1,14 @@
 /* How a member's traffic and probes change its state. Every function needs the balancer's lock.
  *
- *   from              on                                         to
- *   no fault          a failed connect, failonstatus or -timeout  down, for a time
- *   no fault          new connections that close, twice in a row  down, for a time
- *   no fault          failures in a row, an outlying rate, a hang ejected, for a time
- *   down or ejected   that time passing                           open to one trial at a time
- *   down or ejected   a probe that began later and passed         no fault; or open to a trial
- *   on trial          no answer by the trial's deadline           open to one more trial
- *   on trial          a good answer                               no fault, through slow start
- *   on trial          anything else that is the member's doing    out again, for twice as long
+ *   from              on                                            to
+ *   no fault          a failed connect, failonstatus or -timeout    down, for a time
+ *   no fault          new connections that close, twice in a row    down, for a time
+ *   no fault          failures in a row, an outlying rate, a hang   ejected, for a time
+ *   down or ejected   that time passing                             open to one trial at a time
+ *   down or ejected   a probe that began later and passed           no fault; or open to a trial
+ *   on trial          no answer by the trial's deadline             open to one more trial
+ *   on trial          a good answer                                 no fault, through slow start
+ *   on trial          anything else that is the member's doing      out again, for twice as long
  *
  * The verdicts of probes and of mod_proxy_hcheck are separate: while either is bad the member is
  * down, whatever its fault.

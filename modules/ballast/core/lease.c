@@ -133,8 +133,11 @@ static void observe(ballast_reservation_t *reservation, const ballast_outcome_t 
 static void stop_observing(ballast_reservation_t *reservation)
 {
     const ballast_observation_t *seen = &reservation->observation;
-    reservation->roster->balancer->canary.served +=
-        reservation->lease->side == BALLAST_CANARY_SIDE && seen->status && !seen->is_error;
+    ballast_canary_t *canary = &reservation->roster->balancer->canary;
+    if (reservation->lease->side == BALLAST_CANARY_SIDE &&
+        reservation->lease->started >= canary->first_began) {
+        canary->served += seen->status && !seen->is_error;
+    }
     reservation->lease->side = BALLAST_NO_SIDE;
 }
 
@@ -149,7 +152,7 @@ static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
     BALLAST_COPY(reservation->route, member->live.route);
     BALLAST_COPY(reservation->name,
                  ballast_is_discovered(member->source) ? member->origin.name : "");
-    reservation->place = (ballast_place_t){member->group, member->live.lbset};
+    reservation->tier = (ballast_tier_t){member->group, member->live.lbset};
     reservation->stream_timeout = member->live.streamtimeout;
     reservation->ignores_errors = member->live.ignoreerrors;
     reservation->was_dropping = member->health.dropping != 0;
@@ -291,6 +294,14 @@ void ballast_answer_begins(ballast_reservation_t *reservation, const ballast_out
         ballast_lease_end_trial(roster, reservation->lease, member);
     }
     ballast_queue_serve(roster, now);
+    ballast_roster_unlock(roster);
+}
+
+void ballast_answer_flows(ballast_reservation_t *reservation)
+{
+    ballast_roster_t *roster = reservation->roster;
+    ballast_balancer_lock(roster->board, roster->balancer);
+    stop_observing(reservation);
     ballast_roster_unlock(roster);
 }
 

@@ -27,6 +27,9 @@ void ballast_abandon(ballast_reservation_t *reservation);
  * The member's latency is measured, and a good answer passes a trial. */
 void ballast_answer_begins(ballast_reservation_t *reservation, const ballast_outcome_t *outcome);
 
+/* Its body has kept coming for long, so a rollout need not await the end. */
+void ballast_answer_flows(ballast_reservation_t *reservation);
+
 void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t *outcome);
 
 /* Counts a hedge that has been answered first. */

@@ -16,7 +16,7 @@ typedef struct {
     bool was_deserted;                /* by its client, while it waited for the first byte */
     bool was_outrun;                  /* by the other attempt of a hedged request */
     bool is_stream;                   /* the answer counts as an open stream */
-    bool is_endless;                  /* it is a tunnel or an event stream */
+    bool is_endless;                  /* a tunnel, an event stream or a long download */
     apr_uint64_t sent, received;
 } ballast_outcome_t;
 

@@ -24,7 +24,7 @@ typedef struct {
     /* As they were when the lease was granted. */
     ballast_ref_t member;
     char route[BALLAST_ROUTE_SIZE], name[BALLAST_HOST_SIZE];
-    ballast_place_t place;
+    ballast_tier_t tier;
     apr_interval_time_t down_for; /* if the connect should fail */
     apr_interval_time_t stream_timeout;
     apr_interval_time_t hedge_delay; /* 0 unless it may be hedged */

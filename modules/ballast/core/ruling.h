@@ -87,8 +87,7 @@ typedef enum {
 typedef enum {
     BALLAST_BLAME_ALWAYS,
     BALLAST_BLAME_FIRST,         /* at once, unless it has just failed that way on another member */
-    BALLAST_BLAME_UNLESS_SHARED, /* unless it fails that way on another member, and none serves it
-                                  */
+    BALLAST_BLAME_UNLESS_SHARED, /* unless it fails so on another too, and none serves it */
     BALLAST_BLAME_IF_SERVED,     /* only if another member answers it */
 } ballast_blame_t;
 

@@ -31,7 +31,7 @@ static bool takes_session(const search_t *search, const ballast_member_t *member
 {
     const ballast_criteria_t *criteria = search->criteria;
     bool barred =
-        criteria->resent && (member->live.standby || member->live.lbset != criteria->place.lbset);
+        criteria->resent && (member->live.standby || member->live.lbset != criteria->tier.lbset);
     if (barred || ballast_was_tried(&criteria->exceptions, member) ||
         ballast_is_barred(search->roster, member, criteria->group)) {
         return false;
@@ -229,8 +229,8 @@ static ballast_decision_t rank(const search_t *search, ballast_candidate_t *cons
 static bool takes_retry(const ballast_roster_t *roster, const ballast_criteria_t *criteria,
                         ballast_scope_t scope, const ballast_member_t *member)
 {
-    return (member->live.lbset == criteria->place.lbset ||
-            !ballast_scope_includes(&roster->grouping, scope, criteria->place.group)) &&
+    return (member->live.lbset == criteria->tier.lbset ||
+            !ballast_scope_includes(&roster->grouping, scope, criteria->tier.group)) &&
            !member->live.standby && !ballast_was_tried(&criteria->exceptions, member);
 }
 
@@ -323,7 +323,8 @@ static bool is_within_allowance(const ballast_roster_t *roster)
 {
     apr_uint32_t allowance = ballast_canary_allowance(&roster->balancer->canary);
     return !allowance || roster->balancer->busy < allowance ||
-           ballast_leases_on_side(roster, BALLAST_CANARY_SIDE, 0, APR_INT64_MAX) < allowance;
+           ballast_leases_on_side(roster, BALLAST_CANARY_SIDE, roster->balancer->canary.first_began,
+                                  APR_INT64_MAX) < allowance;
 }
 
 /* In a fixed order, a client that repeats itself could give a canary all its dear requests. */

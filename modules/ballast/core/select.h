@@ -10,7 +10,7 @@
 typedef struct {
     apr_uint64_t group;
     apr_int64_t lbset;
-} ballast_place_t;
+} ballast_tier_t;
 
 /* What a request brings to the decision. */
 typedef struct {
@@ -30,10 +30,10 @@ typedef struct {
     ballast_scope_t part; /* what the split dealt it before it began to wait, or 0 */
     ballast_priority_t priority;
 
-    /* The request has been sent before, to this place. It goes only to an active member, and among
+    /* The request has been sent before, to this tier. It goes only to an active member, and among
      * that group's members only to one of that lbset. */
     bool resent;
-    ballast_place_t place;
+    ballast_tier_t tier;
 } ballast_criteria_t;
 
 typedef enum {

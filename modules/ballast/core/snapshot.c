@@ -74,7 +74,7 @@ static void complete_member(apr_pool_t *pool, const ballast_board_t *board,
                             const ballast_balancer_snapshot_t *balancer,
                             const ballast_glance_t *glance, ballast_member_snapshot_t *member)
 {
-    member->local = balancer->fleet && member->source != BALLAST_SOURCE_SPAWN
+    member->local = balancer->fleet && !ballast_rules_of(member->source)->is_local
                         ? member->local
                         : (ballast_local_edits_t){0};
     member->is_async = balancer->live.async || member->streams || member->counters.connects;

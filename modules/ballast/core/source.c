@@ -18,7 +18,7 @@ static const ballast_source_rules_t rules[BALLAST_SOURCES] = {
                             .saves_overrides = true,
                             .tells_of_joins = true,
                             .tells_of_leaves = true},
-    [BALLAST_SOURCE_SPAWN] = {.name = "spawn"},
+    [BALLAST_SOURCE_SPAWN] = {.name = "spawn", .is_local = true},
     [BALLAST_SOURCE_DNS] = DISCOVERED("dns"),
     [BALLAST_SOURCE_SRV] = DISCOVERED("srv"),
     [BALLAST_SOURCE_FILE] = DISCOVERED("file"),

@@ -22,6 +22,7 @@ typedef struct {
     bool keeps_removal;   /* an operator's removal is remembered, or the source would undo it */
     bool saves_overrides; /* its members will have the same URLs after a restart */
     bool takes_over;      /* it gets a member that another source has too */
+    bool is_local;        /* its members are this server's own, so a fleet shares no edit of them */
     bool tells_of_joins, tells_of_leaves; /* as events */
 } ballast_source_rules_t;
 

@@ -86,3 +86,18 @@ char *ballast_percent_decode(apr_pool_t *pool, const char *text, apr_size_t leng
     *out = '\0';
     return result;
 }
+
+const char *ballast_text_quoted(apr_pool_t *pool, const char *text)
+{
+    char *word = apr_palloc(pool, 2 * strlen(text) + sizeof "\"\"");
+    char *out = word;
+    *out++ = '"';
+    for (; *text; text++) {
+        if (*text == '"' || *text == '\\') {
+            *out++ = '\\';
+        }
+        *out++ = *text;
+    }
+    memcpy(out, "\"", sizeof "\"");
+    return word;
+}

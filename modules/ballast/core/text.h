@@ -26,4 +26,7 @@ const char *ballast_text_printable(apr_pool_t *pool, const char *text);
 /* Decodes %XX and leaves a stray % as it is. Returns NULL if the result would hold a NUL. */
 char *ballast_percent_decode(apr_pool_t *pool, const char *text, apr_size_t length);
 
+/* As one word of httpd's configuration. */
+const char *ballast_text_quoted(apr_pool_t *pool, const char *text);
+
 #endif

@@ -13,26 +13,15 @@
 #define AUTHORS_KEPT 32
 #define LONGEST_VALUE 1024
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 apr_uint64_t ballast_desired_serial(const json_t *document)
 {
     return (apr_uint64_t)json_integer_value(json_object_get(document, "serial"));
 }
 
-const char *ballast_desired_secret(const json_t *document)
-{
-    return text_at(document, "secret");
-}
-
 const char *ballast_desired_check(const json_t *document, bool *is_newer)
 {
     json_int_t version = json_integer_value(json_object_get(document, "version"));
-    const char *secret = ballast_desired_secret(document);
+    const char *secret = ballast_text_at(document, "secret");
     *is_newer = version > VERSION;
     if (version != VERSION) {
         return *is_newer ? "a newer release wrote it" : "it is not a fleet's document";
@@ -94,7 +83,7 @@ static bool is_object_or_missing(const json_t *entry, const char *key)
 
 static ballast_desired_member_t read_member(const reader_t *reader, json_t *entry)
 {
-    const char *edit = text_at(entry, "edit");
+    const char *edit = ballast_text_at(entry, "edit");
     const json_t *over = json_object_get(entry, "closeover");
     json_int_t closed = json_integer_value(json_object_get(entry, "closed"));
     ballast_desired_member_t desired_member = {
@@ -126,9 +115,9 @@ ballast_desired_t *ballast_desired_read(apr_pool_t *pool, json_t *document)
     reader_t reader = {pool, apr_palloc(pool, sizeof *reader.desired), NULL};
     *reader.desired = (ballast_desired_t){
         ballast_desired_serial(document),
-        apr_pstrdup(pool, ballast_desired_secret(document)),
-        ballast_text_printable(pool, apr_pstrndup(pool, text_at(document, "who"), 127)),
-        ballast_text_printable(pool, apr_pstrndup(pool, text_at(document, "why"), 255)),
+        apr_pstrdup(pool, ballast_text_at(document, "secret")),
+        ballast_text_printable(pool, apr_pstrndup(pool, ballast_text_at(document, "who"), 127)),
+        ballast_text_printable(pool, apr_pstrndup(pool, ballast_text_at(document, "why"), 255)),
         .members = apr_array_make(pool, 8, sizeof(ballast_desired_member_t)),
         .problems = apr_array_make(pool, 0, sizeof(char *)),
     };
@@ -285,7 +274,7 @@ static void amend_member(const writer_t *writer, const ballast_change_t *change)
 
 static bool is_added(const json_t *entry)
 {
-    return strcmp(text_at(entry, "edit"), "added") == 0;
+    return strcmp(ballast_text_at(entry, "edit"), "added") == 0;
 }
 
 static void declare(const writer_t *writer, const ballast_membership_t *membership)

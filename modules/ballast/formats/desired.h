@@ -14,7 +14,6 @@ const char *ballast_desired_check(const json_t *document, bool *is_newer);
 /* These take a checked document. The parts of it that cannot be read become `problems`. */
 ballast_desired_t *ballast_desired_read(apr_pool_t *pool, json_t *document);
 apr_uint64_t ballast_desired_serial(const json_t *document);
-const char *ballast_desired_secret(const json_t *document);
 
 /* A new document with those of the balancer's edits that are not local. It takes a balancer of
  * ballast_snapshot_edits(). */

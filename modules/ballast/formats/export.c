@@ -23,21 +23,6 @@ static void __attribute__((format(printf, 2, 3))) say(work_t *work, const char *
     va_end(arguments);
 }
 
-static const char *quoted(apr_pool_t *pool, const char *word)
-{
-    char *result = apr_palloc(pool, 2 * strlen(word) + 3);
-    char *out = result;
-    *out++ = '"';
-    for (; *word; word++) {
-        if (*word == '"' || *word == '\\') {
-            *out++ = '\\';
-        }
-        *out++ = *word;
-    }
-    memcpy(out, "\"", 2);
-    return result;
-}
-
 static bool is_among(const char *name, const char *const *names)
 {
     while (*names && strcmp(*names, name) != 0) {
@@ -82,8 +67,9 @@ static void add_word(work_t *work, const ballast_field_t *field, const void *set
         say(work, INDENT "# No line can give %s=%s, so keep that override.", field->name, shown);
     } else {
         const char *word = apr_pstrcat(work->pool, field->name, "=", text, NULL);
-        work->words = apr_pstrcat(work->pool, work->words, " ",
-                                  strpbrk(word, " \"'\\") ? quoted(work->pool, word) : word, NULL);
+        work->words = apr_pstrcat(
+            work->pool, work->words, " ",
+            strpbrk(word, " \"'\\") ? ballast_text_quoted(work->pool, word) : word, NULL);
     }
 }
 
@@ -142,7 +128,8 @@ static void export_member(work_t *work, const ballast_member_snapshot_t *member,
     if (member->parameters) {
         add_parameters(work, member->parameters);
     }
-    say(work, INDENT "BalancerMember %s%s", quoted(work->pool, member->url), work->words);
+    say(work, INDENT "BalancerMember %s%s", ballast_text_quoted(work->pool, member->url),
+        work->words);
 }
 
 static void export_settings(work_t *work, const ballast_balancer_snapshot_t *balancer, bool ours)

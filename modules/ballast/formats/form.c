@@ -27,8 +27,7 @@ static char *decode(apr_pool_t *pool, const char *text, apr_size_t length)
     return ballast_percent_decode(pool, spaced, length);
 }
 
-/* Each value is also kept as it was sent, under a name that no input
- * can have. */
+/* Each value is also kept as it was sent, under a name that no input can have. */
 static const char *verbatim_name(apr_pool_t *pool, const char *name)
 {
     return apr_pstrcat(pool, " ", name, NULL);

@@ -63,3 +63,9 @@ void ballast_json_write_inside(const ballast_sink_t *sink, json_t *document)
 {
     dump(sink, document, JSON_EMBED);
 }
+
+const char *ballast_text_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}

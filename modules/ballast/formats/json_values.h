@@ -15,6 +15,9 @@ json_t *ballast_json_seconds(apr_interval_time_t span);
 
 json_t *ballast_json_time(apr_pool_t *pool, apr_time_t when);
 
+/* The string under that key, or "". */
+const char *ballast_text_at(const json_t *object, const char *key);
+
 /* Both release the document. The first ends the line; the second leaves out an object's or array's
  * own brackets, so that more can be written into it. */
 void ballast_json_write(const ballast_sink_t *sink, json_t *document);

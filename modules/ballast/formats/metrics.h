@@ -7,8 +7,8 @@
 
 typedef enum {
     BALLAST_ALL_METRICS,
-    BALLAST_BRIEF_MEMBERS /* four series of each */,
-    BALLAST_NO_MEMBERS
+    BALLAST_BRIEF_MEMBERS, /* four series of each */
+    BALLAST_NO_MEMBERS,
 } ballast_metrics_t;
 
 /* For any metrics of members, the snapshot needs their particulars. */

@@ -3,6 +3,7 @@ import itertools
 import json
 import os
 import sys
+import types
 
 import pytest
 
@@ -84,11 +85,20 @@ def test_roll_runs_the_command_only_on_a_member_that_is_empty_and_fully_out(ctl_
     assert [member["settings"]["disabled"] for member in seen] == [False, True]
     assert {
         "BALLAST_BALANCER=app",
+        "BALLAST_VHOST=main",
+        "BALLAST_MEMBER_SOCKET=",
         f"BALLAST_MEMBER_ID={seen[1]['id']}",
         f"BALLAST_MEMBER_URL={b.url}",
         f"BALLAST_MEMBER_HOST={HOST}",
         f"BALLAST_MEMBER_PORT={b.port}",
     } <= set((directory / "b.env").read_text().splitlines())
+
+
+def test_roll_tells_the_command_a_members_socket(ctl_site, ctl, directory):
+    members = [types.SimpleNamespace(name=name, url=f"unix:{directory}/{name}|http://{name}") for name in "ab"]
+    ctl_site(balancer(members))
+    ctl("roll app --ready true -- sh -c", 'echo "$BALLAST_MEMBER_SOCKET" >>sockets')
+    assert (directory / "sockets").read_text().split() == [f"{directory}/a", f"{directory}/b"]
 
 
 def test_roll_leaves_members_that_were_already_out_as_they_were(ctl_site, backends, ctl):

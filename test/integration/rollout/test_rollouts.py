@@ -1,5 +1,6 @@
 """Rollouts on one server and in a fleet. test/unit/test_rollouts.c measures the verdicts."""
 import json
+import time
 
 import pytest
 
@@ -8,6 +9,7 @@ from rig.etcd import frozen, settle
 from rig.groups import ROLLOUT, STAFF, STAFF_RULE, grouped, rollout_of, start_rollout, verdict_of
 from rig.httpd import MANAGER
 from rig.net import Load, wait_for
+from rig.waiting import Client
 
 IDLE = "split=stable:100,canary:0"
 
@@ -99,6 +101,32 @@ def test_a_version_whose_pages_stall_midway_is_taken_back(httpd, conf, members):
     assert len(members[2].requests) <= 50
 
 
+def test_long_downloads_do_not_use_up_what_the_canary_is_allowed(httpd, conf, members, keep):
+    def trickle(request):
+        request.peer.sendall(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
+        for _ in range(600):
+            request.peer.sendall(b"x")
+            time.sleep(0.1)
+        raise EOFError
+
+    server = httpd(conf).expect_log(".")
+    members[2].behaviour = trickle
+    start_rollout(server, [99, 100], "1h")
+    wait_for(lambda: keep(Client(server, "/")) and len(members[2].requests) > 20)
+
+
+def test_what_an_aborted_rollout_left_hanging_does_not_count_for_the_next(httpd, conf, members, keep):
+    server = httpd(conf).expect_log(".")
+    members[2].hangs()
+    server.call("PATCH", "balancers/app", {"ejectafter": 0})
+    start_rollout(server, [99, 100], "1h")
+    wait_for(lambda: keep(Client(server, "/")) and members[2].held == 16)
+    server.call("DELETE", ROLLOUT)
+    members[2].behaviour = members[2].usual
+    start_rollout(server, [99, 100], "1h")
+    assert "c" in server.served(3)
+
+
 def test_it_waits_for_traffic_and_does_not_count_staff(httpd, conf):
     server = httpd(conf)
     start_rollout(server, interval="100ms")
@@ -161,6 +189,22 @@ def test_a_group_that_was_taken_back_stays_closed_in_the_next_rollout(httpd, mem
     server.call("DELETE", ROLLOUT)
     start_rollout(server, interval="1h", group="next")
     assert "c" not in server.served(4, cookie="S=x.c")
+
+
+def test_a_group_that_the_configuration_has_opened_since_stays_open_in_the_next_rollout(httpd, conf):
+    server = httpd(conf)
+    start_rollout(server, interval="1h")
+    server.call("DELETE", ROLLOUT)
+    server.reload(conf.replace(IDLE, "split=canary:100"))
+    start_rollout(server, interval="1h", group="stable")
+    assert server.served(4).count("c") == 3
+
+
+def test_a_reset_during_a_rollout_brings_back_all_closed_groups(httpd, members):
+    server = httpd(grouped({"": members[:1], "old": members[1:2], "canary": members[2:]}, "closedgroups=canary,old"))
+    start_rollout(server, interval="1h")
+    server.call("PATCH", "balancers/app", {"split": None, "closedgroups": None})
+    assert server.served(4) == "aaaa" and server.balancer()["overrides"] == {}
 
 
 def test_an_abort_needs_no_member_in_the_other_groups(httpd, members):
@@ -241,15 +285,15 @@ def test_a_fleets_leader_judges_by_everyones_figures(etcd, fleet, conf):
     assert three.served(2) == "cc"
 
 
-def test_a_local_split_on_the_leader_leaves_the_others_a_judge(etcd, fleet, conf, members):
+@pytest.mark.parametrize("delay, verdict", [(0.1, "rolled-back"), (0, "promoted")])
+def test_a_local_split_on_the_leader_leaves_the_others_a_judge(etcd, fleet, conf, members, delay, verdict):
     one, two = (server.expect_log(".") for server in fleet(etcd().urls, conf, "AB"))
-    start_rollout(one, [50, 100], "1h")
+    start_rollout(one, [50, 100])
     settle(one, two)
     one.call("PATCH", "balancers/app?local=1", {"split": "stable:100,canary:0"})
-    members[2].answers(delay=0.1)
+    members[2].answers(delay=delay)
     with Load(two.get):
-        assert verdict_of(two)["state"] == "rolled-back"
-    assert split_of(two) == "stable:100,canary:0"
+        assert verdict_of(two)["state"] == verdict
 
 
 def test_another_server_takes_over_from_a_leader_that_has_stopped(etcd, fleet, conf):

@@ -220,6 +220,20 @@ def test_a_member_that_could_not_take_the_hedge_takes_the_retry(site, backends):
     assert site([(a, "loadfactor=9"), b], ALWAYS, modules=["proxy_fcgi"]).served(1) == "b"
 
 
+def test_a_hedge_that_wins_and_then_fails_has_the_usual_retry(site, backends):
+    def head_only(request):
+        request.peer.sendall(b"HTTP/1.1 103 Early Hints\r\n\r\n")
+        time.sleep(0.2)
+        return Reply(503)
+
+    (a, b), (c,) = backends("ab"), backends("c", "fcgi")
+    a.hangs()
+    b.behaviour = head_only
+    server = site([(a, "loadfactor=9"), (b, "loadfactor=5"), c], ALWAYS, modules=["proxy_fcgi"])
+    server.open("/").until(b"X-Member: c")
+    assert len(c.requests) == 1
+
+
 def test_a_hedge_stays_in_the_group_that_a_rule_chose(site, backends):
     a, b = backends("ab")
     rule = f'<Proxy "balancer://app">\n{STAFF_RULE % "next"}</Proxy>'

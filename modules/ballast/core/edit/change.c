@@ -223,7 +223,7 @@ static void leave_to_fleet(ballast_drafter_t *drafter, const ballast_change_t *c
         return;
     }
     ballast_draft_open_member(member);
-    if (member->source == BALLAST_SOURCE_SPAWN || change->action == BALLAST_SET_CHECK) {
+    if (ballast_rules_of(member->source)->is_local || change->action == BALLAST_SET_CHECK) {
         ballast_change_t own = *change;
         own.manner = BALLAST_AS_USUAL;
         change_member(drafter, &own, balancer);

@@ -165,7 +165,7 @@ static bool is_added(const ballast_member_t *member)
 /* A discovered member that has left keeps its edits, in case it comes back. */
 static bool is_known(const ballast_member_t *member)
 {
-    return member && ballast_draft_source(member) != BALLAST_SOURCE_SPAWN &&
+    return member && !ballast_rules_of(ballast_draft_source(member))->is_local &&
            (ballast_is_wanted(member) || ballast_draft_origin(member)->departed);
 }
 
@@ -357,7 +357,7 @@ void ballast_forget_local_edits(ballast_drafter_t *drafter, ballast_balancer_t *
             ballast_draft_open_member(member);
             member->draft.local = (ballast_local_edits_t){0};
         }
-        if (is_present(member) && ballast_draft_source(member) == BALLAST_SOURCE_SPAWN) {
+        if (is_present(member) && ballast_rules_of(ballast_draft_source(member))->is_local) {
             follow_member(&work, member, &no_values);
         }
     }

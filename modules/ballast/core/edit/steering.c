@@ -53,6 +53,7 @@ ballast_situation_t *ballast_situation(apr_pool_t *pool, ballast_roster_t *roste
         .name = {BALLAST_DUP(pool, balancer->vhost), BALLAST_DUP(pool, balancer->name)},
         .revision = balancer->revision,
         .settings = balancer->live,
+        .configured = balancer->configured,
         .local = balancer->local.fields,
         .canary = balancer->canary,
         .elapsed = now - balancer->canary.began,
@@ -194,8 +195,10 @@ ballast_problem_t *ballast_rollout_begin(ballast_edit_t *edit,
 
     /* The record that keeps the last rollout's group closed is about to be replaced. */
     ballast_rollout_t last = ballast_rollout_read(pool, balancer->live.rollout);
-    bool closes_last =
-        last.is_shut && strcmp(last.group, rollout.group) != 0 && add_group(&closed, last.group);
+    ballast_grouping_t grouping = ballast_grouping_of(&balancer->live, false);
+    bool closes_last = last.is_shut &&
+                       ballast_group_is_closed(&grouping, ballast_group_id(last.group)) &&
+                       strcmp(last.group, rollout.group) != 0 && add_group(&closed, last.group);
     if (rollout.was_closed || closes_last) {
         push(edit, name, "closedgroups", ballast_group_list_text(pool, &closed));
     }
@@ -245,8 +248,11 @@ static const ballast_balancer_settings_t *settings_after(const ballast_edit_t *e
         if (change->field->internal) {
             return NULL;
         }
-        ballast_value_parse(edit->pool, change->field,
-                            change->value ? change->value : change->field->initial, next);
+        if (change->value) {
+            ballast_value_parse(edit->pool, change->field, change->value, next);
+        } else {
+            ballast_value_copy(change->field, next, &situation->configured);
+        }
     }
     return next;
 }
@@ -368,7 +374,8 @@ ballast_standing_t ballast_rollout_judge(ballast_edit_t *edit, const ballast_sit
     if (situation->fails_its_checks) {
         return roll_back(edit, situation, figures, "all its members fail their health checks");
     }
-    if (!situation->is_comparable) {
+    if (!situation->is_comparable && !is_local(situation, "split") &&
+        !is_local(situation, "closedgroups")) {
         return ballast_standing_of(figures, "waiting, as one side has no usable member");
     }
 

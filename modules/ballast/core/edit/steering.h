@@ -10,7 +10,7 @@
 typedef struct {
     ballast_balancer_name_t name;
     apr_uint64_t revision;
-    ballast_balancer_settings_t settings;
+    ballast_balancer_settings_t settings, configured;
     ballast_field_set_t local; /* those of the settings that are this server's alone */
     ballast_rollout_t rollout;
     ballast_canary_t canary;

@@ -1,7 +1,7 @@
 #include "httpd/async/engine.h"
 
-#include "async/crew.h"
 #include "async/fiber.h"
+#include "async/runners.h"
 #include "async/strand.h"
 #include "httpd/runtime.h"
 
@@ -50,21 +50,21 @@ apr_thread_t *ballast_engine_thread(void)
 }
 
 /* Half the cores, as at least two children are likely to share them. */
-static int crew_width(void)
+static int runners_wanted(void)
 {
     cpu_set_t set;
     int cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : 1;
     return ballast_mpm_figure(AP_MPMQ_MAX_DAEMONS) > 1 ? (cores + 1) / 2 : cores;
 }
 
-static void start_crew(void)
+static void start_runners(void)
 {
     if (ap_thread_stacksize) {
         ballast_fiber_set_stack_size(ap_thread_stacksize);
     }
-    int error = ballast_crew_start(
-        &(ballast_crew_plan_t){crew_width(), descriptors, ap_thread_stacksize,
-                               &ballast.board->header->bell, enter_thread, leave_thread});
+    int error = ballast_runners_start(
+        &(ballast_runners_plan_t){runners_wanted(), descriptors, ap_thread_stacksize,
+                                  &ballast.board->header->bell, enter_thread, leave_thread});
     is_running = !error;
     if (error) {
         ap_log_error(APLOG_MARK, APLOG_ERR, error, ballast.main_server,
@@ -77,7 +77,7 @@ bool ballast_engine_start(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (!is_running) {
-        pthread_once(&once, start_crew);
+        pthread_once(&once, start_runners);
     }
     return is_running;
 }
@@ -130,7 +130,7 @@ void ballast_engine_report_no_stack(request_rec *r)
 static apr_status_t halt(void *unused)
 {
     (void)unused;
-    if (is_running && !ballast_crew_halt(PATIENCE_AT_EXIT)) {
+    if (is_running && !ballast_runners_halt(PATIENCE_AT_EXIT)) {
         _exit(0);
     }
     return APR_SUCCESS;

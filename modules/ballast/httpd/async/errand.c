@@ -54,7 +54,7 @@ static void pause_until(ballast_errand_t *errand, apr_time_t deadline)
     ballast_fiber_pause();
 }
 
-static void block(ballast_watch_t *watches, int count, apr_interval_time_t timeout)
+static void block(ballast_pollfd_t *watches, int count, apr_interval_time_t timeout)
 {
     struct pollfd polled[BALLAST_MOST_WATCHES];
     for (int i = 0; i < count; i++) {
@@ -68,7 +68,7 @@ static void block(ballast_watch_t *watches, int count, apr_interval_time_t timeo
     }
 }
 
-static bool take_events(const ballast_errand_t *errand, ballast_watch_t *watches, int count)
+static bool take_events(const ballast_errand_t *errand, ballast_pollfd_t *watches, int count)
 {
     bool any = false;
     for (int i = 0; i < count; i++) {
@@ -78,7 +78,7 @@ static bool take_events(const ballast_errand_t *errand, ballast_watch_t *watches
     return any;
 }
 
-void ballast_errand_wait(ballast_errand_t *errand, ballast_watch_t *watches, int count,
+void ballast_errand_wait(ballast_errand_t *errand, ballast_pollfd_t *watches, int count,
                          apr_time_t deadline)
 {
     if (!errand->has_paused) {
@@ -133,14 +133,14 @@ apr_status_t ballast_errand_await(ballast_errand_t *errand, ballast_socket_t *so
     bool minds_client = errand->minds_client && event == POLLIN && socket != errand->client;
     do {
         const ballast_rival_t *rival = errand->rival;
-        ballast_watch_t watches[BALLAST_MOST_WATCHES] = {{socket, event, 0}};
+        ballast_pollfd_t watches[BALLAST_MOST_WATCHES] = {{socket, event, 0}};
         int count = 1;
         if (rival) {
-            watches[count++] = (ballast_watch_t){rival->socket, POLLIN, 0};
+            watches[count++] = (ballast_pollfd_t){rival->socket, POLLIN, 0};
         }
         if (minds_client) {
             watches[count++] =
-                (ballast_watch_t){errand->client, errand->client_half_closed ? 0 : POLLRDHUP, 0};
+                (ballast_pollfd_t){errand->client, errand->client_half_closed ? 0 : POLLRDHUP, 0};
         }
         ballast_errand_wait(errand, watches, count, deadline);
         if (rival && watches[1].come && rival->has_won(rival->context)) {
@@ -159,7 +159,7 @@ apr_status_t ballast_errand_await(ballast_errand_t *errand, ballast_socket_t *so
 void ballast_errand_await_word(ballast_errand_t *errand, ballast_word_t *word, apr_uint32_t value,
                                apr_interval_time_t timeout)
 {
-    ballast_watch_t client = {errand->client, POLLRDHUP, 0};
+    ballast_pollfd_t client = {errand->client, POLLRDHUP, 0};
     errand->stay_until = 0;
     ballast_alarm_watch(errand->strand, word, value);
     if (*word == value) {

@@ -64,12 +64,12 @@ typedef struct {
     ballast_socket_t *socket;
     int events; /* 0 waits only for an error */
     int come;
-} ballast_watch_t;
+} ballast_pollfd_t;
 
 #define BALLAST_MOST_WATCHES 3
 
 /* Waits for an event or the deadline. It also returns when the errand's strand is woken. */
-void ballast_errand_wait(ballast_errand_t *errand, ballast_watch_t *watches, int count,
+void ballast_errand_wait(ballast_errand_t *errand, ballast_pollfd_t *watches, int count,
                          apr_time_t deadline);
 
 /* Waits for POLLIN or POLLOUT; for ever if `timeout` is negative. Returns APR_TIMEUP, or

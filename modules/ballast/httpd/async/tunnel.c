@@ -149,10 +149,10 @@ static bool advance(request_rec *r, flow_t *flow)
     return status == APR_SUCCESS || flow->is_full;
 }
 
-static ballast_watch_t watch_of(const flow_t *reading, const flow_t *writing)
+static ballast_pollfd_t watch_of(const flow_t *reading, const flow_t *writing)
 {
     int events = (needs_input(reading) ? POLLIN : 0) | (writing->is_full ? POLLOUT : 0);
-    return (ballast_watch_t){socket_of(reading->from), events, 0};
+    return (ballast_pollfd_t){socket_of(reading->from), events, 0};
 }
 
 /* False after a silence of `timeout`, or if a side that nothing waits for has failed. */
@@ -160,7 +160,7 @@ static bool await(ballast_errand_t *errand, const flow_t *up, const flow_t *down
                   apr_interval_time_t timeout)
 {
     apr_time_t deadline = timeout < 0 ? APR_INT64_MAX : ballast_now() + timeout;
-    ballast_watch_t watches[] = {watch_of(up, down), watch_of(down, up)};
+    ballast_pollfd_t watches[] = {watch_of(up, down), watch_of(down, up)};
     do {
         ballast_errand_wait(errand, watches, 2, deadline);
     } while (!watches[0].come && !watches[1].come && ballast_now() < deadline);

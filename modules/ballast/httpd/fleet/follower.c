@@ -176,12 +176,20 @@ static bool has_had_edits(const ballast_document_t *document)
     return serial > 1;
 }
 
-/* Another server may have written it back while this one was still reconnecting. */
-static bool shows_a_loss(const ballast_document_t *document, bool is_good)
+static bool shows_a_loss(const followed_t *followed, bool is_good)
 {
-    return is_good ? ballast.board->header->fleet.lost &&
-                         json_object_get(document->body, BALLAST_WRITTEN_BACK)
-                   : document->body || (!document->revision && has_had_edits(document));
+    const ballast_document_t *document = followed->document;
+    bool is_back = ballast.board->header->fleet.lost != 0;
+    if (!document->body) {
+        return !document->revision && has_had_edits(document);
+    }
+
+    /* Another server may have been quicker to write it back. An outdated one may only have been
+     * overtaken by an edit through this server's manager. */
+    return is_good ? is_back && json_object_get(document->body, BALLAST_WRITTEN_BACK)
+                   : is_back || !followed->applied ||
+                         ballast_desired_serial(document->body) <
+                             ballast_desired_serial(followed->applied);
 }
 
 static void conclude(apr_pool_t *pool, followed_t *followed)
@@ -201,7 +209,7 @@ static void conclude(apr_pool_t *pool, followed_t *followed)
         followed->mend_from = ballast_now();
         followed->is_rebuilt = false;
     }
-    if (followed->is_new && shows_a_loss(document, is_good)) {
+    if (followed->is_new && shows_a_loss(followed, is_good)) {
         ballast.board->header->fleet.restored = ballast_now();
     }
     unsaved = unsaved || followed->is_new;

@@ -37,7 +37,7 @@ static void look_at(work_t *work, const ballast_member_t *member, apr_array_head
 {
     work->local_edits +=
         __builtin_popcountll(member->local.fields) + (member->local.membership != 0);
-    if (member->presence != BALLAST_PRESENT || member->source == BALLAST_SOURCE_SPAWN) {
+    if (member->presence != BALLAST_PRESENT || ballast_rules_of(member->source)->is_local) {
         return;
     }
     const char *hold = hold_of(&member->live);

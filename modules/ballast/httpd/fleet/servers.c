@@ -78,12 +78,6 @@ static json_t *reports_in(apr_pool_t *pool, const json_t *reply)
     return reports;
 }
 
-static const char *text_at(const json_t *object, const char *key)
-{
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "";
-}
-
 static json_int_t count_at(const json_t *object, const char *key)
 {
     json_int_t count = json_integer_value(json_object_get(object, key));
@@ -97,7 +91,8 @@ static const char *key_of(apr_pool_t *pool, const char *vhost, const char *name,
 
 static const char *key_of_item(apr_pool_t *pool, const json_t *item)
 {
-    return key_of(pool, text_at(item, "vhost"), text_at(item, "balancer"), text_at(item, "url"));
+    return key_of(pool, ballast_text_at(item, "vhost"), ballast_text_at(item, "balancer"),
+                  ballast_text_at(item, "url"));
 }
 
 /* Has true for what is in that list of every report. */
@@ -150,8 +145,8 @@ typedef struct {
  * Nothing is passed on as etcd has it. */
 static json_t *add_like(const work_t *work, json_t *list, const json_t *item)
 {
-    const char *vhost = text_at(item, "vhost");
-    const char *balancer = text_at(item, "balancer");
+    const char *vhost = ballast_text_at(item, "vhost");
+    const char *balancer = ballast_text_at(item, "balancer");
     if (!work->sees(work->context, vhost, balancer)) {
         return NULL;
     }
@@ -168,9 +163,10 @@ static json_t *members_in(const work_t *work, const json_t *report)
     const json_t *item;
     json_array_foreach (json_object_get(report, "members"), i, item) {
         json_auto_t *rest = json_pack(
-            "{so so sI sI sb}", "url", ballast_json_text(work->pool, text_at(item, "url")), "hold",
-            ballast_json_text(work->pool, text_at(item, "hold")), "busy", count_at(item, "busy"),
-            "sticky", count_at(item, "sticky"), "up", json_is_true(json_object_get(item, "up")));
+            "{so so sI sI sb}", "url", ballast_json_text(work->pool, ballast_text_at(item, "url")),
+            "hold", ballast_json_text(work->pool, ballast_text_at(item, "hold")), "busy",
+            count_at(item, "busy"), "sticky", count_at(item, "sticky"), "up",
+            json_is_true(json_object_get(item, "up")));
         json_object_update(add_like(work, list, item), rest);
     }
     return list;
@@ -184,10 +180,10 @@ static json_t *problems_in(const work_t *work, const json_t *report)
     const json_t *item;
     json_array_foreach (json_object_get(report, "problems"), i, item) {
         json_object_set_new(add_like(work, list, item), "detail",
-                            ballast_json_text(pool, text_at(item, "detail")));
+                            ballast_json_text(pool, ballast_text_at(item, "detail")));
     }
     json_array_foreach (json_object_get(report, "unknown"), i, item) {
-        const char *url = text_at(item, "url");
+        const char *url = ballast_text_at(item, "url");
         if (!json_object_get(work->unknown, key_of_item(pool, item))) {
             json_object_set_new(
                 add_like(work, list, item), "detail",
@@ -226,8 +222,8 @@ static json_t *describe_servers(work_t *work, const json_t *reply)
         work->revision = revision > work->revision ? revision : work->revision;
     }
     json_array_foreach (reports, i, item) {
-        json_object_set_new(speaking, text_at(item, "name"), json_true());
-        json_array_append_new(servers, describe_server(work, text_at(item, "name"), item));
+        json_object_set_new(speaking, ballast_text_at(item, "name"), json_true());
+        json_array_append_new(servers, describe_server(work, ballast_text_at(item, "name"), item));
     }
     json_array_foreach (ballast_etcd_found(reply, SERVERS), i, item) {
         const char *name = server_of(work->pool, item);

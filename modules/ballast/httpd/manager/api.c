@@ -12,6 +12,7 @@
 #include "httpd/manager/api_call.h"
 #include "httpd/manager/batch.h"
 #include "httpd/manager/deploy_routes.h"
+#include "httpd/manager/fleet_routes.h"
 #include "httpd/manager/group_routes.h"
 #include "httpd/members/members.h"
 #include "httpd/members/methods.h"
@@ -28,7 +29,7 @@ static ballast_problem_t *get_one(ballast_api_call_t *call)
     if (call->member) {
         call->reply = ballast_json_member(call->pool, call->member);
     } else {
-        call->answer = (ballast_answer_t){BALLAST_AS_BALANCER, call->balancer, .count = 1};
+        call->listing = (ballast_listing_t){BALLAST_AS_BALANCER, call->balancer, .count = 1};
     }
     return NULL;
 }
@@ -109,7 +110,7 @@ static ballast_problem_t *post_member(ballast_api_call_t *call)
 static ballast_problem_t *get_members(ballast_api_call_t *call)
 {
     call->revision = ballast_api_call_revision(call);
-    call->answer = (ballast_answer_t){BALLAST_AS_MEMBERS, call->balancer, .count = 1};
+    call->listing = (ballast_listing_t){BALLAST_AS_MEMBERS, call->balancer, .count = 1};
     return NULL;
 }
 
@@ -160,17 +161,17 @@ static ballast_problem_t *post_restart(ballast_api_call_t *call)
 static ballast_problem_t *list_balancers(ballast_api_call_t *call)
 {
     const char *vhost = ballast_api_call_query(call, "vhost");
-    ballast_answer_t *answer = &call->answer;
-    bool is_whole = answer->content == BALLAST_WITH_MEMBERS && !answer->ids;
+    ballast_listing_t *listing = &call->listing;
+    bool is_whole = listing->content == BALLAST_WITH_MEMBERS && !listing->ids;
     ballast_snapshot_t snapshot = ballast_manager_snapshot(
         call->manager, NULL, is_whole ? BALLAST_COPIES_IF_FEW : BALLAST_GLANCES);
     call->revision = ballast_latest_revision(&snapshot);
     for (int i = 0; i < snapshot.count; i++) {
         if (ballast_is_vhost(snapshot.balancers[i].vhost, vhost)) {
-            snapshot.balancers[answer->count++] = snapshot.balancers[i];
+            snapshot.balancers[listing->count++] = snapshot.balancers[i];
         }
     }
-    answer->balancers = snapshot.balancers;
+    listing->balancers = snapshot.balancers;
     return NULL;
 }
 
@@ -178,14 +179,14 @@ static ballast_problem_t *read_wanted_members(ballast_api_call_t *call)
 {
     const char *members = ballast_api_call_query(call, "members");
     if (members && strcmp(members, "none") == 0) {
-        call->answer.content = BALLAST_WITHOUT_MEMBERS;
+        call->listing.content = BALLAST_WITHOUT_MEMBERS;
     } else if (members && strcmp(members, "figures") == 0) {
-        call->answer.content = BALLAST_WITH_FIGURES;
+        call->listing.content = BALLAST_WITH_FIGURES;
     } else if (members && members[strspn(members, "0123456789abcdef,")]) {
         return ballast_problem(call->pool, BALLAST_MALFORMED, "members",
                                "members must be none, figures, or ids separated by commas.");
     } else {
-        call->answer.ids = members;
+        call->listing.ids = members;
     }
     return NULL;
 }
@@ -200,7 +201,7 @@ static ballast_problem_t *get_balancers(ballast_api_call_t *call)
                                "watch must be a number of seconds from 1 to %d.",
                                BALLAST_HISTORY_SECONDS);
     }
-    call->answer.watch = seconds;
+    call->listing.watch = seconds;
     ballast_problem_t *problem = read_wanted_members(call);
     return problem ? problem : list_balancers(call);
 }
@@ -432,8 +433,8 @@ int ballast_api_handle(ballast_manager_t *manager, const char *route)
     ballast_sink_t sink = ballast_manager_respond(manager, call.status, "application/json");
     if (call.reply) {
         ballast_json_write(&sink, call.reply);
-    } else if (call.answer.balancers) {
-        ballast_send_answer(manager, &sink, &call.answer);
+    } else if (call.listing.balancers) {
+        ballast_send_listing(manager, &sink, &call.listing);
     }
     return OK;
 }

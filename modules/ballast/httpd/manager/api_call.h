@@ -3,7 +3,7 @@
 #ifndef BALLAST_API_CALL_H
 #define BALLAST_API_CALL_H
 
-#include "httpd/manager/answer.h"
+#include "httpd/manager/listing.h"
 
 #include <jansson.h>
 
@@ -23,9 +23,9 @@ typedef struct {
 
     int status;
     json_t *reply;
-    ballast_answer_t answer; /* in place of a reply */
-    bool needs_members;      /* in full, however many they are */
-    apr_uint64_t revision;   /* for the ETag, or 0 */
+    ballast_listing_t listing; /* in place of a reply */
+    bool needs_members;        /* in full, however many they are */
+    apr_uint64_t revision;     /* for the ETag, or 0 */
 } ballast_api_call_t;
 
 /* A parameter of the query, or NULL if it is missing or empty. */

@@ -5,7 +5,6 @@
 #include "formats/export.h"
 #include "formats/json.h"
 #include "formats/patch.h"
-#include "httpd/fleet/servers.h"
 #include "httpd/manager/access.h"
 
 ballast_problem_t *ballast_push_closing(ballast_api_call_t *call)
@@ -32,7 +31,7 @@ ballast_problem_t *ballast_push_closing(ballast_api_call_t *call)
 
     /* There is nothing to save, and a spawned process is this server's own. */
     call->edit->store = NULL;
-    call->manager->is_local |= call->member->source == BALLAST_SOURCE_SPAWN;
+    call->manager->is_local |= ballast_rules_of(call->member->source)->is_local;
     return problem;
 }
 
@@ -62,37 +61,4 @@ ballast_problem_t *ballast_get_export(ballast_api_call_t *call)
     }
     call->reply = json_pack("{so}", "lines", list);
     return NULL;
-}
-
-static bool sees(const void *context, const char *vhost, const char *balancer)
-{
-    const ballast_manager_t *manager = context;
-    bool found = manager->conf->all_vhosts == true;
-    for (int i = 0; !found && i < manager->views->nelts; i++) {
-        const ballast_balancer_plan_t *plan =
-            &APR_ARRAY_IDX(manager->views, i, const ballast_view_t *)->local->plan;
-        found = strcmp(plan->name, balancer) == 0 && strcmp(plan->vhost, vhost) == 0;
-    }
-    return found;
-}
-
-static ballast_problem_t *no_fleet(const ballast_api_call_t *call)
-{
-    return ballast_problem(call->pool, BALLAST_NOT_FOUND, "fleet",
-                           "This server is in no fleet: it has no BallastFleet line.");
-}
-
-ballast_problem_t *ballast_get_fleet(ballast_api_call_t *call)
-{
-    if (!ballast.fleet) {
-        return no_fleet(call);
-    }
-    call->reply = ballast_servers_describe(call->pool, sees, call->manager);
-    return NULL;
-}
-
-ballast_problem_t *ballast_delete_server(ballast_api_call_t *call)
-{
-    call->status = HTTP_NO_CONTENT;
-    return ballast.fleet ? ballast_servers_forget(call->pool, call->name) : no_fleet(call);
 }

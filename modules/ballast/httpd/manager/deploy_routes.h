@@ -1,4 +1,4 @@
-/* The API's routes for deploys: closing requests, undoing or exporting edits, and the fleet. */
+/* The API's routes for deploys: closing requests, and undoing or exporting edits. */
 #ifndef BALLAST_MANAGER_DEPLOY_ROUTES_H
 #define BALLAST_MANAGER_DEPLOY_ROUTES_H
 
@@ -9,7 +9,5 @@ ballast_problem_t *ballast_push_closing(ballast_api_call_t *call);
 ballast_problem_t *ballast_push_reset(ballast_api_call_t *call);
 
 ballast_problem_t *ballast_get_export(ballast_api_call_t *call);
-ballast_problem_t *ballast_get_fleet(ballast_api_call_t *call);
-ballast_problem_t *ballast_delete_server(ballast_api_call_t *call);
 
 #endif

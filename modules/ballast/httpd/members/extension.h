@@ -29,4 +29,15 @@ static inline ballast_extension_t *ballast_extension_at(apr_uint32_t slot)
     return ballast_member_extension(ballast.board, slot);
 }
 
+/* For a new member, and for one that a reload has given other parameters. */
+void ballast_extension_start(ballast_extension_t *extension, apr_uint32_t generation,
+                             const proxy_worker_shared *pattern);
+void ballast_extension_renew(ballast_extension_t *extension, const proxy_worker_shared *pattern);
+
+/* Takes mod_proxy_hcheck's verdict, and shows it the member's state. Needs the balancer's lock. */
+void ballast_extension_exchange(ballast_member_t *member, ballast_extension_t *extension);
+
+/* At each start and reload. */
+void ballast_extensions_forget_checks(void);
+
 #endif

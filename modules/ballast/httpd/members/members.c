@@ -1,6 +1,5 @@
 #include "httpd/members/members.h"
 
-#include "core/events.h"
 #include "core/queue.h"
 #include "core/ruling.h"
 #include "core/text.h"
@@ -75,16 +74,6 @@ static void retire_worker(proxy_worker *worker, bool was_checked)
     }
 }
 
-static void start_mirror(ballast_extension_t *extension, apr_uint32_t generation,
-                         const proxy_worker_shared *pattern)
-{
-    *extension = (ballast_extension_t){.generation = generation,
-                                       .configuration = ballast.board->configuration};
-    ballast_copy_shared(&extension->shared, pattern);
-    extension->shared.status = extension->told = PROXY_WORKER_INITIALIZED;
-    extension->shared.updated = apr_time_now();
-}
-
 static void list_worker(ballast_local_balancer_t *local, ballast_local_member_t *own, int index)
 {
     apr_array_header_t *workers = local->workers;
@@ -95,22 +84,6 @@ static void list_worker(ballast_local_balancer_t *local, ballast_local_member_t 
     if (index >= workers->nelts) {
         __atomic_store_n(&workers->nelts, index + 1, __ATOMIC_RELEASE);
     }
-}
-
-/* An older child may be checking the member at this moment, and keeps its place in that. */
-static void renew_mirror(ballast_extension_t *extension, const proxy_worker_shared *pattern)
-{
-    proxy_worker_shared *next = ap_malloc(ballast_proxy_sizes.shared);
-    ballast_copy_shared(next, pattern);
-    next->status = extension->shared.status;
-    next->updated = extension->shared.updated;
-    next->pcount = extension->shared.pcount;
-    next->fcount = extension->shared.fcount;
-    ballast_copy_shared(&extension->shared, next);
-    free(next);
-    extension->configuration = ballast.board->configuration;
-    extension->revision = 0;
-    extension->addresses.pause = 0;
 }
 
 static apr_status_t free_lists(void *data)
@@ -142,23 +115,11 @@ static void prepare_member(apr_pool_t *scratch, ballast_local_balancer_t *local,
     ballast_extension_t *extension = ballast_extension_at(plan->ref.slot);
     ballast_balancer_lock(ballast.board, local->roster->balancer);
     if (extension->generation == plan->ref.generation) {
-        renew_mirror(extension, pattern);
+        ballast_extension_renew(extension, pattern);
     } else {
-        start_mirror(extension, plan->ref.generation, pattern);
+        ballast_extension_start(extension, plan->ref.generation, pattern);
     }
     ballast_roster_unlock(local->roster);
-}
-
-/* mod_proxy_hcheck zeroes `updated` during a check and starts no other until that ends. Its older
- * releases leave it to us to undo that when the check's child has been stopped. */
-static void forget_unfinished_checks(void)
-{
-    for (apr_uint32_t slot = 0; slot < ballast_member_slots(ballast.board); slot++) {
-        proxy_worker_shared *shared = &ballast_extension_at(slot)->shared;
-        if (!shared->updated) {
-            shared->updated = apr_time_now();
-        }
-    }
 }
 
 void ballast_members_prepare(apr_pool_t *scratch)
@@ -175,7 +136,7 @@ void ballast_members_prepare(apr_pool_t *scratch)
         }
         reserve_lists(local);
     }
-    forget_unfinished_checks();
+    ballast_extensions_forget_checks();
 }
 
 /* Of all that a member's connections depend on and that can change without a reload. */
@@ -240,9 +201,9 @@ static ballast_local_member_t *adopt(const ballast_local_balancer_t *local,
     }
     const proxy_worker_shared *pattern = parsed ? parsed->worker->s : &made->shared;
     if (extension->generation != ref.generation) {
-        start_mirror(extension, ref.generation, pattern);
+        ballast_extension_start(extension, ref.generation, pattern);
     } else if (extension->configuration < ballast.board->configuration) {
-        renew_mirror(extension, pattern);
+        ballast_extension_renew(extension, pattern);
     }
     ballast_local_member_t *own = ap_calloc(1, sizeof *own);
     own->ref = ref;
@@ -309,50 +270,13 @@ static void drop_unseen(ballast_local_balancer_t *local)
     __atomic_store_n(&workers->nelts, count, __ATOMIC_RELEASE);
 }
 
-/* mod_proxy_hcheck flips two bits. Whatever differs from what we last wrote there is its verdict.
- */
-static void exchange_status(ballast_member_t *member, ballast_extension_t *extension)
-{
-    unsigned seen = __atomic_load_n(&extension->shared.status, __ATOMIC_ACQUIRE);
-    unsigned wanted;
-    do {
-        unsigned flipped = seen ^ extension->told;
-        if (flipped & PROXY_WORKER_HC_FAIL) {
-            bool failed = seen & PROXY_WORKER_HC_FAIL;
-            ballast_health_set_check(ballast.board, member, failed, BALLAST_BY_HCHECK,
-                                     failed ? "its health check failed"
-                                            : "its health check passed");
-        }
-        /* A member can pass its check and still hang. */
-        if (flipped & extension->told & PROXY_WORKER_IN_ERROR &&
-            member->health.cause != BALLAST_HUNG) {
-            ballast_health_clear_fault(ballast.board, member, BALLAST_BY_HCHECK,
-                                       "its health check passed");
-        }
-        extension->told = seen;
-        wanted = ballast_status_bits(member);
-    } while (seen != wanted &&
-             !__atomic_compare_exchange_n(&extension->shared.status, &seen, wanted, false,
-                                          __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE));
-    extension->told = wanted;
-}
-
-static void show_counters(const ballast_member_t *member, proxy_worker_shared *shared)
-{
-    shared->elected = member->counters.elected;
-    shared->busy = member->candidate.busy;
-    shared->transferred = (apr_off_t)member->counters.sent;
-    shared->read = (apr_off_t)member->counters.received;
-    shared->lbstatus = (int)member->candidate.credit;
-}
-
 static void update_mirror(ballast_member_t *member, ballast_local_member_t *own)
 {
     ballast_extension_t *extension = ballast_extension_at(own->ref.slot);
     if (extension->revision != member->revision) {
         extension->revision = member->revision;
         ballast_show_member(&member->live, &extension->shared);
-        exchange_status(member, extension);
+        ballast_extension_exchange(member, extension);
     }
     own->was_checked |= extension->shared.method != NONE;
 }
@@ -452,10 +376,10 @@ void ballast_members_exchange(ballast_local_balancer_t *local, bool counters)
         ballast_member_t *member = roster->members[i];
         const ballast_local_member_t *own = local_member_of(member);
         if (own) {
-            exchange_status(member, ballast_extension_at(own->ref.slot));
+            ballast_extension_exchange(member, ballast_extension_at(own->ref.slot));
         }
         if (own && counters) {
-            show_counters(member, own->worker->s);
+            ballast_show_counters(member, own->worker->s);
         }
     }
     ballast_queue_serve(roster, now);
@@ -504,13 +428,13 @@ proxy_worker *ballast_member_lend(ballast_member_t *member)
     }
     proxy_worker_shared *shared = own->stand_in->s;
     ballast_copy_shared(shared, own->worker->s);
-    show_counters(member, shared);
+    ballast_show_counters(member, shared);
     shared->status = PROXY_WORKER_INITIALIZED;
     shared->lbfactor = (int)member->candidate.weight;
     return own->stand_in;
 }
 
-void ballast_local_member_take_back(ballast_member_t *member)
+void ballast_member_take_back(ballast_member_t *member)
 {
     const ballast_local_member_t *own = local_member_of(member);
     member->candidate.credit = own->stand_in->s->lbstatus;

@@ -28,7 +28,7 @@ const proxy_worker_shared *ballast_member_pattern(const ballast_member_t *member
 /* A stand-in worker for a foreign method to rank, and the saving of what the method wrote in it.
  * Hold the roster's lock from one to the other. */
 proxy_worker *ballast_member_lend(ballast_member_t *member);
-void ballast_local_member_take_back(ballast_member_t *member);
+void ballast_member_take_back(ballast_member_t *member);
 
 /* Reads mod_proxy_hcheck's verdicts and brings the mirrors' states up to date; with `counters`,
  * their counters too. Takes the roster's lock. */

@@ -52,7 +52,7 @@ static void clear_stage(const stage_t *stage, const foreign_context_t *context)
 {
     for (int i = 0; i < stage->count; i++) {
         if (stage->workers[i]) {
-            ballast_local_member_take_back(ballast_member_of(stage->candidates[i]));
+            ballast_member_take_back(ballast_member_of(stage->candidates[i]));
         }
     }
     context->view->balancer->context = stage->balancer->context;
@@ -107,7 +107,7 @@ void ballast_method_note_sticky(request_rec *r, ballast_member_t *member)
     proxy_worker *elected = ballast_member_lend(member);
     if (elected) {
         context->entry->provider->updatelbstatus(stage.balancer, elected, r->server);
-        ballast_local_member_take_back(member);
+        ballast_member_take_back(member);
     }
     clear_stage(&stage, context);
     ballast_roster_unlock(roster);

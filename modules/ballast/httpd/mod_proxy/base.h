@@ -1,8 +1,8 @@
 /* mod_proxy's own declarations. Include this instead of mod_proxy.h.
  *
- * This folder holds everything that mod_ballast assumes about mod_proxy beyond its documented
- * hooks.
- */
+ * This folder holds what mod_ballast assumes about mod_proxy beyond its documented hooks. The rest
+ * needs higher layers: members/ keeps the workers that mod_proxy_hcheck walks, and
+ * transport/async_http.c fills in a connection's record. */
 #ifndef BALLAST_MOD_PROXY_BASE_H
 #define BALLAST_MOD_PROXY_BASE_H
 

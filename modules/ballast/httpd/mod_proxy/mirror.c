@@ -87,3 +87,12 @@ void ballast_describe_connection(apr_pool_t *pool, const proxy_worker_shared *fr
         .failed_checks = from->fcount,
     };
 }
+
+void ballast_show_counters(const ballast_member_t *member, proxy_worker_shared *shared)
+{
+    shared->elected = member->counters.elected;
+    shared->busy = member->candidate.busy;
+    shared->transferred = (apr_off_t)member->counters.sent;
+    shared->read = (apr_off_t)member->counters.received;
+    shared->lbstatus = (int)member->candidate.credit;
+}

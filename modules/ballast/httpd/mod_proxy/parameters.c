@@ -77,22 +77,6 @@ void ballast_write_connection(const ballast_connection_t *from, proxy_worker_sha
     BALLAST_COPY(to->secret, from->secret);
 }
 
-/* As one word for ap_getword_conf(). */
-static const char *quoted(apr_pool_t *pool, const char *text)
-{
-    char *word = apr_palloc(pool, 2 * strlen(text) + sizeof "\"\"");
-    char *out = word;
-    *out++ = '"';
-    for (; *text; text++) {
-        if (*text == '"' || *text == '\\') {
-            *out++ = '\\';
-        }
-        *out++ = *text;
-    }
-    memcpy(out, "\"", sizeof "\"");
-    return word;
-}
-
 /* mod_proxy's parser is private, so its directive is run against a configuration made for that. */
 const char *ballast_parse_parameters(cmd_parms *cmd, const apr_table_t *parameters,
                                      proxy_worker **worker)
@@ -101,10 +85,11 @@ const char *ballast_parse_parameters(cmd_parms *cmd, const apr_table_t *paramete
     for (int i = 0; i < apr_table_elts(parameters)->nelts; i++) {
         const apr_table_entry_t *pair =
             &APR_ARRAY_IDX(apr_table_elts(parameters), i, apr_table_entry_t);
-        line = apr_pstrcat(
-            cmd->temp_pool, line, " ",
-            quoted(cmd->temp_pool, apr_pstrcat(cmd->temp_pool, pair->key, "=", pair->val, NULL)),
-            NULL);
+        line =
+            apr_pstrcat(cmd->temp_pool, line, " ",
+                        ballast_text_quoted(cmd->temp_pool, apr_pstrcat(cmd->temp_pool, pair->key,
+                                                                        "=", pair->val, NULL)),
+                        NULL);
     }
     proxy_server_conf *real = ballast_proxy_conf(cmd->server);
     proxy_server_conf *apart = proxy_module.create_server_config(cmd->pool, cmd->server);

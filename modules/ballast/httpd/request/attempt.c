@@ -12,6 +12,10 @@
 #include "httpd/request/trail.h"
 #include "httpd/transport/scheme_handlers.h"
 
+/* A body that still comes this long after its head is a download or a stream, and has not stalled.
+ */
+#define FLOWS_AFTER apr_time_from_sec(1)
+
 /* Time that was the member's, rather than the client's. */
 static apr_interval_time_t elapsed(const ballast_attempt_t *attempt)
 {
@@ -134,6 +138,15 @@ static void on_upgraded(void *context)
 {
     ballast_attempt_t *attempt = context;
     attempt->transport->relay(&attempt->delivery);
+}
+
+static void on_more(void *context)
+{
+    ballast_attempt_t *attempt = context;
+    if (!attempt->outcome.is_endless && elapsed(attempt) > attempt->outcome.latency + FLOWS_AFTER) {
+        attempt->outcome.is_endless = true;
+        ballast_answer_flows(&attempt->reservation);
+    }
 }
 
 static bool client_ended_it(const ballast_attempt_t *attempt)
@@ -272,6 +285,7 @@ static void send_request(ballast_attempt_t *attempt)
     }
     attempt->gate = (ballast_gate_t){.on_answer = on_answer,
                                      .on_upgraded = on_upgraded,
+                                     .on_more = attempt->reservation.is_observed ? on_more : NULL,
                                      .context = attempt,
                                      .may_cut = delivery->stops_quietly,
                                      .is_closed = &delivery->closable.is_closed};

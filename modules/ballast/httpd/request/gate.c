@@ -60,7 +60,12 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
     if (gate->state == BALLAST_GATE_OPEN) {
         apr_status_t status = ballast_link_pass(filter->c, filter->next, brigade);
         gate->client_failed |= status != APR_SUCCESS;
-        gate->last_passed = gate->ended || gate->cut_short ? gate->last_passed : ballast_now();
+        if (!gate->ended && !gate->cut_short) {
+            gate->last_passed = ballast_now();
+            if (gate->on_more) {
+                gate->on_more(gate->context);
+            }
+        }
         return status;
     }
     if (gate->state == BALLAST_GATE_DROPPED) {

@@ -20,11 +20,11 @@ typedef struct {
      * tells whether all of it has come. */
     bool (*on_answer)(void *context);
     void (*on_upgraded)(void *context); /* the head of a 101 has been sent */
+    void (*on_more)(void *context);     /* some of an unfinished answer has passed; may be NULL */
     void *context;
     bool may_cut; /* stop the transport at once when dropping, instead of reading on */
 
-    /* Once this is true nothing passes, since the end of a socket may look like that of an answer.
-     */
+    /* Once this is true nothing passes, as the end of a socket may look like an answer's. */
     const atomic_bool *is_closed;
 
     request_rec *r;
@@ -40,7 +40,7 @@ typedef struct {
 
 void ballast_gate_register(void);
 
-/* Set the first five fields and zero the rest. The gate must stay where it is until removed. */
+/* Set the first six fields and zero the rest. The gate must stay where it is until removed. */
 void ballast_gate_insert(ballast_gate_t *gate, request_rec *r);
 void ballast_gate_remove(ballast_gate_t *gate);
 

@@ -139,7 +139,7 @@ static bool reserve_second(race_t *race)
     criteria->exceptions.tried = (const apr_uint64_t *)request->tried->elts;
     criteria->exceptions.tried_count = request->tried->nelts;
     criteria->resent = criteria->is_hedge = true;
-    criteria->place = first->place;
+    criteria->tier = first->tier;
     if (ballast_acquire(&attempt->reservation) != BALLAST_GRANTED) {
         return false;
     }

@@ -152,9 +152,10 @@ static ballast_attempt_t *append_attempt(ballast_attempt_t *attempt)
     ballast_criteria_t *criteria = &next->reservation.criteria;
     criteria->exceptions.tried = (const apr_uint64_t *)request->tried->elts;
     criteria->exceptions.tried_count = request->tried->nelts;
+    criteria->is_hedge = false;
     if (next->reservation.is_retry) {
         criteria->resent = true;
-        criteria->place = last->place;
+        criteria->tier = last->tier;
     }
     return next;
 }

@@ -1,4 +1,4 @@
-#include "async/crew.h"
+#include "async/runners.h"
 
 #include "async/alarm.h"
 #include "async/port.h"
@@ -23,7 +23,7 @@ typedef struct {
     bool is_taken;
 } seat_t;
 
-static ballast_crew_plan_t plan;
+static ballast_runners_plan_t plan;
 static seat_t seats[MOST_THREADS], pinned_seat;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER; /* for `is_taken` */
 static atomic_int threads, idle, seats_used;
@@ -202,7 +202,7 @@ static bool is_anyone_busy(void)
     return busy;
 }
 
-int ballast_crew_start(const ballast_crew_plan_t *given)
+int ballast_runners_start(const ballast_runners_plan_t *given)
 {
     plan = *given;
     if (!ballast_strands_init() || !ballast_ports_init(plan.descriptors)) {
@@ -213,7 +213,7 @@ int ballast_crew_start(const ballast_crew_plan_t *given)
     return error ? error : add_threads(plan.width);
 }
 
-bool ballast_crew_halt(apr_interval_time_t patience)
+bool ballast_runners_halt(apr_interval_time_t patience)
 {
     halted = true;
     for (apr_time_t end = ballast_now() + patience; ballast_now() < end; usleep(1000)) {

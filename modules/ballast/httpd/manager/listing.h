@@ -1,7 +1,7 @@
 /* Sending balancers with their members. A large pool is copied and written a few members at a time,
  * so an answer takes little memory however long it is. */
-#ifndef BALLAST_MANAGER_ANSWER_H
-#define BALLAST_MANAGER_ANSWER_H
+#ifndef BALLAST_MANAGER_LISTING_H
+#define BALLAST_MANAGER_LISTING_H
 
 #include "httpd/manager/context.h"
 
@@ -14,10 +14,10 @@ typedef struct {
     int watch; /* seconds of history; if not 0, members are brief */
     enum { BALLAST_WITH_MEMBERS, BALLAST_WITH_FIGURES, BALLAST_WITHOUT_MEMBERS } content;
     const char *ids; /* of the only members that are wanted, or NULL */
-} ballast_answer_t;
+} ballast_listing_t;
 
-void ballast_send_answer(const ballast_manager_t *manager, const ballast_sink_t *sink,
-                         const ballast_answer_t *answer);
+void ballast_send_listing(const ballast_manager_t *manager, const ballast_sink_t *sink,
+                          const ballast_listing_t *listing);
 
 /* A new document with that many seconds of the balancer's history. */
 json_t *ballast_history_of(const ballast_view_t *view, int seconds);

@@ -3,8 +3,8 @@
  * More running threads than cores would only switch among themselves. But a step may block, since
  * it runs other people's code. So while no thread is idle, a patrol counts those that really run,
  * and starts or ends threads until `width` do. */
-#ifndef BALLAST_ASYNC_CREW_H
-#define BALLAST_ASYNC_CREW_H
+#ifndef BALLAST_ASYNC_RUNNERS_H
+#define BALLAST_ASYNC_RUNNERS_H
 
 #include "core/lock.h"
 
@@ -17,13 +17,13 @@ typedef struct {
     /* Each thread calls these first and last. */
     void (*on_start)(void);
     void (*on_end)(void);
-} ballast_crew_plan_t;
+} ballast_runners_plan_t;
 
 /* Sets up this whole folder, once in a process. The threads have the caller's signal mask. Returns
  * 0 or an error number. */
-int ballast_crew_start(const ballast_crew_plan_t *plan);
+int ballast_runners_start(const ballast_runners_plan_t *plan);
 
 /* Lets no further step begin. Returns whether all have ended within `patience`. */
-bool ballast_crew_halt(apr_interval_time_t patience);
+bool ballast_runners_halt(apr_interval_time_t patience);
 
 #endif

@@ -1,4 +1,4 @@
-#include "httpd/manager/answer.h"
+#include "httpd/manager/listing.h"
 
 #include "formats/json.h"
 #include "httpd/members/members.h"
@@ -20,18 +20,18 @@ json_t *ballast_history_of(const ballast_view_t *view, int seconds)
 
 typedef struct {
     const ballast_sink_t *sink;
-    const ballast_answer_t *answer;
+    const ballast_listing_t *listing;
     ballast_member_settings_t first; /* of the first member that was sent */
     int sent;
 } work_t;
 
-static bool is_wanted(const ballast_answer_t *answer, const ballast_glance_t *member)
+static bool is_wanted(const ballast_listing_t *listing, const ballast_glance_t *member)
 {
     char id[17];
-    if (answer->ids) {
+    if (listing->ids) {
         apr_snprintf(id, sizeof id, "%016" APR_UINT64_T_HEX_FMT, member->id);
     }
-    return !answer->ids || strstr(answer->ids, id);
+    return !listing->ids || strstr(listing->ids, id);
 }
 
 static void send_some(work_t *work, apr_pool_t *pool, const ballast_balancer_snapshot_t *whole,
@@ -39,7 +39,7 @@ static void send_some(work_t *work, apr_pool_t *pool, const ballast_balancer_sna
 {
     ballast_balancer_snapshot_t some =
         ballast_snapshot_some(pool, ballast.board, whole, indexes, count);
-    if (!work->answer->watch) {
+    if (!work->listing->watch) {
         ballast_members_show_parameters(pool, &some);
     }
     json_t *list = json_array();
@@ -49,7 +49,7 @@ static void send_some(work_t *work, apr_pool_t *pool, const ballast_balancer_sna
         work->first = is_first ? member->live : work->first;
         json_array_append_new(
             list, ballast_json_brief_member(
-                      pool, member, work->answer->watch && !is_first ? &work->first : NULL));
+                      pool, member, work->listing->watch && !is_first ? &work->first : NULL));
     }
     ballast_put(work->sink, work->sent && some.count ? "," : "");
     ballast_json_write_inside(work->sink, list);
@@ -66,7 +66,7 @@ static void send_members(const request_rec *r, work_t *work,
     work->sent = 0;
     ballast_put(work->sink, "\"members\":[");
     for (int i = 0; i < balancer->count && !r->connection->aborted; i++) {
-        if (is_wanted(work->answer, &balancer->glances[i])) {
+        if (is_wanted(work->listing, &balancer->glances[i])) {
             indexes[count++] = i;
         }
         if (count == AT_A_TIME || (count && i == balancer->count - 1)) {
@@ -82,35 +82,35 @@ static void send_members(const request_rec *r, work_t *work,
 static void send_balancer(const ballast_manager_t *manager, work_t *work,
                           const ballast_balancer_snapshot_t *balancer)
 {
-    const ballast_answer_t *answer = work->answer;
+    const ballast_listing_t *listing = work->listing;
     ballast_put(work->sink, "{");
-    if (answer->shape != BALLAST_AS_MEMBERS) {
+    if (listing->shape != BALLAST_AS_MEMBERS) {
         json_t *head = ballast_json_balancer(manager->r->pool, balancer);
-        if (answer->watch) {
+        if (listing->watch) {
             json_object_set_new(
                 head, "history",
-                ballast_history_of(ballast_manager_view(manager, balancer->ref), answer->watch));
+                ballast_history_of(ballast_manager_view(manager, balancer->ref), listing->watch));
         }
         ballast_json_write_inside(work->sink, head);
-        ballast_put(work->sink, answer->content == BALLAST_WITHOUT_MEMBERS ? "" : ",");
+        ballast_put(work->sink, listing->content == BALLAST_WITHOUT_MEMBERS ? "" : ",");
     }
-    if (answer->content == BALLAST_WITH_MEMBERS) {
+    if (listing->content == BALLAST_WITH_MEMBERS) {
         send_members(manager->r, work, balancer);
-    } else if (answer->content == BALLAST_WITH_FIGURES) {
+    } else if (listing->content == BALLAST_WITH_FIGURES) {
         ballast_json_write_figures(work->sink, balancer);
     }
     ballast_put(work->sink, "}");
 }
 
-void ballast_send_answer(const ballast_manager_t *manager, const ballast_sink_t *sink,
-                         const ballast_answer_t *answer)
+void ballast_send_listing(const ballast_manager_t *manager, const ballast_sink_t *sink,
+                          const ballast_listing_t *listing)
 {
-    work_t work = {sink, answer, .sent = 0};
-    bool is_list = answer->shape == BALLAST_AS_BALANCERS;
+    work_t work = {sink, listing, .sent = 0};
+    bool is_list = listing->shape == BALLAST_AS_BALANCERS;
     ballast_put(sink, is_list ? "{\"balancers\":[" : "");
-    for (int i = 0; i < answer->count; i++) {
+    for (int i = 0; i < listing->count; i++) {
         ballast_put(sink, i ? "," : "");
-        send_balancer(manager, &work, &answer->balancers[i]);
+        send_balancer(manager, &work, &listing->balancers[i]);
     }
     ballast_put(sink, is_list ? "]}\n" : "\n");
 }
