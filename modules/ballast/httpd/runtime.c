@@ -3,6 +3,9 @@
 #include "core/values.h"
 
 #include <ap_mpm.h>
+#include <pthread.h>
+
+#define MOST_RECYCLED (2 << 20) /* bytes */
 
 ballast_runtime_t ballast;
 
@@ -30,6 +33,29 @@ apr_pool_t *ballast_pool_create(void)
 {
     apr_pool_t *pool;
     apr_pool_create_unmanaged_ex(&pool, out_of_memory, NULL);
+    return pool;
+}
+
+static apr_allocator_t *recycler;
+
+static void make_recycler(void)
+{
+    apr_thread_mutex_t *mutex;
+    if (apr_allocator_create(&recycler) != APR_SUCCESS ||
+        apr_thread_mutex_create(&mutex, APR_THREAD_MUTEX_DEFAULT, ballast_pool_create()) !=
+            APR_SUCCESS) {
+        ap_abort_on_oom();
+    }
+    apr_allocator_mutex_set(recycler, mutex);
+    apr_allocator_max_free_set(recycler, MOST_RECYCLED);
+}
+
+apr_pool_t *ballast_brief_pool_create(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_recycler);
+    apr_pool_t *pool;
+    apr_pool_create_unmanaged_ex(&pool, out_of_memory, recycler);
     return pool;
 }
 

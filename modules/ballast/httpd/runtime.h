@@ -96,6 +96,9 @@ bool ballast_is_due(_Atomic apr_time_t *next, apr_interval_time_t interval);
 /* A pool with no parent, which any thread may create or destroy at any time. */
 apr_pool_t *ballast_pool_create(void);
 
+/* The same for one of many that live briefly. They share their memory, which saves system calls. */
+apr_pool_t *ballast_brief_pool_create(void);
+
 /* NULL for a balancer that some other module made after start-up. */
 ballast_view_t *ballast_view_of(const proxy_balancer *balancer);
 

@@ -145,7 +145,7 @@ ballast_job_t *ballast_job_prepare(ballast_local_balancer_t *local, ballast_memb
                                    const proxy_worker_shared *pattern, ballast_job_t *others)
 {
     apr_time_t now = ballast_now();
-    apr_pool_t *pool = ballast_pool_create();
+    apr_pool_t *pool = ballast_brief_pool_create();
     ballast_job_t *job = apr_pcalloc(pool, sizeof *job);
     job->probe.pool = pool;
     job->probe.local = local;

@@ -178,10 +178,11 @@ static bool advance_connect(ballast_probe_t *probe)
     }
     while (!probe->connected && probe->next_place < probe->places->nelts) {
         apr_sockaddr_t *address;
-        if (apr_sockaddr_info_get(&address,
-                                  APR_ARRAY_IDX(probe->places, probe->next_place++, const char *),
-                                  uses_socket_file(probe) ? APR_UNIX : APR_UNSPEC, port, 0,
-                                  probe->pool) != APR_SUCCESS) {
+        const char *place = APR_ARRAY_IDX(probe->places, probe->next_place++, const char *);
+
+        /* Without a family, the C library would ask the kernel for all its interfaces each time. */
+        int family = uses_socket_file(probe) ? APR_UNIX : strchr(place, ':') ? APR_INET6 : APR_INET;
+        if (apr_sockaddr_info_get(&address, place, family, port, 0, probe->pool) != APR_SUCCESS) {
             continue;
         }
         int error = connect_to(probe, address);
