@@ -112,13 +112,27 @@ static int pre_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch)
     return refuse_to_start(ballast_methods_register(config));
 }
 
+static apr_status_t destroy_pool(void *pool)
+{
+    apr_pool_destroy(pool);
+    return APR_SUCCESS;
+}
+
+/* httpd never returns its own scratch memory to the system, and a large plan takes megabytes. */
+static apr_pool_t *returnable(apr_pool_t *scratch)
+{
+    apr_pool_t *own = ballast_pool_create();
+    apr_pool_cleanup_register(scratch, own, destroy_pool, apr_pool_cleanup_null);
+    return own;
+}
+
 static int check_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch,
                         server_rec *server)
 {
     (void)logs;
     ballast.main_server = server;
     ballast_methods_complete(config);
-    const char *error = ballast_plan_build(scratch);
+    const char *error = ballast_plan_build(returnable(scratch));
     error = error ? error : ballast_member_lines_resolve(scratch);
     error = error ? error : ballast_spawn_lines_resolve(scratch);
     error = error ? error : ballast_rules_resolve(scratch);
@@ -152,7 +166,7 @@ static int post_config(apr_pool_t *config, apr_pool_t *logs, apr_pool_t *scratch
     ballast.parent = getpid();
     xmlInitParser();
     log_warnings(config, server);
-    const char *error = ballast_startup(scratch);
+    const char *error = ballast_startup(returnable(scratch));
     error = error ? error : ballast_spawn_startup(scratch);
     if (error) {
         ap_log_error(APLOG_MARK, APLOG_EMERG, 0, server, "%s", error);
