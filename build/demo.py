@@ -1,4 +1,6 @@
 """The demo's httpd, backends and traffic. Run it through build/demo."""
+from __future__ import annotations
+
 import argparse
 import contextlib
 import http.client

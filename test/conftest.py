@@ -88,3 +88,9 @@ def fleet(httpd):
         return servers
 
     return start
+
+
+def pytest_itemcollected(item):
+    """So that -k can leave these out."""
+    if "etcd" in item.fixturenames:
+        item.extra_keyword_matches.add("needs_etcd")

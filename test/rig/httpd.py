@@ -1,12 +1,14 @@
 """A private httpd in a directory of its own, with mod_ballast or with mod_proxy_balancer."""
 import contextlib
 import functools
+import glob
 import json
 import os
 import pathlib
 import re
 import signal
 import subprocess
+import time
 import urllib.parse
 import xml.etree.ElementTree as ElementTree
 
@@ -213,8 +215,22 @@ MaxKeepAliveRequests 0
             return state != "Z" or len(os.listdir(f"/proc/{pid}/task")) > 1
         return False
 
+    def _await_calm(self):
+        """Even without mod_ballast, a child may crash or complain if a hard stop comes while it closes a connection."""
+
+        def is_running(stat):
+            with contextlib.suppress(OSError):
+                return stat.read_text().rpartition(") ")[2].startswith("R")
+
+        for _ in range(40):
+            threads = (stat for child in self.children for stat in glob.glob(f"/proc/{child}/task/*/stat"))
+            if not any(is_running(pathlib.Path(stat)) for stat in threads):
+                return
+            time.sleep(0.005)
+
     def stop(self):
         if self.process and self.process.poll() is None:
+            self._await_calm()
             self.process.terminate()
             try:
                 status = self.process.wait(30)

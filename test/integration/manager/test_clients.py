@@ -40,7 +40,8 @@ def test_ansible_follows_every_link_after_the_first_and_posts_its_query_back(sit
     body = links[1].partition("?")[2] + "&w_status_D=0&w_status_N=1&w_status_H=0&w_status_I=0"
     assert server.request("POST", links[1], body, headers).status == 200
     heading, *rows = bs4.BeautifulSoup(server.get(links[1], headers=headers).text, "lxml")("table")[1]("tr")
-    shown = {name.string: cell.string for name, cell in zip(heading("th"), rows[1]("td"), strict=True)}
+    assert len(heading("th")) == len(rows[1]("td"))
+    shown = {name.string: cell.string for name, cell in zip(heading("th"), rows[1]("td"))}
     assert (shown["Worker URL"], shown["Status"], shown["Busy"]) == (members[1].url, "Init Drn Ok ", "0")
 
 

@@ -79,7 +79,7 @@ def test_a_failed_handshake_for_a_name_that_the_balancer_serves_takes_the_member
 
 
 def test_headers_that_uwsgi_cannot_carry_blame_no_one(site, backends):
-    server = site(backends("ab", "uwsgi"), "stickysession=ID", "ejectafter=1")
+    server = site(backends("ab", "uwsgi"), "stickysession=ID", "ejectafter=1").expect_log("AH10259")
     headers = {"Cookie": "ID=x.a", **{f"X-{n}": "y" * 8000 for n in range(10)}}
     assert [server.request("POST", "/", b"x", headers).status for _ in range(3)] == [500] * 3
     assert not server.events()

@@ -1,5 +1,6 @@
 """Real application servers behind the balancer, with HTTP/1.1 and HTTP/2 clients."""
 import asyncio
+import re
 import subprocess
 
 import pytest
@@ -21,21 +22,12 @@ def tls(directory):
 
 def curl(version, url, *arguments, data=None):
     """Returns the body, and the member and HTTP version as one string."""
-    command = [
-        find("curl"),
-        "-sSk",
-        "--noproxy",
-        "*",
-        "-m",
-        "60",
-        version,
-        "-w",
-        "\n%header{x-member} %{http_version}",
-        url,
-    ]
-    output = subprocess.run([*command, *arguments], input=data, stdout=subprocess.PIPE, check=True).stdout
-    body, _, trailer = output.rpartition(b"\n")
-    return body, trailer.decode()
+    command = [find("curl"), "-sSkv", "--noproxy", "*", "-m", "60", version, "-w", "\n%{http_version}", url]
+    done = subprocess.run([*command, *arguments], input=data, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    body, _, used = done.stdout.rpartition(b"\n")
+    member = re.search(rb"^< x-member: (.*?)\r", done.stderr, re.M | re.I)
+    return body, f"{member[1].decode() if member else ''} {used.decode()}"
 
 
 @pytest.fixture
