@@ -122,7 +122,8 @@ def test_a_module_that_changes_the_user_for_each_request_works_with_probes(confi
     wait_for(lambda: not tick_processes(server))
 
 
-@pytest.mark.parametrize("sizing", [None, ONE_CHILD], ids=["prefork", "event"])
+# An event child that gets its last connection as it starts may never exit, so the next needs a place of its own.
+@pytest.mark.parametrize("sizing", [None, ONE_CHILD + "ServerLimit 16\n"], ids=["prefork", "event"])
 def test_a_hung_member_fails_its_probes_though_no_child_lives_that_long(httpd, backends, sizing):
     a, b = backends("ab")
     a.hangs()
