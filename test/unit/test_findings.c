@@ -6,6 +6,7 @@
 #include "core/journal.h"
 #include "core/text.h"
 #include "core/upkeep.h"
+#include "formats/json.h"
 
 #include <math.h>
 #include <string.h>
@@ -227,10 +228,22 @@ TEST(percentiles_cover_ten_seconds)
     assert_int_equal(samples[BALLAST_HISTORY_SECONDS - 5].p95, 0);
 }
 
+TEST(the_history_begins_with_the_sample_in_which_the_balancer_was_born)
+{
+    ballast_sample_t samples[2] = {{.requests = 1}};
+    for (int phase = 0; phase < 1000; phase += 100) {
+        apr_time_t last = SECONDS(1000) + MS(phase);
+        json_auto_t *history = ballast_json_history(samples, 2, last, last - MS(450));
+        assert_true(
+            json_equal(json_object_get(history, "since"), json_object_get(history, "start")));
+    }
+}
+
 RUN_TESTS(cmocka_unit_test(a_member_that_hangs_is_named),
           cmocka_unit_test(a_hang_with_little_evidence_is_named_after_a_minute),
           cmocka_unit_test(a_member_with_some_errors_is_named_and_so_is_a_slow_one),
           cmocka_unit_test(a_pool_in_which_every_request_fails_says_so),
           cmocka_unit_test(a_finding_keeps_its_true_start_and_ends_with_its_cause),
           cmocka_unit_test(uneven_requests_and_long_polls_raise_nothing),
-          cmocka_unit_test(percentiles_cover_ten_seconds))
+          cmocka_unit_test(percentiles_cover_ten_seconds),
+          cmocka_unit_test(the_history_begins_with_the_sample_in_which_the_balancer_was_born))

@@ -362,8 +362,12 @@ json_t *ballast_json_history(const ballast_sample_t *samples, int count, apr_tim
         {"p95", offsetof(ballast_sample_t, p95), true},
         {"p99", offsetof(ballast_sample_t, p99), true},
     };
+
+    /* A sample's second is not the calendar's, and is named by its beginning. */
+    apr_time_t first =
+        born - ((born - last) % APR_USEC_PER_SEC + APR_USEC_PER_SEC) % APR_USEC_PER_SEC;
     json_t *object = json_pack("{sI sI s[]}", "start", (json_int_t)(apr_time_sec(last) - count + 1),
-                               "since", (json_int_t)apr_time_sec(born), "requests");
+                               "since", (json_int_t)apr_time_sec(first), "requests");
     for (int i = 0; i < count; i++) {
         json_array_append_new(json_object_get(object, "requests"),
                               json_integer((json_int_t)samples[i].requests + samples[i].limited));
