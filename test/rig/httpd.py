@@ -98,6 +98,12 @@ def children_of(pid):
     return set()
 
 
+def _state_of(task):
+    """The letter of a process's or thread's directory in /proc, or None once it has gone."""
+    with contextlib.suppress(OSError):
+        return pathlib.Path(task, "stat").read_text().rpartition(")")[2].split()[0]
+
+
 def memory_of(pid, field="VmRSS"):
     """In kilobytes."""
     return int(re.search(rf"{field}:\s+(\d+)", pathlib.Path(f"/proc/{pid}/status").read_text())[1])
@@ -211,20 +217,14 @@ MaxKeepAliveRequests 0
     def _runs(pid):
         """A killed process is a zombie before all its threads have gone, and one of them may still accept."""
         with contextlib.suppress(OSError):
-            state = pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
-            return state != "Z" or len(os.listdir(f"/proc/{pid}/task")) > 1
+            return _state_of(f"/proc/{pid}") not in ("Z", None) or len(os.listdir(f"/proc/{pid}/task")) > 1
         return False
 
     def _await_calm(self):
         """Even without mod_ballast, a child may crash or complain if a hard stop comes while it closes a connection."""
-
-        def is_running(stat):
-            with contextlib.suppress(OSError):
-                return stat.read_text().rpartition(") ")[2].startswith("R")
-
         for _ in range(40):
-            threads = (stat for child in self.children for stat in glob.glob(f"/proc/{child}/task/*/stat"))
-            if not any(is_running(pathlib.Path(stat)) for stat in threads):
+            threads = (task for child in self.children for task in glob.glob(f"/proc/{child}/task/*"))
+            if "R" not in map(_state_of, threads):
                 return
             time.sleep(0.005)
 

@@ -67,12 +67,14 @@ static const ballast_rotation_t *part_for(ballast_roster_t *roster, ballast_leas
     if (!roster->serving) {
         return &roster->open;
     }
-    if (!ballast_roster_part(roster, waiter->part)) {
+    const ballast_rotation_t *dealt = ballast_roster_part(roster, waiter->part);
+    if (!dealt) {
         int part =
             ballast_parts_deal(&roster->grouping, roster->serving, roster->balancer->tickets, 0);
-        waiter->part = roster->parts[part].scope;
+        dealt = &roster->parts[part];
+        waiter->part = dealt->scope;
     }
-    return ballast_roster_part(roster, waiter->part);
+    return dealt;
 }
 
 static places_t *places_for(ballast_roster_t *roster, ballast_lease_t *waiter,

@@ -206,8 +206,7 @@ ballast_problem_t *ballast_rollout_begin(ballast_edit_t *edit,
     return NULL;
 }
 
-/* A group that only its rollout has opened is closed again, unless these settings give it a share.
- */
+/* A group that only its rollout has opened is closed again, unless `split` gives it a share. */
 static void close_again(ballast_edit_t *edit, const ballast_situation_t *situation,
                         const char *closedgroups, const char *split)
 {

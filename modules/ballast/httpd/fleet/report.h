@@ -10,8 +10,9 @@
 /* The follower's part of it. */
 typedef struct {
     apr_int64_t revision;
-    json_t
-        *notes; /* for each of ballast.locals, the arrays "problems", "unknown" and "configured" */
+
+    /* For each of ballast.locals, the arrays "problems", "unknown" and "configured" of texts. */
+    json_t *notes;
     json_t *strangers; /* has the keys of the documents whose balancers this server lacks */
 } ballast_report_t;
 
