@@ -14,6 +14,9 @@ LARGEST_BODY = 60000  # within replaylimit
 LARGEST_POST = 200000
 TIMEOUT = 1  # for a member, which on a busy machine may stall that long unasked
 
+# Only a request's first member stalls so, which lets hedges win whatever the misfortunes are.
+STALL, STALLS_ONE_IN = 0.1, 11
+
 
 def payload(key, largest):
     """The same bytes for the same key, mostly few."""
@@ -45,6 +48,8 @@ class Member(Backend):
         if request.body != (question(ident, request.method) or b"") or self.name[0] not in request.query["for"]:
             self.ledger.garbled.append((ident, self.name))
         time.sleep(ident % 4 / 500)
+        if ident % STALLS_ONE_IN == 0 and len(self.ledger.received[ident]) == 1:
+            time.sleep(STALL)
         while fault == "hangs" and self.fault == fault:
             time.sleep(0.01)
         if fault == "resets":
