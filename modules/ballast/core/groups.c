@@ -64,6 +64,12 @@ bool ballast_scope_includes(const ballast_grouping_t *grouping, ballast_scope_t 
     return !ballast_group_is_closed(grouping, group);
 }
 
+ballast_scope_t ballast_scope_of(const ballast_grouping_t *grouping, apr_uint64_t group)
+{
+    ballast_scope_t shared = grouping->count ? BALLAST_UNNAMED : BALLAST_ALL_OPEN;
+    return ballast_scope_includes(grouping, shared, group) ? shared : group;
+}
+
 /* The index that the number falls to, among weights of which some is above 0. */
 static int weighted(const apr_uint32_t *weights, int count, apr_uint64_t number)
 {

@@ -40,6 +40,9 @@ static inline bool ballast_group_is_closed(const ballast_grouping_t *grouping, a
 bool ballast_scope_includes(const ballast_grouping_t *grouping, ballast_scope_t scope,
                             apr_uint64_t group);
 
+/* The scope within which a member of this group is chosen, unless a rule names the group. */
+ballast_scope_t ballast_scope_of(const ballast_grouping_t *grouping, apr_uint64_t group);
+
 /* A set of a split's parts, one bit for each. Those given to the two functions below have shares.
  */
 typedef unsigned ballast_parts_t;

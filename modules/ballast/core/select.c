@@ -27,11 +27,21 @@ typedef struct {
     ballast_scope_t part;         /* that the split has dealt, or 0 */
 } search_t;
 
+/* Each group has its own lbsets, so the number means nothing in another. */
+static bool takes_retry(const ballast_roster_t *roster, const ballast_criteria_t *criteria,
+                        ballast_scope_t scope, const ballast_member_t *member)
+{
+    return (member->live.lbset == criteria->tier.lbset ||
+            !ballast_scope_includes(&roster->grouping, scope, criteria->tier.group)) &&
+           !member->live.standby && !ballast_was_tried(&criteria->exceptions, member);
+}
+
 static bool takes_session(const search_t *search, const ballast_member_t *member)
 {
     const ballast_criteria_t *criteria = search->criteria;
-    bool barred =
-        criteria->resent && (member->live.standby || member->live.lbset != criteria->tier.lbset);
+    bool barred = criteria->resent &&
+                  !takes_retry(search->roster, criteria,
+                               ballast_scope_of(&search->roster->grouping, member->group), member);
     if (barred || ballast_was_tried(&criteria->exceptions, member) ||
         ballast_is_barred(search->roster, member, criteria->group)) {
         return false;
@@ -223,15 +233,6 @@ static ballast_decision_t rank(const search_t *search, ballast_candidate_t *cons
         return overflow_or_wait(search, awaited);
     }
     return chosen(ask_method(search, open == count ? candidates : roster->scratch, open));
-}
-
-/* Each group has its own lbsets, so the number means nothing in another. */
-static bool takes_retry(const ballast_roster_t *roster, const ballast_criteria_t *criteria,
-                        ballast_scope_t scope, const ballast_member_t *member)
-{
-    return (member->live.lbset == criteria->tier.lbset ||
-            !ballast_scope_includes(&roster->grouping, scope, criteria->tier.group)) &&
-           !member->live.standby && !ballast_was_tried(&criteria->exceptions, member);
 }
 
 /* A member that is open to a trial comes after all that have no fault. */

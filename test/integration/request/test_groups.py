@@ -7,6 +7,7 @@ from rig.ctl import NOTE, STICKY, holds
 from rig.groups import STAFF, STAFF_RULE, grouped
 from rig.httpd import MANAGER, balancer
 from rig.net import Load, later, wait_for
+from rig.waiting import MEMBER_FAILED
 
 
 def shares(server, count, **options):
@@ -235,3 +236,14 @@ def test_a_retry_reaches_a_group_whose_lbset_has_another_number(httpd, backends)
     b.answers(503)
     server = httpd(grouped({"stable": [(a, "lbset=1")], "canary": [b]}, "split=stable:50,canary:50"))
     assert server.served(4) == "aaaa" and b.requests
+
+
+@pytest.mark.parametrize("group, served", [("canary", "c"), ("stable", "b")])
+def test_a_retry_follows_a_redirect_to_another_lbset_only_in_another_group(httpd, backends, group, served):
+    a, b, c = backends("abc")
+    a.resets()
+    groups = {"stable": [(a, "lbset=1 redirect=c"), (b, "lbset=1")], "canary": []}
+    groups[group].append((c, "lbset=2"))
+    split = "split=stable:100,canary:0" * (group == "canary")
+    server = httpd(grouped(groups, split, "stickysession=S")).expect_log(MEMBER_FAILED, 'to "down"')
+    assert server.served(2, cookie="S=x.a") == "!" + served and len(a.requests) == 2
