@@ -285,6 +285,20 @@ def test_a_fleets_leader_judges_by_everyones_figures(etcd, fleet, conf):
     assert three.served(2) == "cc"
 
 
+def test_figures_in_a_key_without_a_lease_do_not_count(etcd, fleet, conf):
+    cluster = etcd()
+    one, two = fleet(cluster.urls, conf, "AB")
+    start_rollout(one, [50, 100], "1h")
+    settle(one, two)
+    two.served(20)
+    wait_for(lambda: rollout_of(one)["canary"]["requests"] == 10 == rollout_of(one)["rest"]["requests"])
+    report = cluster.ctl("get", "--prefix", "--print-value-only", "/ballast/shop/reports/B/").stdout
+    assert json.loads(report)["rollouts"]
+    cluster.put("/ballast/shop/reports/stray/1", report)
+    two.served(2)
+    wait_for(lambda: rollout_of(one)["canary"]["requests"] == 11)
+
+
 @pytest.mark.parametrize("delay, verdict", [(0.1, "rolled-back"), (0, "promoted")])
 def test_a_local_split_on_the_leader_leaves_the_others_a_judge(etcd, fleet, conf, members, delay, verdict):
     one, two = (server.expect_log(".") for server in fleet(etcd().urls, conf, "AB"))

@@ -216,6 +216,15 @@ json_t *ballast_etcd_found(const json_t *reply, size_t index)
     return json_object_get(json_object_get(response, "response_range"), "kvs");
 }
 
+void ballast_etcd_keep_leased(json_t *pairs)
+{
+    for (size_t i = json_array_size(pairs); i--;) {
+        if (!ballast_etcd_number(json_array_get(pairs, i), "lease")) {
+            json_array_remove(pairs, i);
+        }
+    }
+}
+
 static const char *decoded(apr_pool_t *pool, const json_t *string)
 {
     const char *code = json_is_string(string) ? json_string_value(string) : "";

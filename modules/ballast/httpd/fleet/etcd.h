@@ -46,6 +46,9 @@ json_t *ballast_etcd_unchanged(const char *key, apr_int64_t revision);
 /* The pairs that the operation with this index has found. */
 json_t *ballast_etcd_found(const json_t *reply, size_t index);
 
+/* Drops the pairs that have no lease. No server wrote such a report, and it would never expire. */
+void ballast_etcd_keep_leased(json_t *pairs);
+
 /* Of a pair. The value may hold any bytes, and so ends at its first NUL. */
 const char *ballast_etcd_key(apr_pool_t *pool, const json_t *pair);
 const char *ballast_etcd_value(apr_pool_t *pool, const json_t *pair);

@@ -82,7 +82,10 @@ json_t *ballast_figures_report(apr_pool_t *pool)
 
 static json_t *read_reports(ballast_etcd_t *etcd, const char *key)
 {
-    return ballast_etcd_transact(etcd, NULL, json_pack("[o]", ballast_etcd_get(key, false)));
+    json_t *reply =
+        ballast_etcd_transact(etcd, NULL, json_pack("[o]", ballast_etcd_get(key, false)));
+    ballast_etcd_keep_leased(ballast_etcd_found(reply, 0));
+    return reply;
 }
 
 /* A new reference to one field of what a report has on the step, or NULL. */

@@ -45,14 +45,7 @@ static json_t *read_keys(ballast_etcd_t *etcd)
                                                 ballast_etcd_get(BALLAST_SERVERS, true),
                                                 ballast_etcd_get(BALLAST_REPORTS, false)));
     }
-
-    /* No server wrote a report without a lease, and it would hold up drains for good. */
-    json_t *reports = ballast_etcd_found(reply, REPORTS);
-    for (size_t i = json_array_size(reports); i--;) {
-        if (!ballast_etcd_number(json_array_get(reports, i), "lease")) {
-            json_array_remove(reports, i);
-        }
-    }
+    ballast_etcd_keep_leased(ballast_etcd_found(reply, REPORTS));
     return reply;
 }
 
