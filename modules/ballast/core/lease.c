@@ -166,7 +166,6 @@ static void note_grant(ballast_reservation_t *reservation, apr_time_t now)
         roster->balancer->counters.retries++;
         ballast_history_at(&roster->balancer->history, now)->retries++;
     } else if (reservation->criteria.is_hedge) {
-        roster->balancer->counters.hedges++;
         ballast_history_at(&roster->balancer->history, now)->hedges++;
     } else if (reservation->criteria.exceptions.tried_count) {
         roster->balancer->counters.failovers++;
@@ -302,6 +301,14 @@ void ballast_answer_flows(ballast_reservation_t *reservation)
     ballast_roster_t *roster = reservation->roster;
     ballast_balancer_lock(roster->board, roster->balancer);
     stop_observing(reservation);
+    ballast_roster_unlock(roster);
+}
+
+void ballast_hedge_begins(const ballast_reservation_t *reservation)
+{
+    ballast_roster_t *roster = reservation->roster;
+    ballast_balancer_lock(roster->board, roster->balancer);
+    roster->balancer->counters.hedges++;
     ballast_roster_unlock(roster);
 }
 

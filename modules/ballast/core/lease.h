@@ -32,7 +32,8 @@ void ballast_answer_flows(ballast_reservation_t *reservation);
 
 void ballast_release(ballast_reservation_t *reservation, const ballast_outcome_t *outcome);
 
-/* Counts a hedge that has been answered first. */
+/* Count a hedge that has a lane to its member, and one that has been answered first. */
+void ballast_hedge_begins(const ballast_reservation_t *reservation);
 void ballast_hedge_wins(const ballast_reservation_t *reservation);
 
 /* Counts a second attempt on the lease's member, which keeps the lease. */

@@ -212,6 +212,7 @@ def test_it_goes_only_to_an_active_member_with_room_and_never_waits(site, backen
         b.wait_held()
     assert server.served(1, "/?delay=0.5") == "a"
     assert len(b.requests) == ("max" in other) and server.balancer()["counters"]["queued"] == 0
+    assert hedges(server) == (0, 0)
 
 
 def test_a_member_that_could_not_take_the_hedge_takes_the_retry(site, backends):

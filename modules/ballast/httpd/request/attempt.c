@@ -283,6 +283,9 @@ static void send_request(ballast_attempt_t *attempt)
     if (delivery->lanes->has_name) {
         attempt->reservation.started = ballast_now();
     }
+    if (delivery->is_hedge) {
+        ballast_hedge_begins(&attempt->reservation);
+    }
     attempt->gate = (ballast_gate_t){.on_answer = on_answer,
                                      .on_upgraded = on_upgraded,
                                      .on_more = attempt->reservation.is_observed ? on_more : NULL,
