@@ -5,7 +5,7 @@ import re
 import pytest
 
 from rig.findings import await_finding, findings_of
-from rig.httpd import MANAGER, balancer
+from rig.httpd import MANAGER, ONE_CHILD, balancer
 from rig.net import HOST, Load, free_port, later, wait_for
 from rig.protocols import Reply
 from rig.waiting import Client, streams
@@ -124,6 +124,16 @@ def test_the_trail_says_how_an_attempt_failed(httpd, backends, protocol):
     a.hangs()
     server.get()
     assert re.fullmatch(rf"{a.url} timeout connect=\S+ after=(9\d\d|\d{{4}})\.\dms", trails(server, 1)[0])
+
+
+def test_the_trail_shows_the_wait_for_a_free_connection(httpd, backends):
+    (a,) = backends("a")
+    server = httpd(balancer([(a, "max=1 acquire=300ms")]) + TRAIL, sizing=ONE_CHILD).expect_log("came free in time")
+    server.open("/?hold=1")
+    a.wait_held()
+    assert server.get().status == 503
+    waited = re.fullmatch(rf"{a.url} no-free-connection connect=- after=(\d+)\.\dms", trails(server, 1)[0])
+    assert int(waited[1]) >= 290
 
 
 def test_failed_and_slow_requests_are_kept_without_their_queries(ctl_site, ctl, backends):

@@ -4,12 +4,11 @@ import socket
 import pytest
 
 from rig import net
-from rig.httpd import ROOT, balancer, load, load_ballast
+from rig.httpd import ONE_CHILD, ROOT, balancer, load, load_ballast
 from rig.net import HOST, wait_for
 from rig.programs import build_module, certificate
 from rig.protocols import SERVERS
 
-ONE_CHILD = "ServerLimit 1\nStartServers 1\nThreadsPerChild 16\nMaxRequestWorkers 16\nMinSpareThreads 1\n"
 H2 = ["http2", "proxy_http2"]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from rig import net
 from rig.backend import Backend
-from rig.httpd import balancer
+from rig.httpd import ONE_CHILD, balancer
 from rig.net import HOST, free_port, later, wait_for
 
 MODULES = ["proxy_fcgi", "proxy_ajp", "proxy_hcheck", "headers", "rewrite", "status", "env"]
@@ -179,9 +179,6 @@ def test_timeout_waits_for_a_member_and_then_gives_up(compare, backends):
         return unanswered, waiting.result().member
 
     compare(balancer([(a, "status=+D")], "timeout=1"), scenario, (503, "a"))
-
-
-ONE_CHILD = "ServerLimit 1\nStartServers 1\nThreadsPerChild 16\nMaxRequestWorkers 16\nMinSpareThreads 1"
 
 
 @pytest.mark.parametrize("parameters, third", [("max=2 acquire=100", 503), ("max=2", 200)])
