@@ -8,6 +8,7 @@
 #include "formats/patch.h"
 
 #include <apr_lib.h>
+#include <arpa/inet.h>
 
 /* Duplicates count too, so this is above the limit on members. */
 #define MOST_LISTED (4 * BALLAST_MAX_ADDED)
@@ -58,6 +59,19 @@ static ballast_problem_t *declare(const reader_t *reader, ballast_listed_t *memb
     return ballast_value_parse(reader->pool, field, value, (void *)member->settings);
 }
 
+/* Such as 192.0.2 or app1: from a script that lacked a part. The resolver would complete both. */
+static bool is_cut_off(const char *url)
+{
+    const char *host = strstr(url, "://") ? strstr(url, "://") + strlen("://") : url;
+    int length = (int)strcspn(host, ":/");
+    char text[INET_ADDRSTRLEN + 1];
+    struct in_addr address;
+    apr_snprintf(text, sizeof text, "%.*s", length, host);
+    return (length && (int)strspn(host, "0123456789.") == length &&
+            inet_pton(AF_INET, text, &address) != 1) ||
+           (host[length] == ':' && !host[length + 1]);
+}
+
 static ballast_problem_t *list(const reader_t *reader, ballast_listed_t member, const char *written)
 {
     const char *url = ballast_input_clean(reader->pool, written);
@@ -65,6 +79,10 @@ static ballast_problem_t *list(const reader_t *reader, ballast_listed_t member, 
         /* Such as the null or None that a script prints for a list that it could not get. */
         return ballast_problem(reader->pool, BALLAST_INVALID, "url",
                                "\"%.100s\" is only a word. If it is a host, add its port.", url);
+    }
+    if (is_cut_off(url)) {
+        return ballast_problem(reader->pool, BALLAST_INVALID, "url",
+                               "\"%.100s\" is no whole address.", url);
     }
     member.written = written;
     member.url =
@@ -102,6 +120,19 @@ static char *next_word(char **rest, bool *unclosed)
     return word;
 }
 
+/* Whether a comma or a semicolon in it ends it, or comes before another setting. */
+static bool runs_on(const reader_t *reader, const char *value)
+{
+    while ((value = strpbrk(value, ",;"))) {
+        const char *key = apr_pstrndup(reader->pool, value + 1, strcspn(value + 1, "=,;"));
+        if (!*++value ||
+            (value[strlen(key)] == '=' && ballast_field_named(&ballast_member_fields, key))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static ballast_problem_t *read_pair(const reader_t *reader, char *word, ballast_listed_t *member)
 {
     char *equals = strchr(word, '=');
@@ -112,8 +143,18 @@ static ballast_problem_t *read_pair(const reader_t *reader, char *word, ballast_
     }
     *equals = '\0';
     const ballast_field_t *field = ballast_field_named(&ballast_member_fields, word);
-    return field ? declare(reader, member, field, equals + 1)
-                 : ballast_no_such_setting(reader->pool, word, true);
+    if (!field) {
+        return ballast_no_such_setting(reader->pool, word, true);
+    }
+    if (member->declared & ballast_field_bit(&ballast_member_fields, field)) {
+        return ballast_problem(reader->pool, BALLAST_INVALID, field->name, "%s is given twice.",
+                               field->name);
+    }
+    return runs_on(reader, equals + 1)
+               ? ballast_problem(reader->pool, BALLAST_INVALID, field->name,
+                                 "Only spaces separate settings, so %s would be \"%.100s\".",
+                                 field->name, equals + 1)
+               : declare(reader, member, field, equals + 1);
 }
 
 static ballast_problem_t *read_line(const reader_t *reader, char *line, int number)
@@ -182,6 +223,10 @@ static ballast_problem_t *read_group(const reader_t *reader, json_t *group, cons
     if ((!json_is_array(targets) && !json_is_null(targets)) ||
         (labels && !json_is_object(labels) && !json_is_null(labels))) {
         return misshapen(reader, "\"targets\" must be an array, and \"labels\" an object");
+    }
+    if (json_object_size(group) > (labels ? 2 : 1)) {
+        return misshapen(reader,
+                         "Only \"labels\" may stand beside \"targets\". Settings go in there");
     }
     ballast_listed_t member = {0};
     ballast_problem_t *problem = read_settings(reader, labels, true, &member);
