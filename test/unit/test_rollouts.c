@@ -273,6 +273,19 @@ TEST(a_version_that_stalls_after_each_head_gets_few_requests)
     assert_int_equal(rig.roster->balancer->canary.state, BALLAST_ROLLED_BACK);
 }
 
+TEST(a_version_that_has_never_passed_its_probe_gets_five_minutes_to_start)
+{
+    begin(1);
+    ballast_member_t *canary = rig_member(STABLE);
+    ballast_health_t health = canary->health;
+    health.untested = health.probe_failed = true;
+    ballast_health_replace(rig.board, canary, health, NULL, "its probe failed");
+    rig.now += SECONDS(290);
+    assert_false(ballast_situation(rig.pool, rig.roster)->fails_its_checks);
+    rig.now += SECONDS(20);
+    assert_true(ballast_situation(rig.pool, rig.roster)->fails_its_checks);
+}
+
 TEST(a_damaged_record_is_refused)
 {
     begin(1);
@@ -295,4 +308,5 @@ RUN_TESTS(cmocka_unit_test(an_identical_version_is_promoted),
           cmocka_unit_test(too_little_traffic_waits_at_the_first_step),
           cmocka_unit_test(a_version_that_breaks_late_in_a_step_is_stopped_at_once),
           cmocka_unit_test(a_version_that_stalls_after_each_head_gets_few_requests),
+          cmocka_unit_test(a_version_that_has_never_passed_its_probe_gets_five_minutes_to_start),
           cmocka_unit_test(a_damaged_record_is_refused))

@@ -52,6 +52,7 @@ static ballast_problem_t *set(ballast_drafter_t *drafter, const ballast_change_t
     /* A hold is not left to a source that may change, nor to one server's configuration. */
     bool sticks =
         target.has_variants || change->manner ||
+        (change->binds_fleet && *target.balancer->fleet.name) ||
         ((target.is_discovered || *target.balancer->fleet.name) && field->type == BALLAST_FLAG &&
          field->personal && strcmp(new, field->initial) != 0);
     *target.overridden = differs || (change->value && sticks) ? before | bit : before & ~bit;

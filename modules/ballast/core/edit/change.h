@@ -29,6 +29,8 @@ typedef struct {
      * if the setting has it already, so that what was read can be sent back. */
     const char *verbatim;
 
+    bool binds_fleet; /* it is an override even here, since other servers may be configured apart */
+
     apr_uint64_t revision;
     const ballast_edit_note_t *note; /* of an override that is restored, or NULL */
 

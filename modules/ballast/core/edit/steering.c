@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define LASTING apr_time_from_sec(10)
+#define TIME_TO_START apr_time_from_sec(300) /* for a member that has never passed its probe */
 
 static bool is_held(const ballast_member_settings_t *settings)
 {
@@ -16,7 +17,8 @@ static bool is_held(const ballast_member_settings_t *settings)
 /* The rest must have been well all that time, or the end of an outage would look the same. */
 static bool fails_its_checks(const ballast_roster_t *roster)
 {
-    apr_time_t before = roster->board->host.calendar() - LASTING;
+    apr_time_t now = roster->board->host.calendar();
+    apr_time_t before = now - LASTING;
     int own = 0;
     int failing = 0;
     bool rest_is_well = false;
@@ -27,8 +29,8 @@ static bool fails_its_checks(const ballast_roster_t *roster)
             rest_is_well |= member->in_rotation && !health->fault && health->since < before;
         } else if (member->presence == BALLAST_PRESENT && !is_held(&member->live)) {
             own++;
-            failing += (health->probe_failed || health->check_failed) && !health->untested &&
-                       health->since < before;
+            failing += (health->probe_failed || health->check_failed) &&
+                       health->since < (health->untested ? now - TIME_TO_START : before);
         }
     }
     return own && failing == own && rest_is_well;
@@ -77,8 +79,8 @@ static const ballast_field_t *field_of(const char *setting)
 static void push(ballast_edit_t *edit, ballast_balancer_name_t name, const char *setting,
                  const char *value)
 {
-    ballast_edit_push(
-        edit, (ballast_change_t){BALLAST_SET, name, .field = field_of(setting), .value = value});
+    ballast_edit_push(edit, (ballast_change_t){BALLAST_SET, name, .field = field_of(setting),
+                                               .value = value, .binds_fleet = true});
 }
 
 /* Returns whether the list has changed. */
@@ -138,6 +140,18 @@ static census_t take_census(const ballast_balancer_snapshot_t *balancer, const c
     return census;
 }
 
+/* Each promotion leaves the last version in the split, at 0. */
+static void drop_spent_groups(const ballast_balancer_snapshot_t *balancer, ballast_split_t *split)
+{
+    for (int i = split->count - 1; i >= 0; i--) {
+        ballast_part_t part = split->parts[i];
+        if (!part.share && strcmp(part.group, BALLAST_OTHERS) != 0 &&
+            !take_census(balancer, part.group).own) {
+            ballast_split_remove(split, part.group);
+        }
+    }
+}
+
 /* The split without the group. If that leaves no share, the rest are all other open members. */
 static ballast_split_t split_of_rest(const ballast_balancer_snapshot_t *balancer, const char *group)
 {
@@ -148,6 +162,9 @@ static ballast_split_t split_of_rest(const ballast_balancer_snapshot_t *balancer
         BALLAST_COPY(split.parts->group, take_census(balancer, group).common);
     }
     ballast_split_remove(&split, group);
+    if (split.count == BALLAST_MOST_PARTS) {
+        drop_spent_groups(balancer, &split);
+    }
     ballast_split_scale(&split, BALLAST_WHOLE);
     return split;
 }
