@@ -222,17 +222,15 @@ def test_a_member_that_could_not_take_the_hedge_takes_the_retry(site, backends):
 
 
 def test_a_hedge_that_wins_and_then_fails_has_the_usual_retry(site, backends):
-    def head_only(request):
-        request.peer.sendall(b"HTTP/1.1 103 Early Hints\r\n\r\n")
-        time.sleep(0.2)
-        return Reply(503)
+    def garbled(request):
+        request.peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: x\r\n\r\n")
+        raise EOFError
 
     (a, b), (c,) = backends("ab"), backends("c", "fcgi")
     a.hangs()
-    b.behaviour = head_only
+    b.behaviour = garbled
     server = site([(a, "loadfactor=9"), (b, "loadfactor=5"), c], ALWAYS, modules=["proxy_fcgi"])
-    server.open("/").until(b"X-Member: c")
-    assert len(c.requests) == 1
+    assert server.expect_log(MEMBER_FAILED).served(1) == "c" and hedges(server) == (1, 1)
 
 
 def test_a_hedge_stays_in_the_group_that_a_rule_chose(site, backends):
@@ -309,3 +307,52 @@ def test_hedges_show_only_where_they_are_set(site, configured, backends):
     subprocess.run([find("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
     assert [line[-1] for line in metrics.splitlines() if line.startswith("ballast_hedges_")] == ["1", "1"]
     assert "no effect without async=On" in configured(balancer(members, ballast="hedge=5% async=Off")).check().stdout
+
+
+HINTS = b"HTTP/1.1 103 Early Hints\r\nLink: </style>\r\n\r\n"
+
+
+@pytest.mark.parametrize("ending", [200, 500, "reset"])
+@pytest.mark.parametrize("hinting", [0, 1], ids=["first", "hedge"])
+def test_early_hints_do_not_decide_a_race(site, pair, hinting, ending):
+    early, other = pair[hinting], pair[1 - hinting]
+    when_released(other)
+    when_released(early, ending)
+    then = early.behaviour
+
+    def with_hints(request):
+        early.hold()
+        request.peer.sendall(HINTS * 2)
+        return then(request)
+
+    early.behaviour = with_hints
+    server = site(pair, ALWAYS)
+    answer = race(server, *pair)
+    early.release(1)
+    time.sleep(0.1)
+    assert counter(server, "busy") == [1, 1]
+    early.wait_held()
+    early.release()
+    if ending != 200:
+        wait_for(lambda: not early.active)
+        other.release()
+    assert (answer.result().status, answer.result().text) == (200, (early if ending == 200 else other).name)
+
+
+def test_half_a_status_line_does_not_win_for_the_hedge(site, pair):
+    a, b = pair
+    when_released(a)
+
+    def haltingly(request):
+        request.peer.sendall(b"HTTP/1.1 ")
+        b.hold()
+        request.peer.sendall(b"500 Error\r\nContent-Length: 0\r\n\r\n")
+        raise EOFError
+
+    b.behaviour = haltingly
+    server = site(pair, ALWAYS)
+    answer = race(server, a, b)
+    wait_for(lambda: sum(counter(server, "busy")) == 1)
+    b.release()
+    a.release()
+    assert (answer.result().status, answer.result().text) == (200, "a")

@@ -1,7 +1,5 @@
 #include "httpd/async/input.h"
 
-#include <apr_date.h>
-
 /* mod_reqtimeout looks at its clock only when it is asked for something. */
 #define ASK_AGAIN_AFTER apr_time_from_msec(500)
 #define MOST_FRUITLESS_READS 1000
@@ -134,34 +132,21 @@ bool ballast_link_has_request(const ballast_link_t *link, apr_bucket_brigade *sc
     return first != '\r' && first != '\n';
 }
 
-static int status_in(apr_bucket_brigade *brigade)
+apr_status_t ballast_link_read_arrived(ballast_link_t *link, apr_bucket_brigade *out,
+                                       ap_input_mode_t mode, apr_off_t most)
 {
-    char line[sizeof "HTTP/1.1 200"] = "HTTP/1.1 200";
-    apr_size_t length = sizeof line - 1;
-    apr_brigade_flatten(brigade, line, &length);
-    apr_brigade_cleanup(brigade);
-    return apr_date_checkmask(line, "HTTP/1.# ###") && line[strlen("HTTP/1.1 ")] != '0'
-               ? (int)apr_atoi64(line + strlen("HTTP/1.1 "))
-               : BALLAST_PEEK_GARBLED;
-}
-
-int ballast_link_peek_status(ballast_link_t *link)
-{
-    link->peeked =
-        link->peeked ? link->peeked : apr_brigade_create(link->c->pool, link->c->bucket_alloc);
-    apr_bucket_brigade *scratch = link->peeked;
     for (int fruitless = 0; fruitless < MOST_FRUITLESS_READS; fruitless++) {
         ballast_link_begin_read(link);
-        apr_status_t status = ap_get_brigade(link->c->input_filters, scratch, AP_MODE_SPECULATIVE,
-                                             APR_NONBLOCK_READ, (apr_off_t)strlen("HTTP/1.1 200"));
-        if (!found_nothing(status, scratch)) {
-            return status == APR_SUCCESS ? status_in(scratch) : BALLAST_PEEK_CLOSED;
+        apr_status_t status =
+            ap_get_brigade(link->c->input_filters, out, mode, APR_NONBLOCK_READ, most);
+        if (!found_nothing(status, out)) {
+            return status;
         }
         if (ballast_link_has_starved(link)) {
             break;
         }
     }
-    return BALLAST_PEEK_NOTHING;
+    return APR_EAGAIN;
 }
 
 /* httpd does this only for a read that blocks. */

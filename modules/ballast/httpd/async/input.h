@@ -16,13 +16,9 @@ bool ballast_link_has_starved(const ballast_link_t *link);
  * this one is not counted by mod_logio. */
 bool ballast_link_has_request(const ballast_link_t *link, apr_bucket_brigade *scratch);
 
-#define BALLAST_PEEK_NOTHING 0
-#define BALLAST_PEEK_CLOSED (-1)
-#define BALLAST_PEEK_GARBLED (-2)
-
-/* The status with which a member's answer begins, or one of those. It takes nothing and does not
- * block. An answer whose status has not come whole counts as 200. */
-int ballast_link_peek_status(ballast_link_t *link);
+/* Reads what has come, through the connection's filters, or returns APR_EAGAIN. */
+apr_status_t ballast_link_read_arrived(ballast_link_t *link, apr_bucket_brigade *out,
+                                       ap_input_mode_t mode, apr_off_t most);
 
 /* ap_get_brigade() on the request's body. A patient errand waits without a thread. */
 apr_status_t ballast_link_read_body(request_rec *r, ap_filter_t *next, apr_bucket_brigade *out,

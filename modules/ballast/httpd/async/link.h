@@ -14,6 +14,9 @@ typedef struct ballast_link {
     bool trusts_events; /* a read that would not block takes `is_drained` at its word */
     bool has_read;      /* since ballast_link_begin_read() */
     apr_bucket_brigade *peeked;
+    struct {
+        bool is_open, has_text; /* in its current line */
+    } interim;                  /* the answer that peek.c is skipping */
 
     ap_filter_t *bottom;
     apr_pool_t *deferring;    /* while writes must not block: what keeps their buckets valid */

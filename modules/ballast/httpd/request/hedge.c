@@ -1,11 +1,11 @@
 #include "httpd/request/hedge.h"
 
 #include "core/values.h"
-#include "httpd/async/input.h"
+#include "httpd/async/peek.h"
 #include "httpd/mod_proxy/handler.h"
 #include "httpd/request/attempt.h"
 
-#define TIMED_OUT (-3) /* beside the values of ballast_link_peek_status() */
+#define TIMED_OUT (-4) /* beside the values of ballast_link_peek_status() */
 
 typedef struct {
     ballast_attempt_t *attempt;
@@ -46,7 +46,8 @@ static void line_up(runner_t *runner, ballast_link_t *link)
     runner->deadline = timeout < 0 ? APR_INT64_MAX : ballast_now() + timeout;
 }
 
-/* Until the runner has a status, or the wait ends otherwise. */
+/* Until the runner has a status, or the wait ends otherwise. An interim answer ends it only before
+ * there is a race. */
 static apr_status_t await_status(const race_t *race, runner_t *runner, apr_time_t until)
 {
     ballast_socket_t *socket = &runner->link->socket;
@@ -60,7 +61,8 @@ static apr_status_t await_status(const race_t *race, runner_t *runner, apr_time_
             runner->status = status == APR_TIMEUP && until == runner->deadline ? TIMED_OUT : 0;
             return status;
         }
-        runner->status = ballast_link_peek_status(runner->link);
+        runner->status = race->rival.socket ? ballast_link_peek_final_status(runner->link)
+                                            : ballast_link_peek_status(runner->link);
     }
     return APR_SUCCESS;
 }
@@ -69,6 +71,7 @@ static ballast_result_t result_of(const race_t *race, const runner_t *runner)
 {
     switch (runner->status) {
     case BALLAST_PEEK_NOTHING:
+    case BALLAST_PEEK_PARTIAL:
         return BALLAST_RESULT_LOCAL;
     case BALLAST_PEEK_CLOSED:
         return runner->link->c->keepalives ? BALLAST_RESULT_STALE : BALLAST_RESULT_RESET;
@@ -88,12 +91,13 @@ static void lose(const race_t *race, const runner_t *runner)
                              runner->status > 0 ? runner->status : 0);
 }
 
-/* A failure of the first leaves the race to the second. */
+/* A failure of the first leaves the race to the second. A status that cannot be seen whole leaves
+ * it to the first, as if there were no hedge. */
 static bool first_has_won(void *context)
 {
     race_t *race = context;
-    race->first.status = ballast_link_peek_status(race->first.link);
-    if (is_good(race, race->first.status)) {
+    race->first.status = ballast_link_peek_final_status(race->first.link);
+    if (is_good(race, race->first.status) || race->first.status == BALLAST_PEEK_PARTIAL) {
         lose(race, &race->second);
         ballast_hush(race->request->r);
     } else if (race->first.status) {
@@ -108,7 +112,8 @@ static apr_status_t on_second_sent(void *context, ballast_link_t *link)
     runner_t *second = &race->second;
     line_up(second, link);
     await_status(race, second, APR_INT64_MAX);
-    if (is_good(race, second->status)) {
+    if (is_good(race, second->status) || (second->status == BALLAST_PEEK_PARTIAL &&
+                                          race->first.status && !second->attempt->is_withdrawn)) {
         lose(race, &race->first);
         second->attempt->previous = race->first.attempt;
         race->request->attempt = second->attempt;
