@@ -32,6 +32,7 @@ static const struct {
     {R(STALE), "-CC", "nn", BALLAST_NO_VERDICT, BALLAST_BLAME_ALWAYS, 502},
     {R(RESET), "-RR", "nn", BALLAST_FAILED, BALLAST_BLAME_UNLESS_SHARED, 502},
     {R(RESET_AGAIN), "-RR", "yn", BALLAST_DROPS_ALL, BALLAST_BLAME_UNLESS_SHARED, 502},
+    {R(UPLOAD_CUT), "-RR", "nn", BALLAST_FAILED, BALLAST_BLAME_IF_SERVED, 502},
     {R(VANISHED), "-RR", "yn", BALLAST_UNREACHABLE, BALLAST_BLAME_ALWAYS, 502},
     {R(GARBLED), "-RR", "nn", BALLAST_FAILED, BALLAST_BLAME_UNLESS_SHARED, 502},
     {R(TIMEOUT), "--R", "nn", BALLAST_FAILED, BALLAST_BLAME_UNLESS_SHARED, 504},
@@ -111,7 +112,7 @@ TEST(failonstatus_takes_a_member_down_and_moves_its_session_unless_no_one_is_at_
 TEST(a_stalled_upload_excuses_a_member_that_could_be_reached)
 {
     ballast_request_facts_t request = plain_get;
-    request.upload_stalled = request.condemned = true;
+    request.client_stalled = request.condemned = true;
     ballast_ruling_t ruling = ballast_rule(R(TIMEOUT), &request, BALLAST_SESSION_MOVABLE);
     assert_true(ruling.verdict == BALLAST_NO_VERDICT && !ruling.move);
     assert_int_equal(ballast_rule(R(NO_CONNECTION), &request, BALLAST_SESSION_NONE).verdict,

@@ -154,9 +154,23 @@ static bool is_slow(const ballast_member_t *member, const ballast_slice_t *own,
 /* Where no other member answers there is none to compare with. Then a member is held against what
  * the balancer has seen before, long polls included. Only time tells a hang from a slow request if
  * it has seen little, or if the method has avoided the member after one request. */
-static bool is_stuck(const ballast_roster_t *roster, const ballast_member_t *member, apr_time_t now)
+static bool is_overdue(const ballast_roster_t *roster, const ballast_member_t *member,
+                       apr_uint32_t requests, apr_time_t now)
 {
     const ballast_balancer_symptoms_t *symptoms = &roster->balancer->symptoms;
+    apr_interval_time_t silent_for = now - member->health.silence.since;
+    if (!requests || silent_for < STUCK_AFTER || silent_for <= symptoms->longest * 3 / 2) {
+        return false;
+    }
+    bool are_enough = !ballast_member_has_room(member) ||
+                      (requests >= FEWEST_STUCK && now - symptoms->last_answer >= STUCK_AFTER);
+    return silent_for >= SURELY_STUCK_AFTER ||
+           (are_enough && roster->balancer->endings.answered >= ANSWERS_TO_KNOW);
+}
+
+/* Counting the uploads takes a scan, so it comes second. */
+static bool is_stuck(const ballast_roster_t *roster, const ballast_member_t *member, apr_time_t now)
+{
     apr_time_t since = member->health.silence.since;
     if (!since || !member->candidate.unanswered) {
         return false;
@@ -165,15 +179,10 @@ static bool is_stuck(const ballast_roster_t *roster, const ballast_member_t *mem
         (member->health.fault && member->health.cause == BALLAST_HUNG)) {
         return true;
     }
-    bool is_full = !ballast_member_has_room(member);
-    bool is_unusual = now - since > symptoms->longest * 3 / 2;
-    if (is_unusual && now - since >= SURELY_STUCK_AFTER) {
-        return true;
-    }
-    bool is_overdue = is_unusual && now - since >= STUCK_AFTER &&
-                      roster->balancer->endings.answered >= ANSWERS_TO_KNOW;
-    return (is_overdue && (is_full || (member->candidate.unanswered >= FEWEST_STUCK &&
-                                       now - symptoms->last_answer >= STUCK_AFTER))) ||
+    apr_uint32_t unanswered = member->candidate.unanswered;
+    return (is_overdue(roster, member, unanswered, now) &&
+            is_overdue(roster, member, unanswered - ballast_count_uploads(roster, member, now),
+                       now)) ||
            (member->in_rotation && now - since >= STUCK_AFTER &&
             ballast_hung_requests(roster, member, now));
 }

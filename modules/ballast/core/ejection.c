@@ -93,6 +93,26 @@ bool ballast_is_outlier(const ballast_roster_t *roster, const ballast_member_t *
            errors * other_attempts >= OUTLIER_TIMES * other_errors * attempts;
 }
 
+/* The member cannot answer before it has the body. One that hangs stops taking that. */
+static bool is_uploading(const ballast_lease_t *lease, apr_time_t now)
+{
+    return lease->last_read > now - HUNG_WAIT;
+}
+
+apr_uint32_t ballast_count_uploads(const ballast_roster_t *roster, const ballast_member_t *member,
+                                   apr_time_t now)
+{
+    const ballast_board_t *board = roster->board;
+    apr_uint32_t count = 0;
+    for (apr_uint32_t slot = 0, slots = ballast_lease_slots(board); slot < slots; slot++) {
+        const ballast_lease_t *lease = &board->leases[slot];
+        count += lease->state == BALLAST_LEASE_HELD && lease->balancer == member->balancer &&
+                 lease->unanswered && ballast_member_at(board, lease->member) == member &&
+                 is_uploading(lease, now);
+    }
+    return count;
+}
+
 /* The requests that await an answer, of those that began while one member has been silent. */
 typedef struct {
     int own; /* that have waited for HUNG_WAIT */
@@ -114,7 +134,8 @@ static waiting_t count_waiting(const ballast_roster_t *roster, const ballast_mem
         const ballast_member_t *holder = ballast_member_at(board, lease->member);
         bool in_silence = lease->started >= member->health.silence.since;
         if (holder == member) {
-            waiting.own += in_silence && now - lease->started >= HUNG_WAIT;
+            waiting.own +=
+                in_silence && now - lease->started >= HUNG_WAIT && !is_uploading(lease, now);
         } else if (holder) {
             waiting.others += in_silence;
             waiting.long_polls |= !holder->health.fault && now - lease->started >= LONG_WAIT;

@@ -20,6 +20,10 @@ bool ballast_all_siblings_fail(const ballast_roster_t *roster, const ballast_mem
 /* Whether its error rate is far above its siblings'. */
 bool ballast_is_outlier(const ballast_roster_t *roster, const ballast_member_t *member);
 
+/* How many of the member's unanswered requests are still getting their bodies from clients. */
+apr_uint32_t ballast_count_uploads(const ballast_roster_t *roster, const ballast_member_t *member,
+                                   apr_time_t now);
+
 /* How many requests the member has left waiting while its siblings answered theirs; 0 unless that
  * shows it to hang. */
 int ballast_hung_requests(const ballast_roster_t *roster, const ballast_member_t *member,

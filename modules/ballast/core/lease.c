@@ -119,7 +119,9 @@ static void observe(ballast_reservation_t *reservation, const ballast_outcome_t 
     ballast_balancer_t *balancer = reservation->roster->balancer;
     ballast_observation_t *seen = &reservation->observation;
     seen->status = outcome->status;
-    seen->latency = outcome->latency;
+
+    /* A small share leaves a group's connections idle, so it has to make far more of them. */
+    seen->latency = outcome->latency - outcome->setup_time;
     seen->is_error =
         outcome->status >= 500 || ballast_result_is_failure(outcome->result) ||
         outcome->result == BALLAST_RESULT_CUT_SHORT ||

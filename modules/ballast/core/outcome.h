@@ -13,6 +13,7 @@ typedef struct {
     int status;                       /* the member's own answer, or 0 if it gave none */
     apr_interval_time_t latency;      /* to its first byte, or to the failure */
     apr_interval_time_t connect_time; /* 0 if it made no connection, or that is not known */
+    apr_interval_time_t setup_time;   /* the part of `latency` before a new connection was ready */
     bool was_deserted;                /* by its client, while it waited for the first byte */
     bool was_outrun;                  /* by the other attempt of a hedged request */
     bool is_stream;                   /* the answer counts as an open stream */

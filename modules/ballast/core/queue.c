@@ -15,6 +15,7 @@ void ballast_grant(ballast_roster_t *roster, ballast_lease_t *lease, ballast_mem
     lease->unanswered = true;
     lease->side = BALLAST_NO_SIDE;
     lease->started = now;
+    atomic_store_explicit(&lease->last_read, 0, memory_order_relaxed);
     atomic_store_explicit(&lease->closing, 0, memory_order_relaxed);
     atomic_store_explicit(&lease->is_closed, false, memory_order_relaxed);
     atomic_store_explicit(&lease->state, BALLAST_LEASE_HELD, memory_order_release);

@@ -47,6 +47,8 @@ static const row_t table[BALLAST_RESULTS] = {
         "it closed the connection"),
     ROW(RESET_AGAIN,   RETRY,     IDEMPOTENT, MOVES,  DROPS_ALL,   UNLESS_SHARED, 502, "reset",
         "it closes every connection"),
+    ROW(UPLOAD_CUT,    RETRY,     IDEMPOTENT, STAYS,  FAILED,      IF_SERVED,     502, "reset",
+        "it closed the connection"),
     ROW(VANISHED,      RETRY,     IDEMPOTENT, MOVES,  UNREACHABLE, ALWAYS,        502, "reset",
         "the connection failed"),
     ROW(GARBLED,       RETRY,     IDEMPOTENT, STAYS,  FAILED,      UNLESS_SHARED, 502, "reset",
@@ -96,7 +98,7 @@ ballast_ruling_t ballast_rule(ballast_result_t result, const ballast_request_fac
         /* Taking the member down would only turn its sessions' chance of an answer into a 503. */
         ruling.verdict = BALLAST_FAILED;
     }
-    if (open_to_doubt && request->upload_stalled && ruling.verdict != BALLAST_ANSWERED) {
+    if (open_to_doubt && request->client_stalled && ruling.verdict != BALLAST_ANSWERED) {
         ruling.verdict = BALLAST_NO_VERDICT;
         moves = false;
     }
@@ -121,8 +123,7 @@ int ballast_result_status(ballast_result_t result)
 
 bool ballast_result_is_failure(ballast_result_t result)
 {
-    return table[result].verdict >= BALLAST_FAILED &&
-           table[result].blame != BALLAST_BLAME_IF_SERVED;
+    return table[result].verdict >= BALLAST_FAILED && result != BALLAST_RESULT_NAME_REFUSED;
 }
 
 const char *ballast_result_word(ballast_result_t result)
@@ -141,6 +142,7 @@ const char *ballast_result_word(ballast_result_t result)
         [BALLAST_RESULT_STALE] = "stale-connection",
         [BALLAST_RESULT_RESET] = "reset",
         [BALLAST_RESULT_RESET_AGAIN] = "reset",
+        [BALLAST_RESULT_UPLOAD_CUT] = "reset",
         [BALLAST_RESULT_VANISHED] = "reset",
         [BALLAST_RESULT_GARBLED] = "garbled",
         [BALLAST_RESULT_TIMEOUT] = "timeout",

@@ -314,6 +314,7 @@ typedef enum {
 
 #define BALLAST_ORPHAN APR_UINT32_MAX
 #define BALLAST_MOST_AVOIDED 8
+#define BALLAST_READING APR_INT64_MAX
 
 typedef enum { BALLAST_NO_STREAM, BALLAST_STREAM_ASKED, BALLAST_STREAM_OPEN } ballast_stream_t;
 
@@ -335,6 +336,9 @@ typedef struct {
     apr_time_t started;     /* when it was granted, or began to wait */
 
     ballast_word_t is_closed; /* its connection to the member has been shut */
+
+    /* When its holder last read from the client: BALLAST_READING meanwhile, and 0 for never. */
+    _Atomic apr_time_t last_read;
 
     /* Of a waiter. */
     apr_int32_t priority; /* a ballast_priority_t */

@@ -60,7 +60,7 @@ bool ballast_member_keeps_sessions(const ballast_member_t *member, apr_time_t no
 {
     const ballast_health_t *health = &member->health;
     return ballast_member_in_service(member) &&
-           (health->fault != BALLAST_FAULT_DOWN || health->reprieved ||
+           (health->fault != BALLAST_FAULT_DOWN || health->reprieved || member->live.retry == 0 ||
             is_open_to_trial(health, now));
 }
 

@@ -13,7 +13,7 @@ from rig.httpd import balancer
 from rig.net import HOST, Load, later, wait_for
 from rig.programs import server_tls
 from rig.protocols import Reply
-from rig.waiting import UPGRADE, Client, Site, counter, head_of, streams
+from rig.waiting import MEMBER_FAILED, UPGRADE, Client, Site, counter, head_of, streams
 
 MODULES = {"http": [], "fcgi": ["proxy_fcgi"], "ajp": ["proxy_ajp"], "scgi": ["proxy_scgi"]}
 MODULES |= {"uwsgi": ["proxy_uwsgi"], "h2c": ["http2", "proxy_http2"]}
@@ -183,3 +183,18 @@ def test_after_the_grace_a_drained_members_sessions_do_not_come_back(ctl_site, b
     with contextlib.closing(socket.create_connection((HOST, server.port))) as again:
         again.sendall(head_of("/socket", {**UPGRADE, **ON_A}))
         wait_for(lambda: counter(server, "busy") == [0, 1])
+
+
+@BOTH
+def test_a_request_that_is_still_connecting_is_awaited_and_goes_to_another_member(ctl_site, ctl, backends, mode):
+    a, b = backends("ab")
+    a.stop()
+    server = ctl_site(balancer([a, b], STICKY, ballast=mode) + COUNTED).expect_log(MEMBER_FAILED, 'to "down"')
+    with socket.create_server((HOST, a.port), backlog=0) as full, socket.create_connection(full.getsockname()):
+        post = later(server.request, "POST", "/", b"once", ON_A)
+        wait_for(lambda: counter(server, "busy") == [1, 0])
+        run = ctl.start("drain app a --grace 100ms").says("the grace is over")
+        time.sleep(1.5)
+        assert outlasts_polls(server, run)
+    run.ends()
+    assert post.result().member == "b"

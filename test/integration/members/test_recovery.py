@@ -132,3 +132,16 @@ def test_a_retry_with_nowhere_else_to_go_is_the_trial_of_a_member_that_was_out(s
     server.patch("b", loadfactor=100)
     b.behaviour = give_way
     assert server.get().member == "a"
+
+
+def test_with_retry_0_no_session_leaves_a_member_that_is_back(site, backends):
+    a, b = backends("ab")
+    server = site([(a, "retry=0"), b], "stickysession=S")
+    a.stop()
+    assert server.served(2) == "bb"
+    a.start()
+    answers = [later(server.get, "/?hold=1", cookie="S=x.a") for _ in range(4)]
+    wait_for(lambda: a.held + b.held == 4)
+    a.release()
+    b.release()
+    assert [answer.result().member for answer in answers] == ["a"] * 4

@@ -117,3 +117,9 @@ def test_checkouts_get_through_a_crawl_that_fills_every_thread_that_may_wait(htt
     with Load(lambda: server.get("/low?delay=0.03"), threads=24, pause=0.01) as crawl:
         wait_for(lambda: crawl.failures)
         assert server.served(10, "/high") == "a" * 10
+
+
+def test_an_error_page_from_the_same_balancer_is_not_counted_again(httpd, backends):
+    conf = balancer(backends("a"), ballast="ratelimit=1/h rateburst=4")
+    server = httpd(conf + "ProxyErrorOverride On\nErrorDocument 404 /sorry\n").expect_log("request refused")
+    assert [server.get("/?status=404").status for _ in range(5)] == [404] * 4 + [429]

@@ -9,6 +9,7 @@ from rig.etcd import frozen, settle
 from rig.groups import ROLLOUT, STAFF, STAFF_RULE, grouped, rollout_of, start_rollout, verdict_of
 from rig.httpd import MANAGER
 from rig.net import Load, wait_for
+from rig.programs import server_tls
 from rig.waiting import Client
 
 IDLE = "split=stable:100,canary:0"
@@ -270,6 +271,39 @@ def test_ballastctl_starts_awaits_and_aborts(ctl_site, ctl, conf, members):
         members[2].recovers()
         assert "promoted" in ctl("rollout app canary --steps 50,100 --interval 200ms --wait").out
     assert "BallastSet split=stable:0,canary:100" in ctl("export").out and "rollout" not in ctl("diff", code=7).out
+
+
+def test_versions_that_have_gone_make_room_in_the_split(httpd, backends):
+    a, b = backends("ab")
+    server = httpd(grouped({"v0": [a], "v1": [b]}, "split=v0:100"))
+    for number in range(1, 12):
+        server.patch("ab"[number % 2], group=f"v{number}")
+        start_rollout(server, [50, 100], group=f"v{number}")
+        with Load(server.get, pause=0):
+            assert verdict_of(server)["state"] == "promoted"
+    assert split_of(server).endswith("v10:0,v11:100")
+
+
+@pytest.mark.parametrize("mode", ["Off", "On"])
+def test_handshakes_do_not_make_a_group_look_slow(httpd, backends, directory, mode):
+    slow = server_tls(directory)
+    slow.sni_callback = lambda *_: time.sleep(0.03)
+    a, c = backends("ac", tls=slow)
+    groups = {"stable": [a], "canary": [(c, "disablereuse=On")]}
+    server = httpd("SSLProxyEngine On\n" + grouped(groups, f"{IDLE} async={mode}"), modules=["ssl"])
+    start_rollout(server, [50, 100])
+    with Load(server.get):
+        verdict = verdict_of(server)
+    assert verdict["state"] == "promoted" and c.accepted >= verdict["canary"]["requests"] > 100
+
+
+def test_a_rollback_holds_on_a_server_with_another_configured_split(etcd, fleet, conf):
+    urls = etcd().urls
+    (one,), (two,) = fleet(urls, conf, "A"), fleet(urls, conf.replace(IDLE, "split=stable:50,canary:50"), "B")
+    start_rollout(one, interval="1h")
+    one.call("DELETE", ROLLOUT)
+    settle(one, two)
+    assert "c" not in two.served(10) + two.served(1, cookie="S=x.c")
 
 
 def test_a_fleets_leader_judges_by_everyones_figures(etcd, fleet, conf):

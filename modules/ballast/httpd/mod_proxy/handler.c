@@ -1,6 +1,7 @@
 #include "httpd/mod_proxy/handler.h"
 
 #include "async/fiber.h"
+#include "core/lock.h"
 #include "core/text.h"
 #include "httpd/mod_proxy/error_trap.h"
 #include "httpd/mod_proxy/http2.h"
@@ -155,6 +156,20 @@ static apr_status_t note_handshake(void *data)
     return APR_SUCCESS;
 }
 
+static ap_filter_rec_t *first_write_filter;
+
+/* mod_ssl shakes hands during this write. */
+static apr_status_t time_first_write(ap_filter_t *filter, apr_bucket_brigade *brigade)
+{
+    ballast_sending_t *current = running();
+    ap_remove_output_filter(filter);
+    apr_status_t status = ap_pass_brigade(filter->next, brigade);
+    if (current && current->connection == filter->c) {
+        current->ready = ballast_now();
+    }
+    return status;
+}
+
 static int watch_connection(conn_rec *c, void *socket)
 {
     (void)socket;
@@ -163,6 +178,7 @@ static int watch_connection(conn_rec *c, void *socket)
         current->connected = true;
         current->connection = c;
         apr_pool_cleanup_register(c->pool, c, note_handshake, apr_pool_cleanup_null);
+        ap_add_output_filter_handle(first_write_filter, NULL, NULL, c);
         ballast_http2_watch(c);
     }
     return DECLINED;
@@ -200,6 +216,8 @@ static int interpose(request_rec *r)
 
 void ballast_handler_register(void)
 {
+    first_write_filter = ap_register_output_filter("BALLAST_FIRST_WRITE", time_first_write, NULL,
+                                                   (ap_filter_type)(AP_FTYPE_CONNECTION + 1));
     ballast_interposer_register();
     APR_OPTIONAL_HOOK(proxy, fixups, interpose, NULL, NULL, APR_HOOK_REALLY_LAST);
     proxy_hook_scheme_handler(steer_handler, NULL, NULL, APR_HOOK_FIRST - 1);

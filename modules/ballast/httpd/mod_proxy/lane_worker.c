@@ -51,6 +51,13 @@ static int descriptor_of(const proxy_conn_rec *conn)
     return socket == __atomic_load_n(&conn->sock, __ATOMIC_SEQ_CST) ? descriptor : -1;
 }
 
+bool ballast_has_yet_to_connect(const proxy_conn_rec *conn)
+{
+    const proxy_worker_shared *member = conn->worker->s;
+    return ballast_connects_plainly(member) && descriptor_of(conn) < 0 &&
+           !__atomic_load_n(&member->transferred, __ATOMIC_RELAXED);
+}
+
 /* The number may pass to another socket at any moment, so a copy is taken and then checked. With no
  * descriptor to spare the number itself is used, since closing is how an operator frees some. */
 void ballast_shut_connection(const proxy_conn_rec *conn, void (*before)(void *data), void *data)

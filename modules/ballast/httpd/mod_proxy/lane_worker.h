@@ -25,4 +25,7 @@ void ballast_lane_worker_disconnect(proxy_worker *worker, server_rec *server);
  * handler with it, but the record's pool must not be cleared meanwhile. */
 void ballast_shut_connection(const proxy_conn_rec *conn, void (*before)(void *data), void *data);
 
+/* Whether its attempt has no socket, and has sent nothing. Any thread may ask. */
+bool ballast_has_yet_to_connect(const proxy_conn_rec *conn);
+
 #endif

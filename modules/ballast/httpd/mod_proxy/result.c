@@ -124,9 +124,25 @@ static bool began_event_stream(const ballast_sending_t *sending)
                                        : apr_table_get(r->headers_out, "Content-Type"));
 }
 
-/* mod_proxy_uwsgi connects before it finds that the headers do not fit into its packet. */
+/* nghttp2 sends no head that it reckons at over 64 KB. This leaves room for what mod_proxy adds. */
+static bool head_exceeds_http2(const request_rec *r)
+{
+    enum { MOST = 63 * 1024, FOR_EACH_FIELD = 12 };
+    const apr_array_header_t *fields = apr_table_elts(r->headers_in);
+    apr_size_t size = strlen(r->unparsed_uri);
+    for (int i = 0; i < fields->nelts; i++) {
+        const apr_table_entry_t *field = &APR_ARRAY_IDX(fields, i, apr_table_entry_t);
+        size += strlen(field->key) + strlen(field->val) + FOR_EACH_FIELD;
+    }
+    return size > MOST;
+}
+
+/* Two transports connect before they find that the headers do not fit. */
 static bool refused_locally(const ballast_sending_t *sending)
 {
+    if (ballast_speaks(sending->worker, "mod_proxy_http2.c")) {
+        return head_exceeds_http2(sending->r);
+    }
     return sending->status == HTTP_INTERNAL_SERVER_ERROR && !sending->worker->s->transferred &&
            ballast_speaks(sending->worker, "mod_proxy_uwsgi.c");
 }

@@ -79,6 +79,9 @@ static void take_answer(ballast_attempt_t *attempt, int status)
 {
     attempt->outcome.status = status;
     attempt->outcome.latency = elapsed(attempt);
+    apr_time_t ready = attempt->delivery.ready;
+    apr_interval_time_t setup_time = ready ? attempt->outcome.latency - (ballast_now() - ready) : 0;
+    attempt->outcome.setup_time = setup_time > 0 ? setup_time : 0;
     ballast_attempt_rule(attempt, ballast_result_of_status(attempt->request, status));
     if (!attempt->gate.ended || attempt->ruling.resend) {
         ballast_answer_begins(&attempt->reservation, &attempt->outcome);
@@ -217,7 +220,9 @@ static void end_unanswered(ballast_attempt_t *attempt)
         result = BALLAST_RESULT_LOCAL;
     }
 
-    if (result == BALLAST_RESULT_RESET && ballast_is_still_dropping(&attempt->reservation)) {
+    if (result == BALLAST_RESULT_RESET && ballast_replay_is_midway(&attempt->request->replay)) {
+        result = BALLAST_RESULT_UPLOAD_CUT;
+    } else if (result == BALLAST_RESULT_RESET && ballast_is_still_dropping(&attempt->reservation)) {
         result = BALLAST_RESULT_RESET_AGAIN;
     }
     ballast_attempt_rule(attempt, result);
@@ -291,10 +296,13 @@ static void send_request(ballast_attempt_t *attempt)
                                      .on_more = attempt->reservation.is_observed ? on_more : NULL,
                                      .context = attempt,
                                      .may_cut = delivery->stops_quietly,
-                                     .is_closed = &delivery->closable.is_closed};
+                                     .is_closed = &delivery->closable.is_closed,
+                                     .reads_client = &attempt->request->replay.is_reading};
     ballast_gate_insert(&attempt->gate, delivery->r);
     ballast_trail_start_clock();
+    attempt->request->replay.lease = attempt->reservation.lease;
     attempt->transport->send(delivery);
+    attempt->request->replay.lease = NULL;
     ballast_gate_remove(&attempt->gate);
 
     attempt->status = delivery->status;

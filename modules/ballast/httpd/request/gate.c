@@ -39,11 +39,31 @@ static void set_aside(ballast_gate_t *gate, apr_bucket_brigade *brigade)
                             apr_bucket_pool_create(bytes, length, gate->r->pool, buckets));
 }
 
+static apr_status_t pass_on(ballast_gate_t *gate, const ap_filter_t *filter,
+                            apr_bucket_brigade *brigade)
+{
+    bool has_more = !gate->ended && !gate->cut_short;
+    apr_time_t start = has_more ? ballast_now() : 0;
+    apr_status_t status = ballast_link_pass(filter->c, filter->next, brigade);
+    gate->client_failed |= status != APR_SUCCESS;
+    if (has_more) {
+        gate->last_passed = ballast_now();
+        gate->client_wait += gate->last_passed - start;
+        if (gate->on_more) {
+            gate->on_more(gate->context);
+        }
+    }
+    return status;
+}
+
 static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *brigade)
 {
     ballast_gate_t *gate = filter->ctx;
     if (APR_BRIGADE_EMPTY(brigade)) {
         return APR_SUCCESS;
+    }
+    if (*gate->reads_client) {
+        return ap_pass_brigade(filter->next, brigade);
     }
     if (*gate->is_closed && !gate->ended) {
         return apr_brigade_cleanup(brigade);
@@ -58,15 +78,7 @@ static apr_status_t filter_output(ap_filter_t *filter, apr_bucket_brigade *briga
         }
     }
     if (gate->state == BALLAST_GATE_OPEN) {
-        apr_status_t status = ballast_link_pass(filter->c, filter->next, brigade);
-        gate->client_failed |= status != APR_SUCCESS;
-        if (!gate->ended && !gate->cut_short) {
-            gate->last_passed = ballast_now();
-            if (gate->on_more) {
-                gate->on_more(gate->context);
-            }
-        }
-        return status;
+        return pass_on(gate, filter, brigade);
     }
     if (gate->state == BALLAST_GATE_DROPPED) {
         set_aside(gate, brigade);

@@ -27,20 +27,24 @@ typedef struct {
     /* Once this is true nothing passes, as the end of a socket may look like an answer's. */
     const atomic_bool *is_closed;
 
+    /* What is written while this is true comes from an input filter, and not from the member. */
+    const bool *reads_client;
+
     request_rec *r;
     ap_filter_t *filter, *upgrade_filter;
     ballast_gate_state_t state;
     bool ended, cut_short, client_failed, is_upgrading;
     bool unbounded; /* the answer is not known to be small */
     apr_off_t bytes;
-    apr_time_t last_passed;      /* when the transport last went back to wait for the member */
+    apr_time_t last_passed;          /* when the transport last went back to wait for the member */
+    apr_interval_time_t client_wait; /* spent in passing an unfinished answer on */
     const char *upgrade_cookie;  /* on_answer may set this, to add a Set-Cookie header to a 101 */
     apr_bucket_brigade *dropped; /* as much as has come of a small answer that was not wanted */
 } ballast_gate_t;
 
 void ballast_gate_register(void);
 
-/* Set the first six fields and zero the rest. The gate must stay where it is until removed. */
+/* Set the first seven fields and zero the rest. The gate must stay where it is until removed. */
 void ballast_gate_insert(ballast_gate_t *gate, request_rec *r);
 void ballast_gate_remove(ballast_gate_t *gate);
 

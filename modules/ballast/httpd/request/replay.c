@@ -4,6 +4,8 @@
 #include "httpd/mod_proxy/handler.h"
 #include "httpd/runtime.h"
 
+#define READ_AHEAD 16384 /* by mod_proxy, before it connects */
+
 static ap_filter_rec_t *replay_filter;
 
 static const char *const body_headers[BALLAST_BODY_HEADERS] = {"Content-Length", "Content-Encoding",
@@ -71,6 +73,14 @@ static apr_status_t deliver_pending(ballast_replay_t *replay, apr_bucket_brigade
     return APR_SUCCESS;
 }
 
+static void note_reading(ballast_replay_t *replay, apr_time_t when)
+{
+    replay->is_reading = when == BALLAST_READING;
+    if (replay->lease) {
+        replay->lease->last_read = when;
+    }
+}
+
 static apr_status_t read_client(ballast_replay_t *replay, apr_bucket_brigade *out,
                                 apr_read_type_e block, apr_off_t most)
 {
@@ -79,8 +89,12 @@ static apr_status_t read_client(ballast_replay_t *replay, apr_bucket_brigade *ou
         before[i] = apr_table_get(replay->r->headers_in, body_headers[i]);
     }
     apr_time_t start = ballast_now();
+    note_reading(replay, BALLAST_READING);
     apr_status_t status = ballast_link_read_body(replay->r, replay->filter->next, out, block, most);
-    replay->client_wait += ballast_now() - start;
+    apr_time_t end = ballast_now();
+    note_reading(replay, end);
+    replay->was_refused |= status == AP_FILTER_ERROR;
+    replay->client_wait += end - start;
     for (int i = 0; i < BALLAST_BODY_HEADERS; i++) {
         const char *after = apr_table_get(replay->r->headers_in, body_headers[i]);
         if (after != before[i]) {
@@ -160,6 +174,11 @@ void ballast_replay_end(ballast_replay_t *replay)
 bool ballast_replay_fits(const ballast_replay_t *replay)
 {
     return is_whole(replay) && replay->declared <= replay->limit;
+}
+
+bool ballast_replay_is_midway(const ballast_replay_t *replay)
+{
+    return replay->delivered > READ_AHEAD && !(replay->ended && APR_BRIGADE_EMPTY(replay->pending));
 }
 
 /* Whatever follows the delivered bytes is the transport's own, such as its end-of-stream bucket. */

@@ -6,6 +6,7 @@
 #ifndef BALLAST_REPLAY_H
 #define BALLAST_REPLAY_H
 
+#include "core/scoreboard.h"
 #include "httpd/mod_proxy/base.h"
 
 #define BALLAST_BODY_HEADERS 3
@@ -31,7 +32,11 @@ typedef struct {
 
     apr_bucket_brigade *pending; /* to deliver before reading from the client again */
 
+    /* A filter that refuses the body writes the error page itself, in the middle of the read. */
+    bool is_reading, was_refused;
+
     /* Of the current attempt. */
+    ballast_lease_t *lease; /* is told of each read; NULL outside the attempt's transport */
     apr_off_t delivered;
     apr_interval_time_t client_wait;
     bool client_failed;
@@ -46,6 +51,9 @@ void ballast_replay_end(ballast_replay_t *replay);
 
 /* Whether all that the client has sent so far is kept, and no more than the limit is announced. */
 bool ballast_replay_fits(const ballast_replay_t *replay);
+
+/* Whether the current attempt has taken more of the body than is read ahead, but not all of it. */
+bool ballast_replay_is_midway(const ballast_replay_t *replay);
 
 /* Puts the body back for another attempt. If the last attempt was `unsent`, what it read ahead
  * serves as well, at any size. Returns false if the body would be incomplete. */

@@ -159,6 +159,9 @@ static int conclude(ballast_attempt_t *last)
     ballast_result_t result = last->outcome.result;
     int status = last->is_replaced ? HTTP_BAD_GATEWAY : last->status;
     ballast_blame_settle(last);
+    if (request->replay.was_refused) {
+        return AP_FILTER_ERROR;
+    }
     const ballast_errand_t *errand = ballast_errand_of(request->r);
     if (errand && errand->client_left && last->gate.state != BALLAST_GATE_OPEN) {
         set_variables(request, ballast_reason_names[BALLAST_CLIENT_LEFT]);
@@ -242,6 +245,19 @@ static ballast_reservation_t first_reservation(const ballast_request_t *request)
                                    .parks = ballast_errand_of(r) != NULL};
 }
 
+/* A subrequest is part of its request, and so is the error page of one that has been here. */
+static bool has_been_counted(const ballast_request_t *request)
+{
+    for (const request_rec *r = request->r->prev; r; r = r->prev) {
+        const ballast_request_t *earlier = ap_get_module_config(r->request_config, &ballast_module);
+        if (earlier && earlier->view->local == request->view->local && earlier->attempt &&
+            earlier->attempt->url) {
+            return true;
+        }
+    }
+    return request->r->main != NULL;
+}
+
 static int balance(void *context)
 {
     ballast_request_t *request = context;
@@ -258,8 +274,7 @@ static int balance(void *context)
     first->request = request;
     first->reservation = first_reservation(request);
 
-    /* A subrequest is part of a request that has been counted already. */
-    if (*request->settings->ratelimit && !r->main &&
+    if (*request->settings->ratelimit && !has_been_counted(request) &&
         ballast_is_over_rate(r, request->view, &first->reservation)) {
         return refuse(request);
     }

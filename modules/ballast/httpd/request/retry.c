@@ -5,8 +5,8 @@
 
 #include <poll.h>
 
-/* An upload that kept an attempt waiting this long may be why the member gave up on it. */
-#define STALLED_UPLOAD apr_time_from_msec(500)
+/* A client that kept an attempt waiting this long may be why the member gave up on it. */
+#define CLIENT_STALL apr_time_from_msec(500)
 
 /* A client that has shut its side sooner than this is taken to be waiting for the answer. */
 #define CLIENT_PATIENCE apr_time_from_msec(250)
@@ -79,6 +79,14 @@ static bool is_condemned(const ballast_attempt_t *attempt)
            ballast_list_has_status(settings->failonstatus, attempt->status);
 }
 
+static bool client_has_stalled(const ballast_attempt_t *attempt)
+{
+    apr_interval_time_t for_body = attempt->request->replay.client_wait;
+    return (for_body > CLIENT_STALL && for_body > attempt->outcome.latency) ||
+           (attempt->outcome.result == BALLAST_RESULT_CUT_SHORT &&
+            attempt->gate.client_wait > CLIENT_STALL);
+}
+
 static ballast_session_kind_t session_of(const ballast_attempt_t *attempt)
 {
     if (!attempt->reservation.decision.sticky) {
@@ -97,8 +105,7 @@ void ballast_attempt_rule(ballast_attempt_t *attempt, ballast_result_t result)
         .replayable = ballast_replay_fits(&request->replay),
         .listed = is_listed(attempt),
         .condemned = is_condemned(attempt),
-        .upload_stalled = request->replay.client_wait > STALLED_UPLOAD &&
-                          request->replay.client_wait > outcome->latency,
+        .client_stalled = client_has_stalled(attempt),
     };
     conn_rec *c = request->r->connection;
     facts.client_left =

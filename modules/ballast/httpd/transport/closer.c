@@ -90,9 +90,20 @@ static void mark(void *data)
     closable->is_closed = true;
 }
 
+/* Nothing ends mod_proxy's connect early. An attempt that counted as closed meanwhile could still
+ * reach its member afterwards, and one that fails can go to another. */
+static bool is_connecting(const ballast_closable_t *closable)
+{
+    return !closable->is_closed && closable->conn && ballast_has_yet_to_connect(closable->conn) &&
+           closable->lease->last_read != BALLAST_READING;
+}
+
 static void close_attempt(ballast_closable_t *closable, apr_time_t now)
 {
     conn_rec *client = closable->r->connection;
+    if (is_connecting(closable)) {
+        return;
+    }
     closable->begun = closable->begun ? closable->begun : now;
     if (closable->conn) {
         ballast_shut_connection(closable->conn, mark, closable);

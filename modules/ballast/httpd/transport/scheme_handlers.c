@@ -167,6 +167,7 @@ static ballast_head_t read_head(ballast_delivery_t *delivery)
     ballast_head_t head = {
         .status = ballast_status_of_answer(r, state->inherited_status, state->inherited_line)};
     delivery->connect_time = state->http.connect_time;
+    delivery->ready = state->sending.ready;
     head.is_overridden = state->real_config && ballast_overrides(state->real_config, head.status);
 
     if (*delivery->name) {

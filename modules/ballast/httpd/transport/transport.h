@@ -30,6 +30,7 @@ typedef struct {
     bool stops_quietly;               /* when an output filter refuses the answer */
     apr_off_t sent, received;         /* as far as the transport counts them; set by close() */
     apr_interval_time_t connect_time; /* 0 for no connect, or if unknown; set by read_head() */
+    apr_time_t ready;                 /* when a new connection was, with any handshake; the same */
     void *state;                      /* the transport's own */
 } ballast_delivery_t;
 
