@@ -10,6 +10,7 @@ from rig.net import HOST, free_port, later, wait_for
 STICKY = "stickysession=S"
 COUNTED = "CustomLog calls.log %{User-Agent}i\n"
 NOTE = ["--", "sh", "-c", 'printf %s "$BALLAST_MEMBER_ROUTE" >>rolled']
+FAILS_AT_B = ["--", "sh", "-c", f'{NOTE[-1]}; [ "$BALLAST_MEMBER_ROUTE" != b ]']
 
 
 class Run:

@@ -145,7 +145,7 @@ def frozen(*nodes):
 
 
 class Relay:
-    """Passes connections on to a port. While `is_cut`, all bytes vanish.
+    """Passes connections on to a port. While `is_cut`, all bytes vanish, and while `mutes_watches` a watch's events.
 
     `on_request(bytes)` sees what a client sends, and may return "lose answer" or "hold". `trickles` passes answers on
     a few bytes at a time.
@@ -154,7 +154,7 @@ class Relay:
     def __init__(self, target):
         self.port = free_port()
         self.url = f"http://{HOST}:{self.port}"
-        self.is_cut = self.trickles = False
+        self.is_cut = self.trickles = self.mutes_watches = False
         self.on_request = lambda data: None
         self.held = []
         self._target = target
@@ -171,10 +171,12 @@ class Relay:
         with client, contextlib.suppress(OSError), socket.create_connection((HOST, self._target)) as server:
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             self._sockets.add(client)
-            mute = threading.Event()
-            threading.Thread(target=self._answer, args=(server, client, mute), daemon=True).start()
+            mute, watches = threading.Event(), threading.Event()
+            threading.Thread(target=self._answer, args=(server, client, mute, watches), daemon=True).start()
             while data := client.recv(1 << 20):
                 fate = self.on_request(data)
+                if b"/v3/watch" in data:
+                    watches.set()
                 if fate == "lose answer":
                     mute.set()
                 if fate == "hold":
@@ -184,10 +186,10 @@ class Relay:
             server.shutdown(socket.SHUT_RDWR)
         self._sockets.discard(client)
 
-    def _answer(self, server, client, mute):
+    def _answer(self, server, client, mute, watches):
         with contextlib.suppress(OSError):
             while (data := server.recv(7 if self.trickles else 1 << 20)) and not mute.is_set():
-                if not self.is_cut:
+                if not self.is_cut and not (self.mutes_watches and watches.is_set()):
                     client.sendall(data)
         with contextlib.suppress(OSError):
             client.shutdown(socket.SHUT_RDWR)

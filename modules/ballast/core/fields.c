@@ -202,7 +202,7 @@ static const ballast_field_t balancer_fields[] = {
      .help = "The last failed and the slowest requests are kept, with their paths, for those who "
              "may edit."},
     {BALANCER(rolling, TEXT, ""), .transient = true,
-     .help = "The id of the member that a rolling restart has reached, while that is unfinished."},
+     .help = "How far an unfinished rolling restart has come. It begins with a member's id."},
     {BALANCER(rollout, TEXT, ""), .transient = true, .internal = true,
      .help = "The record of the last rollout; see rollout.h."},
 };

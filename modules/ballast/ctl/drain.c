@@ -13,20 +13,29 @@
 /* A fleet's reports can be a second old, and sessions may have come to a draining member since. */
 #define REPORTS_ARE_FRESH_AFTER 1.3
 
-/* The member, over all servers and their fleets. */
+/* The members, over all servers and their fleets. */
 typedef struct {
     double busy, sticky;
     char *busy_on, *awaited; /* may be NULL */
-    bool has_silent;
+    bool has_silent, takes_sessions;
 } sight_t;
 
 static void add_server(const site_t *site, const target_t *target, const peers_t *peers,
                        sight_t *sight)
 {
+    json_auto_t *members = target_members(target);
+    double own = 0;
+    size_t i;
+    const json_t *member;
+    json_array_foreach (members, i, member) {
+        own += member_in_flight(member);
+        sight->sticky += member_counter(member, "sticky");
+        sight->takes_sessions |= !member_flag(member, "disabled");
+    }
+
     /* A fleet's figures include this server's, a moment late. */
-    double own = member_in_flight(target->member);
     sight->busy += own > peers->busy ? own : peers->busy;
-    sight->sticky += member_counter(target->member, "sticky") + peers->sticky;
+    sight->sticky += peers->sticky;
     sight->has_silent |= peers->has_silent;
     if (peers->busy_on || (own > 0 && site->count > 1)) {
         text_append(&sight->busy_on, ", ", "%s",
@@ -37,6 +46,16 @@ static void add_server(const site_t *site, const target_t *target, const peers_t
     }
 }
 
+static bool are_held(const target_t *target)
+{
+    json_auto_t *members = target_members(target);
+    bool held = true;
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        held &= member_hold(json_array_get(members, i)) != NULL;
+    }
+    return held;
+}
+
 static outcome_t look(site_t *site, peers_t *peers, sight_t *sight)
 {
     free(sight->busy_on);
@@ -45,7 +64,7 @@ static outcome_t look(site_t *site, peers_t *peers, sight_t *sight)
     EACH_SERVER (target, site) {
         peers_t *own = &peers[target - site->servers];
         outcome_t outcome =
-            member_hold(target->member)
+            are_held(target)
                 ? peers_look(target, own)
                 : fail(CTL_REFUSED, "The wait was undone, by another edit or by a restart of "
                                     "httpd that dropped its overrides. See ballastctl events.");
@@ -57,9 +76,14 @@ static outcome_t look(site_t *site, peers_t *peers, sight_t *sight)
     return CTL_OK;
 }
 
-static void show(const json_t *member, const sight_t *sight, double quiet, double idle)
+static const char *label_of(const site_t *site)
 {
-    char *line = text_format("%s: %.0f in flight", member_label(member), sight->busy);
+    return site->servers->member ? member_label(site->servers->member) : site->options->group;
+}
+
+static void show(const site_t *site, const sight_t *sight, double quiet, double idle)
+{
+    char *line = text_format("%s: %.0f in flight", label_of(site), sight->busy);
     if (sight->busy_on) {
         text_append(&line, " ", "on %s", sight->busy_on);
     }
@@ -90,14 +114,24 @@ static outcome_t pause_for(const sight_t *sight, double deadline)
     return outcome;
 }
 
+/* After an edit, the fleet has a later revision to apply. */
+static outcome_t refresh(site_t *site, drain_t drain, peers_t *peers)
+{
+    bool has_edited = false;
+    outcome_t outcome = drain.group ? drain.group->refresh(site, &has_edited) : site_refresh(site);
+    for (int i = 0; has_edited && i < site->count; i++) {
+        peers[i].revision = 0;
+    }
+    return outcome;
+}
+
 static outcome_t watch(site_t *site, drain_t drain, peers_t *peers, sight_t *sight, bool *is_quiet)
 {
     double started = pace_now();
     double last_sticky = started;
     outcome_t outcome = look(site, peers, sight);
     double sticky = sight->sticky;
-    bool takes_sessions = !member_flag(site->servers->member, "disabled");
-    double earliest = target_edits_fleet(site->servers) && takes_sessions && !drain.yields
+    double earliest = target_edits_fleet(site->servers) && sight->takes_sessions && !drain.yields
                           ? started + REPORTS_ARE_FRESH_AFTER
                           : started;
     while (!outcome) {
@@ -112,9 +146,9 @@ static outcome_t watch(site_t *site, drain_t drain, peers_t *peers, sight_t *sig
             (drain.yields && !sight->awaited && last_sticky > started + YIELD_AFTER)) {
             return CTL_OK;
         }
-        show(site->servers->member, sight, now - last_sticky, drain.idle);
+        show(site, sight, now - last_sticky, drain.idle);
         outcome = pause_for(sight, drain.deadline);
-        outcome = outcome ? outcome : site_refresh(site);
+        outcome = outcome ? outcome : refresh(site, drain, peers);
         outcome = outcome ? outcome : look(site, peers, sight);
     }
     return outcome;
@@ -147,6 +181,12 @@ static outcome_t close_requests(target_t *target, void *unused)
     return target_post(target, "close");
 }
 
+static outcome_t shut(site_t *site)
+{
+    outcome_t outcome = site_set_flags(site, true, (const char *[]){"disabled", NULL});
+    return outcome ? outcome : site_change(site, close_requests, NULL);
+}
+
 outcome_t drain_to_the_end(site_t *site, drain_t drain)
 {
     bool is_quiet = false;
@@ -154,10 +194,8 @@ outcome_t drain_to_the_end(site_t *site, drain_t drain)
     if (outcome || is_quiet) {
         return outcome;
     }
-    remark("%s: the grace is over, closing what is still open",
-           member_label(site->servers->member));
-    outcome = site_set_flags(site, true, (const char *[]){"disabled", NULL});
-    outcome = outcome ? outcome : site_change(site, close_requests, NULL);
-    drain = (drain_t){.deadline = drain.deadline, .grace_end = INFINITY};
+    remark("%s: the grace is over, closing what is still open", label_of(site));
+    outcome = drain.group ? drain.group->shut(site) : shut(site);
+    drain = (drain_t){.deadline = drain.deadline, .grace_end = INFINITY, .group = drain.group};
     return outcome ? outcome : drain_wait(site, drain, &is_quiet);
 }

@@ -1,14 +1,21 @@
-/* Waiting for a member that has been taken out to fall quiet, on every server. */
+/* Waiting for a member, or a group, that has been taken out to fall quiet, on every server. */
 #ifndef BALLAST_CTL_DRAIN_H
 #define BALLAST_CTL_DRAIN_H
 
 #include "site.h"
+
+/* For a wait on each target's balancer's `members`, in place of its one member. */
+typedef struct {
+    outcome_t (*refresh)(site_t *site, bool *has_edited);
+    outcome_t (*shut)(site_t *site); /* disables them, and closes what is open */
+} drain_group_t;
 
 typedef struct {
     double idle; /* seconds without a sticky request, counted from the start of the wait at most */
     double deadline;
     double grace_end; /* the wait then ends well, though the member is not quiet */
     bool yields; /* also end if sessions keep the member busy; for a caller that disables it next */
+    const drain_group_t *group; /* may be NULL */
 } drain_t;
 
 /* When a wait that starts now has had its --grace; never, without that option. */

@@ -46,3 +46,15 @@ const char *member_hold(const json_t *member)
     }
     return NULL;
 }
+
+json_t *member_with_id(const json_t *members, const char *id)
+{
+    size_t i;
+    json_t *member;
+    json_array_foreach (members, i, member) {
+        if (strcmp(text_at(member, "id"), id) == 0) {
+            return member;
+        }
+    }
+    return NULL;
+}

@@ -15,6 +15,9 @@ double member_in_flight(const json_t *member);
 /* What messages call it: its route, or else its URL. Lives as long as `member`. */
 const char *member_label(const json_t *member);
 
+/* The one with this id in the array, or NULL. */
+json_t *member_with_id(const json_t *members, const char *id);
+
 /* Its state is up or warming, which says only that nothing is known against it. */
 bool member_is_up(const json_t *member);
 

@@ -19,28 +19,46 @@ static bool is_as_far_out(const char *hold, const json_t *member)
     return *hold && (takes_sessions || strcmp(hold, "draining") != 0);
 }
 
+static const json_t *member_in(const json_t *members, const json_t *item)
+{
+    size_t i;
+    const json_t *member;
+    json_array_foreach (members, i, member) {
+        const char *url = text_at(member, "url");
+        if (strcmp(text_at(item, "url"), url) == 0 || address_same(text_at(item, "url"), url)) {
+            return member;
+        }
+    }
+    return NULL;
+}
+
 static void take_members(const target_t *target, const json_t *server, peers_t *peers)
 {
     const char *name = text_at(server, "name");
-    const char *url = text_at(target->member, "url");
+    json_auto_t *members = target_members(target);
+    double busy = 0;
+    bool is_kept = false;
+    bool is_down = false;
     size_t i;
     const json_t *item;
     json_array_foreach (json_object_get(server, "members"), i, item) {
-        if (!is_about(target, item) ||
-            (strcmp(text_at(item, "url"), url) != 0 && !address_same(text_at(item, "url"), url))) {
-            continue;
+        const json_t *member = is_about(target, item) ? member_in(members, item) : NULL;
+        if (member) {
+            busy += number_at(item, "busy");
+            peers->sticky += number_at(item, "sticky");
+            is_kept |= !is_as_far_out(text_at(item, "hold"), member);
+            is_down |= !json_is_true(json_object_get(item, "up"));
         }
-        peers->busy += number_at(item, "busy");
-        peers->sticky += number_at(item, "sticky");
-        if (!is_as_far_out(text_at(item, "hold"), target->member)) {
-            text_append(&peers->awaited, "; ", "%s, where a local edit keeps it in service", name);
-        }
-        if (number_at(item, "busy") > 0) {
-            text_append(&peers->busy_on, ", ", "%s", name);
-        }
-        if (!json_is_true(json_object_get(item, "up"))) {
-            text_append(&peers->down_on, ", ", "%s", name);
-        }
+    }
+    peers->busy += busy;
+    if (is_kept) {
+        text_append(&peers->awaited, "; ", "%s, where a local edit keeps it in service", name);
+    }
+    if (busy > 0) {
+        text_append(&peers->busy_on, ", ", "%s", name);
+    }
+    if (is_down) {
+        text_append(&peers->down_on, ", ", "%s", name);
     }
 }
 

@@ -1,4 +1,4 @@
-/* What the servers of a fleet say of the member that a command is about. */
+/* What the servers of a fleet say of the members that a command is about. */
 #ifndef BALLAST_CTL_PEERS_H
 #define BALLAST_CTL_PEERS_H
 
@@ -15,7 +15,7 @@ typedef struct {
     bool has_silent;
 } peers_t;
 
-/* Does nothing outside a fleet. The member must be out of service on the target. */
+/* Does nothing outside a fleet. The target's members must be out of service on it. */
 outcome_t peers_look(target_t *target, peers_t *peers);
 
 void peers_release(peers_t *peers);

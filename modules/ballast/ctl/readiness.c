@@ -36,10 +36,25 @@ proof_t readiness_proof(const options_t *options, const json_t *member)
     return has_probe(member) ? PROOF_PROBE : has_check(member) ? PROOF_CHECK : PROOF_TRAFFIC;
 }
 
-/* Enabling it now would undo what someone else wants, or hide that it restarted in service. */
-static outcome_t look_while_out(target_t *target)
+/* A source such as Consul stops listing a member while it restarts. Its edits are kept for it. */
+static outcome_t await_listing(target_t *target, double deadline)
 {
+    bool may_return = json_object_get(target->balancer, "discovery") != NULL;
     outcome_t outcome = target_refresh(target);
+    while (outcome && may_return && target->api->not_found) {
+        progress("%s: waiting for its source to list it again", member_label(target->member));
+        if ((outcome = pace_poll(deadline, "its source to list it again"))) {
+            break;
+        }
+        outcome = target_refresh(target);
+    }
+    return outcome;
+}
+
+/* Enabling it now would undo what someone else wants, or hide that it restarted in service. */
+static outcome_t look_while_out(target_t *target, double deadline)
+{
+    outcome_t outcome = await_listing(target, deadline);
     const json_t *member = target->member;
     if (!outcome && (!member_flag(member, "disabled") || member_flag(member, "stopped"))) {
         return fail(CTL_REFUSED, "The member was changed during its restart, by another edit or by "
@@ -67,12 +82,12 @@ static outcome_t await_ready(target_t *target, double deadline)
 static outcome_t await_up(target_t *target, double deadline)
 {
     const char *awaited = "its health check to pass";
-    outcome_t outcome = look_while_out(target);
+    outcome_t outcome = look_while_out(target, deadline);
     while (!outcome && !member_is_up(target->member)) {
         progress("%s: %s, waiting for %s", member_label(target->member),
                  text_at(target->member, "state"), awaited);
         outcome = pace_poll(deadline, awaited);
-        outcome = outcome ? outcome : look_while_out(target);
+        outcome = outcome ? outcome : look_while_out(target, deadline);
     }
     return outcome;
 }
@@ -95,7 +110,7 @@ static outcome_t await_probes(target_t *target, double deadline)
         }
         progress("%s: waiting for its probe to pass", member_label(target->member));
         outcome = pace_poll(deadline, "its probe to pass");
-        outcome = outcome ? outcome : look_while_out(target);
+        outcome = outcome ? outcome : look_while_out(target, deadline);
     }
     return outcome;
 }
@@ -109,7 +124,7 @@ static outcome_t await_peers(target_t *target, double deadline)
         char *awaited = text_format("its check to pass on %s", peers.down_on);
         progress("%s: waiting for %s", member_label(target->member), awaited);
         outcome = pace_poll(deadline, awaited);
-        outcome = outcome ? outcome : look_while_out(target);
+        outcome = outcome ? outcome : look_while_out(target, deadline);
         outcome = outcome ? outcome : peers_look(target, &peers);
         free(awaited);
     }
@@ -119,7 +134,7 @@ static outcome_t await_peers(target_t *target, double deadline)
 
 static outcome_t prove_while_out(target_t *target, proof_t proof, double deadline)
 {
-    outcome_t outcome = look_while_out(target);
+    outcome_t outcome = look_while_out(target, deadline);
 
     /* Waiting out its interval would not do: a check of a member that accepts and then hangs, as
      * many do while they start, gives no verdict for a whole timeout. */
@@ -132,7 +147,8 @@ static outcome_t prove_while_out(target_t *target, proof_t proof, double deadlin
     if (has_probe(target->member) && (outcome = await_probes(target, deadline))) {
         return outcome;
     }
-    outcome = has_check(target->member) ? await_up(target, deadline) : look_while_out(target);
+    outcome =
+        has_check(target->member) ? await_up(target, deadline) : look_while_out(target, deadline);
     return outcome ? outcome : await_peers(target, deadline);
 }
 
@@ -203,7 +219,7 @@ outcome_t readiness_await(site_t *site, double deadline)
 {
     static const char *const holds[] = {"draining", "disabled", NULL};
     target_t *first = site->servers;
-    outcome_t outcome = site_blame(site, first, look_while_out(first));
+    outcome_t outcome = site_blame(site, first, look_while_out(first, deadline));
     if (!outcome && site->options->ready) {
         outcome = await_ready(first, deadline);
     }

@@ -1,7 +1,8 @@
 /* A rolling restart: one member at a time, and never the next until this one is back.
  *
- * The balancer's setting `rolling` names the member that the roll has reached. It is set in the
- * edit that drains that member, and dropped after the last. */
+ * The balancer's setting `rolling` is the roll's mark: the id of the member that it has reached, a
+ * dash, and a digest of the members before that. It is set in the edit that drains that member, and
+ * dropped after the last. */
 #include "commands.h"
 
 #include "child.h"
@@ -13,15 +14,18 @@
 #include "readiness.h"
 #include "text.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define USUAL_TIMEOUT 300
+#define DIGEST_LENGTH 6
 
 typedef struct {
     site_t *site;
     json_t *members;                    /* in the order of their turns */
     json_t *rolled, *skipped, *earlier; /* URLs */
-    char *stopped_at; /* the id of the member that --resume begins with, or NULL */
+    size_t start;                       /* the index of the member that --resume begins with */
+    char *mark;                         /* for the member whose turn it is */
     bool is_marked;
 } roll_t;
 
@@ -83,24 +87,12 @@ static const json_t *members_of(const target_t *target)
     return json_object_get(target->balancer, "members");
 }
 
-static const json_t *find(const json_t *members, const char *id)
-{
-    size_t i;
-    const json_t *member;
-    json_array_foreach (members, i, member) {
-        if (strcmp(text_at(member, "id"), id) == 0) {
-            return member;
-        }
-    }
-    return NULL;
-}
-
 static outcome_t check_alike(const target_t *one, const target_t *other)
 {
     size_t i;
     const json_t *member;
     json_array_foreach (members_of(one), i, member) {
-        if (!find(members_of(other), text_at(member, "id"))) {
+        if (!member_with_id(members_of(other), text_at(member, "id"))) {
             return fail(CTL_REFUSED, "%s has the member %s, and %s has not. Nothing was changed.",
                         one->api->address, text_at(member, "url"), other->api->address);
         }
@@ -133,14 +125,80 @@ static const char *mark_of(const target_t *target)
     return text_at(member_settings(target->balancer), "rolling");
 }
 
-/* Once its member has been put back by hand, an unfinished roll only starts over. The servers may
- * be at different members. Then the earliest that is still held counts, or else the earliest. */
+/* `members` may be NULL. */
+static const json_t *marked_in(const json_t *members, const target_t *target)
+{
+    char *id = text_format("%.*s", (int)strcspn(mark_of(target), "-"), mark_of(target));
+    const json_t *member = member_with_id(members, id);
+    free(id);
+    return member;
+}
+
+/* Ids are hashes, so the sum of their beginnings tells one set of members from another. */
+static char *mark_at(const json_t *members, size_t index)
+{
+    unsigned long digest = 0;
+    for (size_t i = 0; i < index; i++) {
+        char start[DIGEST_LENGTH + 1];
+        snprintf(start, sizeof start, "%s", text_at(json_array_get(members, i), "id"));
+        digest = (digest + strtoul(start, NULL, 16)) % (1UL << 4 * DIGEST_LENGTH);
+    }
+    return text_format("%s-%0*lx", text_at(json_array_get(members, index), "id"), DIGEST_LENGTH,
+                       digest);
+}
+
+/* It would return from its source as the roll has left it, with no mark to tell of that. */
+static bool has_unlisted_mark(const target_t *target)
+{
+    return *mark_of(target) && json_object_get(target->balancer, "discovery") &&
+           !marked_in(members_of(target), target) &&
+           !marked_in(json_object_get(target->balancer, "removed"), target);
+}
+
+/* If other members now come before the marked one, nothing tells which have had their turns. */
+static void resume_at(roll_t *roll, size_t index, const char *mark)
+{
+    char *expected = mark_at(roll->members, index);
+    roll->start = index;
+    if (index && !text_starts_with(expected, mark)) {
+        remark("The members have changed since the roll stopped, so each gets a turn again.");
+        json_array_insert(roll->members, 0, json_array_get(roll->members, index));
+        json_array_remove(roll->members, index + 1);
+        roll->start = 0;
+    }
+    free(expected);
+}
+
+/* The servers may be at different members. Then the earliest that is still held counts, or else the
+ * earliest. */
+static bool find_mark(roll_t *roll, bool must_be_held)
+{
+    for (size_t i = 0; i < json_array_size(roll->members); i++) {
+        EACH_SERVER (target, roll->site) {
+            if (marked_in(roll->members, target) == json_array_get(roll->members, i) &&
+                (!must_be_held || member_hold(marked_in(members_of(target), target)))) {
+                resume_at(roll, i, mark_of(target));
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* Once its member has been put back by hand, an unfinished roll only starts over. */
 static outcome_t find_start(roll_t *roll)
 {
     bool resumes = roll->site->options->given & OPTION_RESUME;
     const json_t *held = NULL;
     EACH_SERVER (target, roll->site) {
-        const json_t *member = find(members_of(target), mark_of(target));
+        if (has_unlisted_mark(target)) {
+            return fail(CTL_REFUSED,
+                        "An earlier roll has stopped at a member that its source no longer lists. "
+                        "Once that is back, use --resume. If it is gone for good, first run: "
+                        "ballastctl reset %s rolling. Nothing was changed.",
+                        text_at(target->balancer, "name"));
+        }
+        const json_t *member = marked_in(members_of(target), target);
         held = member && member_hold(member) ? member : held;
         roll->is_marked |= *mark_of(target) != '\0';
     }
@@ -153,20 +211,12 @@ static outcome_t find_start(roll_t *roll)
     if (resumes && !roll->is_marked) {
         return fail(CTL_REFUSED, "There is no unfinished roll. To begin one, leave out --resume.");
     }
-    for (size_t i = 0; resumes && !roll->stopped_at && i < json_array_size(roll->members); i++) {
-        const char *id = text_at(json_array_get(roll->members, i), "id");
-        EACH_SERVER (target, roll->site) {
-            if (!roll->stopped_at && strcmp(mark_of(target), id) == 0 &&
-                (!held || member_hold(find(members_of(target), id)))) {
-                roll->stopped_at = text_format("%s", id);
-            }
-        }
-    }
-    return held && !roll->stopped_at ? fail(CTL_REFUSED,
-                                            "The unfinished roll is at %s, which is not of this "
-                                            "group. Nothing was changed.",
-                                            member_label(held))
-                                     : CTL_OK;
+    return resumes && !find_mark(roll, held != NULL) && held
+               ? fail(CTL_REFUSED,
+                      "The unfinished roll is at %s, which is not of this "
+                      "group. Nothing was changed.",
+                      member_label(held))
+               : CTL_OK;
 }
 
 static outcome_t check_all(roll_t *roll)
@@ -181,16 +231,15 @@ static outcome_t check_all(roll_t *roll)
 }
 
 /* An earlier release has no `rolling`. */
-static outcome_t mark_and_drain(target_t *target, void *unused)
+static outcome_t mark_and_drain(target_t *target, void *mark)
 {
-    (void)unused;
     if (!json_object_get(member_settings(target->balancer), "rolling")) {
         return target_set_flags(target, true, (const char *[]){"draining", NULL});
     }
     const char *name = text_at(target->balancer, "name");
     const char *id = text_at(target->member, "id");
     json_auto_t *batch =
-        must(json_pack("[{ss s{ss}} {ss ss s{sb}}]", "balancer", name, "settings", "rolling", id,
+        must(json_pack("[{ss s{ss}} {ss ss s{sb}}]", "balancer", name, "settings", "rolling", mark,
                        "balancer", name, "member", id, "settings", "draining", true));
     json_auto_t *reply = NULL;
     outcome_t outcome = api_call(target->api, "POST", "batch", batch, "balancers", &reply);
@@ -230,7 +279,7 @@ static outcome_t take_out(roll_t *roll)
     drain_t drain = {options->idle, options_deadline(options, usual + options->idle),
                      drain_grace_end(options), .yields = !(options->given & OPTION_IDLE)};
     remark("%s: draining", member_label(site->servers->member));
-    outcome_t outcome = site_change(site, mark_and_drain, NULL);
+    outcome_t outcome = site_change(site, mark_and_drain, roll->mark);
     roll->is_marked |= !outcome;
     outcome = outcome ? outcome : site_refresh(site);
     outcome = outcome || was_disabled ? outcome : drain_wait(site, drain, &is_quiet);
@@ -268,7 +317,7 @@ static const char *foreign_hold(const roll_t *roll)
 {
     EACH_SERVER (target, roll->site) {
         bool is_own = roll->site->options->given & OPTION_RESUME &&
-                      strcmp(mark_of(target), text_at(target->member, "id")) == 0;
+                      text_starts_with(mark_of(target), text_at(target->member, "id"));
         if (member_hold(target->member) && !is_own) {
             return member_hold(target->member);
         }
@@ -300,12 +349,12 @@ static outcome_t take_turn(roll_t *roll, const json_t *listed)
 
 static outcome_t take_turns(roll_t *roll)
 {
-    bool has_begun = !roll->stopped_at;
     outcome_t outcome = CTL_OK;
     for (size_t i = 0; !outcome && i < json_array_size(roll->members); i++) {
         const json_t *member = json_array_get(roll->members, i);
-        has_begun = has_begun || strcmp(text_at(member, "id"), roll->stopped_at) == 0;
-        if (has_begun) {
+        if (i >= roll->start) {
+            free(roll->mark);
+            roll->mark = mark_at(roll->members, i);
             outcome = take_turn(roll, member);
         } else {
             json_array_append(roll->earlier, json_object_get(member, "url"));
@@ -351,6 +400,6 @@ outcome_t command_roll(site_t *site, char **words)
     outcome_t outcome = check_all(&roll);
     outcome = outcome ? outcome : take_turns(&roll);
     say_result(&roll);
-    free(roll.stopped_at);
+    free(roll.mark);
     return outcome;
 }

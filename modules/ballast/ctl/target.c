@@ -103,6 +103,12 @@ outcome_t target_find_member(target_t *target, const char *name)
     return outcome;
 }
 
+json_t *target_members(const target_t *target)
+{
+    return target->member ? must(json_pack("[O]", target->member))
+                          : json_incref(json_object_get(target->balancer, "members"));
+}
+
 json_t *target_subject(const target_t *target)
 {
     return target->member ? target->member : target->balancer;

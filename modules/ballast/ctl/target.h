@@ -19,6 +19,9 @@ outcome_t target_find_balancer(target_t *target, const char *name);
  * even if routes change. */
 outcome_t target_find_member(target_t *target, const char *name);
 
+/* A new reference to an array of the member if there is one, or else of the balancer's members. */
+json_t *target_members(const target_t *target);
+
 /* The member if there is one, or else the balancer. The four calls below act on it. */
 json_t *target_subject(const target_t *target);
 

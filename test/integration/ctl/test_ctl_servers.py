@@ -3,12 +3,10 @@ import json
 
 import pytest
 
-from rig.ctl import COUNTED, NOTE, STICKY, hold_request, holds, outlasts_polls
+from rig.ctl import COUNTED, FAILS_AT_B, NOTE, STICKY, hold_request, holds, outlasts_polls
 from rig.etcd import Relay
 from rig.httpd import MANAGER, balancer
 from rig.net import HOST, Load, free_port
-
-FAILS_AT_B = ["--", "sh", "-c", 'printf %s "$BALLAST_MEMBER_ROUTE" >>rolled; [ "$BALLAST_MEMBER_ROUTE" != b ]']
 
 
 def urls(*servers):

@@ -123,6 +123,19 @@ def test_an_edit_whose_answer_is_lost_is_made_once_or_said_to_be_uncertain(etcd,
     assert json.loads(cluster.get(KEY))["serial"] == 3
 
 
+def test_an_edit_that_overtakes_its_servers_watch_builds_on_what_etcd_has(etcd, fleet, backends, keep):
+    cluster, (a, b) = etcd(), backends("ab")
+    relay = keep(Relay(cluster.ports[0]))
+    (one,), (two,) = fleet(cluster.urls, balancer([a]), "A"), fleet([relay.url], balancer([a]), "B")
+    settle(one, two)
+    relay.mutes_watches = True
+    set_weight(one, 4)
+    one.call("POST", "balancers/app/members", {"url": b.url, "route": "b"})
+    two.patch("b", draining=True)
+    assert (weight(two), holds(two)) == (4, ["", "N"])
+    wait_for(lambda: edits_of(one) == edits_of(two))
+
+
 @pytest.mark.parametrize("loss", ["older snapshot", "older snapshot after reloads", "everything"])
 def test_no_edit_is_lost_when_etcd_goes_back(etcd, fleet, backends, loss):
     cluster, (a, b, c) = etcd(), backends("abc")

@@ -215,7 +215,7 @@ def test_ballastctl_acts_on_a_whole_group(ctl_site, ctl, backends):
     server = ctl_site(grouped({"blue": [a, b], "green": [c]}, settings=STICKY))
     held = later(server.get, "/?hold=1", cookie="S=x.b")
     b.wait_held()
-    run = ctl.start("drain app --group blue --wait").says("b: 1 in flight")
+    run = ctl.start("drain app --group blue --wait").says("blue: 1 in flight")
     assert holds(server) == ["N", "N", ""] and run.running
     b.release()
     assert run.ends().out.count("draining") >= 2 and held.result().status == 200

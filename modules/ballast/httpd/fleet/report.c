@@ -32,16 +32,18 @@ static const char *hold_of(const ballast_member_settings_t *live)
 }
 
 /* A member that is out, quiet and well needs no mention. One with local edits always gets it, since
- * those may keep it in service while the fleet takes it out. */
+ * those may keep it in service while the fleet takes it out. One that has left this server may
+ * still have requests. */
 static void look_at(work_t *work, const ballast_member_t *member, apr_array_header_t *sightings)
 {
     work->local_edits +=
         __builtin_popcountll(member->local.fields) + (member->local.membership != 0);
-    if (member->presence != BALLAST_PRESENT || ballast_rules_of(member->source)->is_local) {
+    bool is_present = member->presence == BALLAST_PRESENT;
+    if (!(is_present || member->candidate.busy) || ballast_rules_of(member->source)->is_local) {
         return;
     }
-    const char *hold = hold_of(&member->live);
-    bool is_up = !ballast_failed_its_check(&member->health);
+    const char *hold = is_present ? hold_of(&member->live) : "disabled";
+    bool is_up = !is_present || !ballast_failed_its_check(&member->health);
     apr_uint64_t sticky = strcmp(hold, "draining") == 0 ? member->counters.sticky : 0;
     if (member->local.fields || (*hold && (member->candidate.busy || sticky || !is_up))) {
         APR_ARRAY_PUSH(sightings, sighting_t) =
