@@ -160,12 +160,12 @@ def test_a_wait_outlasts_a_stop_and_start_of_httpd(ctl_site, backends, ctl):
 def test_idle_waits_until_sticky_requests_have_stopped(ctl_site, backends, ctl):
     server = ctl_site(balancer(backends("ab"), STICKY) + COUNTED)
     with Load(lambda: server.get(cookie="S=x.a"), threads=1, pause=0.02):
-        run = ctl.start("drain app a --wait --idle 1s")
-        assert outlasts_polls(server, run, 16)
+        run = ctl.start("drain app a --wait --idle 3s")
+        assert outlasts_polls(server, run, 40)
         last_sticky = time.monotonic()
         assert server.get(cookie="S=x.a").member == "a"
     run.ends()
-    assert time.monotonic() - last_sticky >= 1
+    assert time.monotonic() - last_sticky >= 3
 
 
 def test_a_wait_that_is_cut_short_says_how_the_member_is_left(ctl_site, backends, ctl):

@@ -16,7 +16,7 @@ CHECKED = "hcmethod=GET hcuri=/health hcinterval=100ms"
 
 # Like many application servers, it listens some time before it can serve.
 APPLICATION = """
-import http.server, os, sys, time
+import http.server, os, socketserver, sys, time
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         time.sleep(0.005)
@@ -27,6 +27,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         pass
 class Server(http.server.ThreadingHTTPServer):
     request_queue_size = 64
+    server_bind = socketserver.TCPServer.server_bind  # without a reverse lookup
 ready = time.monotonic() + 0.3
 Server((sys.argv[1], int(sys.argv[2])), Handler).serve_forever()
 """

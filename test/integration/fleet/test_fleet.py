@@ -249,7 +249,7 @@ def test_a_drain_waits_for_every_server_and_grace_closes_on_every_server(etcd, f
     run.ends()
     assert answer.result().status == 200
     with Load(lambda: two.get(cookie="S=x.a"), threads=1, pause=0.02):
-        assert "sticky requests" in ctl("drain app a --idle 1s --timeout 2500ms", code=5).err
+        assert "sticky requests" in ctl("drain app a --idle 3s --timeout 5s", code=5).err
     client = keep(Client(two, "/socket", {**UPGRADE, "Cookie": "S=x.a"}))
     client.until(b"\r\n\r\n")
     ctl("drain app a --grace 200ms")

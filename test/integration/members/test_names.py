@@ -2,12 +2,13 @@
 import pytest
 
 from rig.backend import Backend
+from rig.dns import neighbour
 from rig.httpd import ONE_CHILD, balancer
 from rig.net import later, wait_for
 from rig.programs import server_tls
 
 MODULES = ["proxy_fcgi", "proxy_ajp", "http2", "proxy_http2", "proxy_scgi", "proxy_uwsgi", "ssl"]
-ELSEWHERE = "127.0.0.77"
+ELSEWHERE = neighbour(0)
 
 
 @pytest.fixture

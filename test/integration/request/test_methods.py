@@ -70,9 +70,12 @@ def test_new_load_factors_apply_from_the_first_request(httpd, backends):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_idle_equal_members_share_by_load_factor(httpd, backends, method):
-    server = httpd(balancer(weighted(backends("ab"), 3, 1), f"lbmethod={method}"))
-    if method == "least-load":
-        server.served(20, "/?delay=0.02")
+    learns = method == "least-load"
+    server = httpd(balancer(weighted(backends("ab"), 3, 1), f"lbmethod={method}" * (not learns)))
+    if learns:
+        # It would go by one slow first answer for longer than this test takes.
+        server.served(48, "/?delay=0.02")
+        server.call("PATCH", "balancers/app", {"lbmethod": method})
     served = server.served(80, "/?delay=0.02" if method == "least-load" else "/")
     assert 50 <= served.count("a") <= 70 and "!" not in served
 

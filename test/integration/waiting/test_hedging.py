@@ -190,6 +190,8 @@ def test_a_client_that_leaves_frees_both(site, pair):
 def test_only_safe_requests_without_a_session_are_hedged(site, backends, method, body, headers, hedged):
     a, b = backends("ab")
     server = site([a, b], ALWAYS, settings="stickysession=ID")
+    if hedged:
+        a.hangs()
     assert server.request(method, "/?delay=0.5", body, headers).status == 200
     assert len(a.requests) + len(b.requests) == 1 + hedged
 

@@ -84,8 +84,13 @@ static ballast_result_t result_of(const race_t *race, const runner_t *runner)
     }
 }
 
-static void lose(const race_t *race, const runner_t *runner)
+/* A failure that has come together with the winning answer still counts. */
+static void lose(const race_t *race, runner_t *runner)
 {
+    if (!runner->status && runner->link) {
+        int status = ballast_link_peek_final_status(runner->link);
+        runner->status = is_good(race, status) ? 0 : status;
+    }
     race->errand->rival = NULL;
     ballast_attempt_withdraw(runner->attempt, result_of(race, runner),
                              runner->status > 0 ? runner->status : 0);
