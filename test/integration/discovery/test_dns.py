@@ -322,6 +322,30 @@ def test_the_next_resolver_is_asked_when_one_fails(httpd, keep, dns, pool):
     assert len(broken.queries) == 2 and source(server)["failures"] == 0
 
 
+def test_a_second_resolver_that_lacks_the_name_empties_no_pool(httpd, keep, dns, pool):
+    conf = discovering(f"dns http://app.test:{pool[0].port} {QUICK} emptyhold=0", resolver=dns.has(pool[0]))
+    server = httpd(f"{conf}BallastResolver {keep(ScriptedDns()).address}\n").expect_log(FAILING)
+    await_members(server, pool[0])
+    dns.fails()
+    outlast_failures(server)
+    assert len(urls(server)) == 1 and "SERVFAIL" in source(server)["error"]
+    dns.has(pool[1]).recovers()
+    await_members(server, pool[1])
+
+
+def test_a_resolver_that_knows_one_srv_target_does_not_take_the_list_over(httpd, keep, pool):
+    a, b = pool[:2]
+    services = "".join(f"web.test. 0 SRV 1 1 {a.port} {name}.test.\n" for name in ("a", "b.other"))
+    first = keep(ScriptedDns(f"{services}a.test. 0 A {a.host}\n"))
+    first.fails("REFUSED", only=lambda question: "other" in str(question.qname))
+    second = keep(ScriptedDns(f"b.other.test. 0 A {b.host}\n"))
+    conf = discovering(f"srv http://web.test {QUICK} emptyhold=0", resolver=first)
+    server = httpd(f"{conf}BallastResolver {second.address}\n")
+    await_members(server, a, b)
+    first.outlast(20)
+    assert len(urls(server)) == 2 and source(server)["failures"] == 0
+
+
 def test_consuls_short_answers_over_udp_lose_no_member(site, dns, pool):
     dns.script = lambda reply, over_tcp: setattr(reply, "rr", reply.rr if over_tcp else reply.rr[:3])
     server = site(pool)

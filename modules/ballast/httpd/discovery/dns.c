@@ -25,7 +25,8 @@ static void doubt(const ballast_lookup_t *lookup, const char *name, const ballas
         query->may_be_cut
             ? "The resolver does not answer over TCP now, and its answer over UDP may "
               "be cut short, so no member leaves."
-            : query->error;
+        : query->error || query->reply.answers->nelts ? query->error
+                                                      : query->first_error;
     if (why) {
         apr_hash_set(lookup->doubts, key, APR_HASH_KEY_STRING, why);
     }
@@ -64,6 +65,7 @@ static bool search(ballast_lookup_t *lookup, const ballast_resolver_t *resolver,
 {
     const apr_array_header_t *names = ballast_resolver_names(resolver, lookup->line->host);
     bool exists = false;
+    const char *first_error = NULL;
     for (int turn = 0; turn < names->nelts; turn++) {
         for (int i = 0; i < count; i++) {
             queries[i].name = APR_ARRAY_IDX(names, turn, const char *);
@@ -76,6 +78,12 @@ static bool search(ballast_lookup_t *lookup, const ballast_resolver_t *resolver,
             return false;
         }
         exists |= !queries->error && queries->reply.code == ns_r_noerror;
+        first_error = first_error ? first_error : queries->first_error;
+    }
+
+    /* The other servers may know nothing of the zone. */
+    if ((lookup->error = first_error)) {
+        return false;
     }
     lookup->succeeded = true;
     lookup->error = apr_psprintf(lookup->pool, "%s %s.", lookup->line->host,

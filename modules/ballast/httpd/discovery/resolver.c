@@ -219,7 +219,7 @@ static bool ask_over_tcp(exchange_t *exchanges, int count, ballast_resolver_memo
     return is_expected || exchanges->replied || memory->tcp_timeouts;
 }
 
-/* Returns whether any query got a good answer. */
+/* Returns whether any query got records. */
 static bool ask_server(exchange_t *exchanges, int count, bool are_lists,
                        ballast_resolver_memory_t *memory)
 {
@@ -237,7 +237,7 @@ static bool ask_server(exchange_t *exchanges, int count, bool are_lists,
         ballast_query_t *query = exchanges[i].query;
         query->may_be_cut &=
             !query->error && query->reply.answers->nelts && query->reply.answers->nelts <= CUT_TO;
-        answered |= !query->error;
+        answered |= !query->error && query->reply.answers->nelts;
     }
     return answered;
 }
@@ -263,12 +263,16 @@ void ballast_resolver_ask(const ballast_resolver_t *resolver, ballast_query_t *q
         int open = 0;
         for (int i = 0; i < count; i++) {
             if (!turn || is_open(queries, i)) {
+                queries[i].first_error = turn == 1 ? queries[i].error
+                                         : turn    ? queries[i].first_error
+                                                   : NULL;
                 exchanges[open++] = (exchange_t){
                     resolver->pool, APR_ARRAY_IDX(resolver->servers, memory.server, const char *),
                     .query = &queries[i]};
             }
         }
-        if (open && ask_server(exchanges, open, are_lists, &memory)) {
+        bool has_listed = open && ask_server(exchanges, open, are_lists, &memory) && are_lists;
+        if (has_listed || !turn) {
             *resolver->memory = memory;
         }
     }

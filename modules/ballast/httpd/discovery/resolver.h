@@ -7,7 +7,7 @@
 
 /* What one source's lookups have learned of the servers. It starts as zeroes. */
 typedef struct {
-    int server;              /* the one that answered last */
+    int server;              /* the one that last gave the list */
     apr_time_t tcp_answered; /* when it last did over TCP, or 0 */
     int tcp_timeouts;        /* in a row */
     apr_time_t tcp_paused;   /* until when TCP is not tried, after those */
@@ -27,7 +27,8 @@ typedef struct {
 
     const char *error; /* NULL if there is a reply, and it is NOERROR or NXDOMAIN */
     ballast_dns_reply_t reply;
-    bool may_be_cut; /* it came over UDP from a server that should have used TCP */
+    const char *first_error; /* of the usual server, if another had to be asked; or NULL */
+    bool may_be_cut;         /* it came over UDP from a server that should have used TCP */
 } ballast_query_t;
 
 /* Once in a process, before any thread uses the rest. */
