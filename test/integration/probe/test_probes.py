@@ -215,3 +215,12 @@ def test_more_hanging_members_than_threads_starve_no_balancer_and_no_sibling(htt
         seen = len(member.requests)
         wait_for(lambda: len(member.requests) > seen + 4, f"probes of {member.name}")
     assert hanging.held < 1100 and server.states("later") == ["up"]
+
+
+@pytest.mark.parametrize("protocol", ["http", "fcgi", "scgi", "uwsgi"])
+def test_a_long_head_passes_on_every_protocol(httpd, backends, protocol):
+    (a,) = backends("a", protocol)
+    a.behaviour = lambda request: Reply(200, b"well", {"X-One": "x" * 7000, "X-Two": "x" * 7000}, states_200=False)
+    conf = balancer([(a, "probe=/ probebody=well probeinterval=50ms")])
+    server = httpd(conf, modules=["proxy_fcgi", "proxy_scgi", "proxy_uwsgi"])
+    wait_for(lambda: server.member("a")["counters"]["probespassed"])

@@ -8,7 +8,6 @@
 #include "formats/probe/protocols.h"
 
 /* Of a reply as it is framed: before its status, and with its body in tiny chunks. */
-#define LONGEST_HEAD 16384
 #define LONGEST_REPLY (8 * BALLAST_PROBE_BODY_SIZE)
 
 struct ballast_dialog {
@@ -66,7 +65,7 @@ static void take(ballast_dialog_t *dialog, const char *bytes, apr_size_t length)
         dialog->body->length = 0;
         dialog->protocol->take_body(reply, dialog->reply.length, dialog->body);
     }
-    if (!dialog->status && dialog->reply.length >= LONGEST_HEAD) {
+    if (!dialog->status && dialog->reply.length >= BALLAST_PROBE_HEAD_SIZE) {
         dialog->status = BALLAST_PROBE_NONSENSE;
     }
 }
@@ -117,7 +116,7 @@ ballast_probe_result_t ballast_dialog_read(ballast_dialog_t *dialog, const char 
     bool closed = !length;
     for (apr_size_t piece; length && dialog->status >= 0 && dialog->reply.length < LONGEST_REPLY;
          length -= piece) {
-        piece = (dialog->status ? LONGEST_REPLY : LONGEST_HEAD) - dialog->reply.length;
+        piece = (dialog->status ? LONGEST_REPLY : BALLAST_PROBE_HEAD_SIZE) - dialog->reply.length;
         piece = piece < length ? piece : length;
         take(dialog, bytes, piece);
         bytes += piece;

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LONGEST_FCGI_HEAD 4096
 #define PASSED 200
 
 typedef const unsigned char *bytes_t;
@@ -241,7 +240,7 @@ static bool gather_fcgi(bytes_t bytes, apr_size_t length, unsigned char *output,
 
 static int read_fcgi(bytes_t bytes, apr_size_t length)
 {
-    unsigned char head[LONGEST_FCGI_HEAD];
+    unsigned char head[BALLAST_PROBE_HEAD_SIZE];
     apr_size_t filled = sizeof head;
     bool ended = gather_fcgi(bytes, length, head, &filled);
     int status = read_cgi(head, filled);
@@ -250,7 +249,7 @@ static int read_fcgi(bytes_t bytes, apr_size_t length)
 
 static void take_fcgi_body(bytes_t bytes, apr_size_t length, ballast_probe_body_t *body)
 {
-    unsigned char output[LONGEST_FCGI_HEAD + BALLAST_PROBE_BODY_SIZE] = {0};
+    unsigned char output[BALLAST_PROBE_HEAD_SIZE + BALLAST_PROBE_BODY_SIZE] = {0};
     apr_size_t filled = sizeof output;
     bool ended = gather_fcgi(bytes, length, output, &filled);
     take_body(output, filled, body);

@@ -17,6 +17,7 @@ typedef struct {
     const char *statuses, *drain, *text; /* `probestatus`, `probedrain` and `probebody` */
 } ballast_probe_question_t;
 
+#define BALLAST_PROBE_HEAD_SIZE 16384
 #define BALLAST_PROBE_BODY_SIZE 16384
 
 /* The start of a reply's body, without its framing. */
