@@ -31,6 +31,12 @@ static bool is_among(const char *name, const char *const *names)
     return *names != NULL;
 }
 
+/* mod_proxy refuses that. */
+static bool is_no_timeout(const ballast_field_t *field, const void *settings)
+{
+    return strcmp(field->name, "timeout") == 0 && !ballast_value_number(field, settings);
+}
+
 /* The value as mod_proxy reads it; NULL if it would read another. */
 static const char *proxy_text(apr_pool_t *pool, const ballast_field_t *field, const void *settings)
 {
@@ -40,7 +46,7 @@ static const char *proxy_text(apr_pool_t *pool, const ballast_field_t *field, co
         return *text ? text : NULL;
     }
     apr_int64_t number = ballast_value_number(field, settings);
-    if (number < 0 || number < field->form.min) {
+    if (number < 0 || number < field->form.min || is_no_timeout(field, settings)) {
         return NULL;
     }
     if (field->type == BALLAST_SIZE) {
@@ -59,7 +65,7 @@ static const char *proxy_text(apr_pool_t *pool, const ballast_field_t *field, co
 static void add_word(work_t *work, const ballast_field_t *field, const void *settings)
 {
     const char *shown = ballast_value_text(work->pool, field, settings);
-    bool is_unset = !*shown || strcmp(shown, "auto") == 0;
+    bool is_unset = !*shown || strcmp(shown, "auto") == 0 || is_no_timeout(field, settings);
     const char *text = field->ours ? shown : proxy_text(work->pool, field, settings);
     if (!text && is_unset) {
         say(work, INDENT "# Delete %s= wherever it is set.", field->name);
@@ -110,16 +116,17 @@ static void add_settings(work_t *work, const ballast_member_snapshot_t *member,
     }
 }
 
-static void export_member(work_t *work, const ballast_member_snapshot_t *member,
+/* Returns whether it has given the member a line. */
+static bool export_member(work_t *work, const ballast_member_snapshot_t *member,
                           const ballast_member_settings_t *defaults)
 {
     if (member->source != BALLAST_SOURCE_API && !member->overridden) {
-        return;
+        return false;
     }
     if (member->source != BALLAST_SOURCE_API && member->source != BALLAST_SOURCE_CONFIG) {
         say(work, INDENT "# %s has overrides, but no line: its source is %s.", member->url,
             ballast_rules_of(member->source)->name);
-        return;
+        return false;
     }
     say(work, INDENT "# %s",
         member->source == BALLAST_SOURCE_API ? "Add:" : "Replace its line with:");
@@ -130,6 +137,7 @@ static void export_member(work_t *work, const ballast_member_snapshot_t *member,
     }
     say(work, INDENT "BalancerMember %s%s", ballast_text_quoted(work->pool, member->url),
         work->words);
+    return true;
 }
 
 static void export_settings(work_t *work, const ballast_balancer_snapshot_t *balancer, bool ours)
@@ -159,8 +167,15 @@ apr_array_header_t *ballast_export(apr_pool_t *pool, const ballast_balancer_snap
                                                     : INDENT "# Take %s out of its source.",
             member->url);
     }
+    bool has_lines = false;
+    bool has_heirs = false;
     for (int i = 0; i < balancer->count; i++) {
-        export_member(&work, &balancer->members[i], defaults);
+        has_lines |= export_member(&work, &balancer->members[i], defaults);
+        has_heirs |= ballast_is_discovered(balancer->members[i].source);
+    }
+    if (has_heirs && has_lines) {
+        say(&work, INDENT
+            "# Without BallastMemberDefaults, discovered members take what all lines agree on.");
     }
     export_settings(&work, balancer, false);
     export_settings(&work, balancer, true);

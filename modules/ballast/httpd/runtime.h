@@ -33,9 +33,10 @@ typedef struct {
     struct ballast_spawn_line *spawn; /* NULL unless it has a BallastSpawn line */
 
     /* For members that have no line; see members/defaults.h. */
-    struct ballast_defaults *defaults; /* BallastMemberDefaults, or NULL */
-    apr_hash_t *inherited;             /* without that: scheme to what its members agree on */
-    bool sets_probefirst;              /* by a BallastSet line */
+    struct ballast_defaults *defaults;       /* BallastMemberDefaults, or NULL */
+    apr_hash_t *inherited;                   /* without that: scheme to what its members agree on */
+    ballast_member_settings_t line_defaults; /* what a line gets from BallastSet alone */
+    bool sets_probefirst;                    /* by a BallastSet line */
 
     /* mod_proxy's list of workers, which every virtual host's copy of the balancer shares, and the
      * local member behind each entry. The roster's lock guards changes; other modules read without

@@ -1,6 +1,7 @@
 """Seeing what differs from the configuration, undoing it, and making it permanent."""
 import json
 
+from rig.dns import await_members, discovering, replace
 from rig.httpd import MANAGER, balancer
 from rig.net import HOST, wait_for
 
@@ -85,3 +86,21 @@ def test_export_says_what_no_line_can(ctl_site, backends, ctl):
     assert lines.count("# No line can give") == 3 and "# Delete stickysession=" in lines
     assert "hunter2" not in lines and "Add its secret=" in lines
     assert f'    BalancerMember "{a.url}" route=a\n' in lines
+
+
+def test_export_spells_out_what_only_an_added_member_has_by_default(ctl_site, httpd, backends, ctl):
+    a, b = backends("ab")
+    conf = "BallastSet maxbusy=9\n" + balancer([a]).replace("</Proxy>", "BallastMemberDefaults maxbusy=0\n</Proxy>")
+    server = ctl_site(conf)
+    ctl(f"add app {b.url} route=b")
+    assert essentials(httpd(conf + ctl("export").out)) == essentials(server)
+
+
+def test_export_warns_where_a_line_would_be_refused_or_inherited(ctl_site, backends, ctl, directory):
+    a, b = backends("ab")
+    listing = replace(directory / "members.txt", a.url)
+    await_members(ctl_site(discovering(f"file {listing}", more="ProxySet timeout=5")), a)
+    ctl("set app timeout=0")
+    assert "# Delete timeout=" in ctl("export").out and "discovered" not in ctl("export").out
+    ctl(f"add app {b.url} maxbusy=2")
+    assert "discovered members take" in ctl("export").out

@@ -54,7 +54,7 @@ ballast_problem_t *ballast_push_reset(ballast_api_call_t *call)
 ballast_problem_t *ballast_get_export(ballast_api_call_t *call)
 {
     const apr_array_header_t *lines =
-        ballast_export(call->pool, call->balancer, &call->view->local->plan.member_defaults);
+        ballast_export(call->pool, call->balancer, &call->view->local->line_defaults);
     json_t *list = json_array();
     for (int i = 0; i < lines->nelts; i++) {
         json_array_append_new(list, ballast_json_text(call->pool, APR_ARRAY_IDX(lines, i, char *)));

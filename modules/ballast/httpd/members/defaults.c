@@ -102,6 +102,7 @@ void ballast_defaults_settle(ballast_local_balancer_t *local)
     for (int i = 0; i < plan->member_count; i++) {
         narrow_agreement(local, &plan->members[i]);
     }
+    local->line_defaults = plan->member_defaults;
     if (local->defaults) {
         ballast_values_copy(&ballast_member_fields, local->defaults->given, &plan->member_defaults,
                             &local->defaults->settings);
