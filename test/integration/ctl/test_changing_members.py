@@ -1,4 +1,6 @@
 """Waits and rolls while their members get new requests, come, go or change places."""
+import shutil
+
 import pytest
 
 from rig.ctl import COUNTED, FAILS_AT_B, NOTE, STICKY, hold_request, holds, outlasts_polls
@@ -6,6 +8,7 @@ from rig.dns import await_members, discovering, replace
 from rig.etcd import settle
 from rig.groups import grouped
 from rig.httpd import balancer
+from rig.net import wait_for
 
 PAUSES_AT_B = ["--", "sh", "-c", f'{NOTE[-1]}; until [ "$BALLAST_MEMBER_ROUTE" != b -o -e go ]; do sleep 0.05; done']
 
@@ -143,3 +146,35 @@ def test_a_resumed_roll_skips_no_member_that_has_moved_before_its_mark(ctl_site,
     server.reload(balancer([c, a, b]))
     assert "each gets a turn again" in ctl("roll app --ready true --resume", *NOTE).err
     assert ctl.rolled == "ab" + "bca" and not any(holds(server))
+
+
+@pytest.mark.parametrize("size", [1, 2], ids=["alone", "fleet"])
+def test_a_removed_member_stays_out_though_a_source_lists_it_too(etcd, fleet, httpd, backends, directory, size):
+    a, b, c = backends("abc")
+    listing = Listing(directory / "members.txt", a)
+    servers = fleet(etcd().urls, listing.conf, "AB") if size > 1 else [httpd(listing.conf)]
+    await_members(servers[0], a)
+    servers[0].call("POST", "balancers/app/members", {"url": b.url, "route": "b"})
+    for server in servers:
+        await_members(server, a, b)
+    for server in servers:
+        listing.becomes(server, a, b, c)
+    servers[0].call("DELETE", "balancers/app/members/b")
+    for server in servers:
+        wait_for(lambda: [member["url"] for member in server.balancer().get("removed", [])] == [b.url])
+        listing.becomes(server, a, c)
+
+
+def test_a_fleet_keeps_the_edits_of_members_that_no_source_has_listed_yet(etcd, fleet, backends, directory):
+    a, b = backends("ab")
+    listing = Listing(directory / "members.txt", a, b)
+    (server,) = fleet(etcd().urls, listing.conf, "A")
+    await_members(server, a, b)
+    server.patch("b", disabled=True)
+    server.expect_log("members.txt").stop()
+    shutil.rmtree(server.directory / "ballast")
+    listing.path.unlink()
+    settle(server.start())
+    server.call("PATCH", "balancers/app", {"retrymax": 2})
+    listing.becomes(server, a, b)
+    wait_for(lambda: holds(server) == ["", "D"])

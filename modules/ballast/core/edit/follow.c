@@ -215,6 +215,8 @@ static ballast_problem_t *follow_membership(const work_t *work, ballast_member_t
             APR_ARRAY_PUSH(added, ballast_member_plan_t) = *desired_member->plan;
         } else if (stays) {
             keep_added(work, member, added);
+        } else if (removes) {
+            return reconcile_one(work, member, BALLAST_WANT_GONE);
         }
         return NULL;
     }
@@ -303,6 +305,15 @@ static ballast_problem_t *apply(const work_t *work)
     return problem;
 }
 
+static bool has_heard_from_all_sources(const ballast_balancer_t *balancer)
+{
+    bool heard = true;
+    for (int i = 0; i < ballast_discovery_count(balancer); i++) {
+        heard &= balancer->discoveries[i].succeeded != 0;
+    }
+    return heard;
+}
+
 ballast_problem_t *ballast_follow(ballast_drafter_t *drafter, ballast_balancer_t *balancer,
                                   ballast_desired_t *desired)
 {
@@ -325,12 +336,13 @@ ballast_problem_t *ballast_follow(ballast_drafter_t *drafter, ballast_balancer_t
     /* A document names only the author of its last edit. */
     on_behalf.when = desired->serial == balancer->draft.serial + 1 ? on_behalf.when : 0;
     ballast_problem_t *problem = apply(&work);
+    bool is_informed = has_heard_from_all_sources(balancer);
     for (int i = 0; i < desired->members->nelts; i++) {
         ballast_desired_member_t *desired_member =
             &APR_ARRAY_IDX(desired->members, i, ballast_desired_member_t);
         const ballast_member_t *record = record_of(&work, desired_member);
         bool was_added = desired_member->membership == BALLAST_DESIRED_ADDED;
-        desired_member->is_unknown = !was_added && !is_known(record);
+        desired_member->is_unknown = !was_added && !is_known(record) && is_informed;
         desired_member->is_configured =
             was_added && is_known(record) && ballast_draft_source(record) == BALLAST_SOURCE_CONFIG;
     }

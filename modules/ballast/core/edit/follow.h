@@ -27,7 +27,7 @@ typedef struct {
     ballast_member_plan_t *plan; /* the caller makes this for an added one */
 
     /* Set by ballast_follow(). */
-    bool is_unknown;    /* there is no such member here */
+    bool is_unknown;    /* there is no such member here, and no source may yet bring one */
     bool is_configured; /* it was added, and has a line here by now */
 } ballast_desired_member_t;
 

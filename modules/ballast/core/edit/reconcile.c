@@ -388,6 +388,10 @@ ballast_problem_t *ballast_reconcile(ballast_drafter_t *drafter, ballast_balance
         if (membership->want != BALLAST_WANT_GONE) {
             problem = want(&work, plan);
         } else if ((member = ballast_present_member(drafter, balancer, plan->url, &problem))) {
+            /* Only a line that lists it too can remember the removal. */
+            if (ballast_draft_source(member) == BALLAST_SOURCE_API) {
+                pass_on(&work, member);
+            }
             leave(&work, member);
         }
     }
