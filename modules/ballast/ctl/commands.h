@@ -25,6 +25,9 @@ outcome_t command_set(target_t *target, char **words);
 outcome_t command_reset(target_t *target, char **words);
 outcome_t command_forget(site_t *site, char **words);
 
+/* Whether the word after the balancer in `set` or `reset`, which may be NULL, is a member. */
+bool names_member(const target_t *target, const char *word);
+
 /* restart.c */
 outcome_t command_restart(target_t *target, char **words);
 

@@ -39,8 +39,11 @@ static outcome_t take_out(site_t *site, const char *flag)
         return group_take_out(site, flag, waits ? &drain : NULL);
     }
     outcome_t outcome = site_set_flags(site, true, (const char *[]){flag, NULL});
-    if (!outcome && waits && (outcome = drain_to_the_end(site, drain))) {
-        return site_left(site, outcome);
+    if (!outcome && waits) {
+        outcome = site_merge_fleets(site);
+        if (outcome || (outcome = drain_to_the_end(site, drain))) {
+            return site_left(site, outcome);
+        }
     }
     EACH_SERVER (target, site) {
         output_from(site->count > 1 ? target->api->address : NULL);
@@ -64,8 +67,17 @@ outcome_t command_disable(site_t *site, char **words)
 outcome_t command_enable(target_t *target, char **words)
 {
     (void)words;
-    json_auto_t *settings =
-        must(json_pack("{sb sb sb}", "draining", false, "disabled", false, "stopped", false));
+    static const char *const holds[] = {"draining", "disabled", "stopped"};
+
+    /* A local value would keep the fleet's later holds from this server. */
+    bool only_needed =
+        target->api->options->given & OPTION_LOCAL && target->member && member_hold(target->member);
+    json_auto_t *settings = must(json_object());
+    for (size_t i = 0; i < COUNT_OF(holds); i++) {
+        if (!only_needed || member_flag(target->member, holds[i])) {
+            json_object_set_new(settings, holds[i], json_false());
+        }
+    }
     return patch(target, settings);
 }
 
@@ -173,6 +185,12 @@ static bool is_setting_of(const json_t *subject, const char *word)
         }
     }
     return false;
+}
+
+bool names_member(const target_t *target, const char *word)
+{
+    return word && !(target->api->options->given & OPTION_ALL) && !is_assignment(word) &&
+           !is_setting_of(target->balancer, word);
 }
 
 /* With no keys, every override of the subject. The mark of a stopped roll stays, or the next roll

@@ -188,7 +188,8 @@ outcome_t group_take_out(site_t *site, const char *flag, const drain_t *drain)
     }
     drain_t of_all = *drain;
     of_all.group = &(drain_group_t){refresh, shut};
-    outcome = drain_to_the_end(site, of_all);
+    outcome = site_merge_fleets(site);
+    outcome = outcome ? outcome : drain_to_the_end(site, of_all);
     return outcome
                ? fail(outcome,
                       "%s The group is left %s. To put it back: ballastctl enable %s --group %s",

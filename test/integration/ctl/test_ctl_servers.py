@@ -138,3 +138,10 @@ def test_servers_that_disagree_about_the_members_are_refused(httpd, backends, ct
     assert "Name it by its URL" in ctl(f"{urls(*servers)} drain app a", code=1).err
     assert "has not" in ctl(f"{urls(*servers)} roll app --ready true", *NOTE, code=1).err
     assert [server.events() for server in servers] == [[], []]
+
+
+@pytest.mark.parametrize("command", ["set app a disabled=On", "reset app a"])
+def test_no_edit_goes_to_a_route_that_means_two_members(httpd, backends, ctl, command):
+    servers = [httpd(balancer(backends("ab"))) for _ in range(2)]
+    assert "Name it by its URL" in ctl(f"{urls(*servers)} {command}", code=1).err
+    assert [holds(server) for server in servers] == [["", ""]] * 2

@@ -122,12 +122,12 @@ def test_a_local_edit_stays_on_one_server_until_it_is_reset(etcd, fleet, backend
         ctl(f"{words} --local")
     two.edit(a, w_status_N="0", w_lf="2")
     one.call("PATCH", "balancers/app", {"retrymax": 5})
-    local = ({"retrymax": 3}, {a.url: {"draining": False, "disabled": False, "stopped": False, "loadfactor": 2}})
+    local = ({"retrymax": 3}, {a.url: {"draining": False, "loadfactor": 2}})
     for _ in range(2):
         settle(one, two)
         assert edits_of(two) == (local[0], {**local[1], c.url: {}, d.url: {"route": "d"}}, [b.url])
         assert edits_of(one) == ({"retrymax": 5}, {a.url: {"draining": True, "loadfactor": 2}, b.url: {}}, [c.url])
-        assert ctl("diff", code=7).out.count("on this server alone") == 8
+        assert ctl("diff", code=7).out.count("on this server alone") == 6
         wait_for(lambda: [each["localedits"] for each in one.call("GET", "fleet")["servers"]] == [0, 8])
         two.stop()
         two.start()
@@ -356,3 +356,21 @@ def test_a_bad_line_is_refused_with_its_cause(configured, backends, directory, l
     (directory / "wide").write_text("secret", encoding="utf-16")
     done = configured(f"BallastFleet {line}\n" + balancer(backends("a"))).check()
     assert done.returncode and message in done.stdout and "hunter2" not in done.stdout
+
+
+@pytest.mark.parametrize("undo", ["enable app a", "reset app a", "reset app --all"])
+def test_an_edit_with_every_servers_url_ends_all_their_local_edits(etcd, fleet, backends, ctl, undo):
+    servers = fleet(etcd().urls, balancer(backends("ab")), "AB")
+    both = " ".join(f"--url {server.url}{MANAGER}" for server in servers)
+    ctl(f"{both} --local disable app a")
+    ctl(f"{both} {undo}")
+    assert [holds(server) for server in servers] == [["", ""]] * 2
+
+
+def test_a_local_enable_keeps_no_later_drain_away(etcd, fleet, backends, ctl):
+    one, two = fleet(etcd().urls, balancer(backends("ab")), "AB")
+    ctl.aim(two.url)
+    ctl("--local disable app a")
+    ctl("--local enable app a")
+    one.patch("a", draining=True)
+    wait_for(lambda: holds(two) == ["N", ""])
