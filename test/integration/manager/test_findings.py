@@ -126,10 +126,10 @@ def test_the_trail_says_how_an_attempt_failed(httpd, backends, protocol):
     assert re.fullmatch(rf"{a.url} timeout connect=\S+ after=(9\d\d|\d{{4}})\.\dms", trails(server, 1)[0])
 
 
-def test_the_trail_shows_the_wait_for_a_free_connection(httpd, backends):
+def test_the_trail_shows_the_wait_for_a_free_connection(httpd, backends, keep):
     (a,) = backends("a")
     server = httpd(balancer([(a, "max=1 acquire=300ms")]) + TRAIL, sizing=ONE_CHILD).expect_log("came free in time")
-    server.open("/?hold=1")
+    keep(Client(server, "/?hold=1"))
     a.wait_held()
     assert server.get().status == 503
     waited = re.fullmatch(rf"{a.url} no-free-connection connect=- after=(\d+)\.\dms", trails(server, 1)[0])

@@ -287,14 +287,14 @@ def test_versions_that_have_gone_make_room_in_the_split(httpd, backends):
 @pytest.mark.parametrize("mode", ["Off", "On"])
 def test_handshakes_do_not_make_a_group_look_slow(httpd, backends, directory, mode):
     slow = server_tls(directory)
-    slow.sni_callback = lambda *_: time.sleep(0.03)
+    slow.sni_callback = lambda *_: time.sleep(0.5)
     a, c = backends("ac", tls=slow)
     groups = {"stable": [a], "canary": [(c, "disablereuse=On")]}
     server = httpd("SSLProxyEngine On\n" + grouped(groups, f"{IDLE} async={mode}"), modules=["ssl"])
-    start_rollout(server, [50, 100])
-    with Load(server.get):
-        verdict = verdict_of(server)
-    assert verdict["state"] == "promoted" and c.accepted >= verdict["canary"]["requests"] > 100
+    start_rollout(server, [50, 100], "1h")
+    assert server.served(10).count("c") == c.accepted == 5
+    wait_for(lambda: rollout_of(server)["canary"]["requests"] == 5)
+    assert 0 < rollout_of(server)["canary"]["p50"] < 0.25
 
 
 def test_a_rollback_holds_on_a_server_with_another_configured_split(etcd, fleet, conf):
