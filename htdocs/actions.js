@@ -3,7 +3,7 @@ import { messageOf, Problem, send, submit } from "./api.js";
 import { confirm, notice } from "./dialogs.js";
 import * as format from "./format.js";
 import { titleOf } from "./routes.js";
-import { refresh } from "./store.js";
+import { refresh, store } from "./store.js";
 
 /** @typedef {"Drain" | "Enable" | "Disable" | "Remove"} Verb */
 
@@ -25,6 +25,31 @@ export function changeOf(seen, settings) {
 }
 
 /**
+ * The changes, expecting the settings as they are now; and those settings that were expected to be otherwise.
+ * @param {Balancer} balancer @param {Change[]} changes
+ */
+function renew(balancer, changes) {
+  const members = new Map(balancer.members.map((member) => [member.id, member]));
+  /** @type {string[]} */
+  const conflicts = [];
+  const renewed = changes.map((change) => {
+    const subject = change.member ? members.get(change.member) : balancer;
+    if (!subject || !change.settings || !change.expect) return change;
+    const whose = "url" in subject ? ` of ${format.address(subject.url)}` : "";
+    for (const [name, value] of Object.entries(change.expect))
+      if (value !== subject.settings[name]) conflicts.push(name + whose);
+    return { ...change, expect: changeOf(subject, change.settings).expect };
+  });
+  return { renewed, conflicts };
+}
+
+/** @param {string[]} items */
+function listOf(items) {
+  const most = 10;
+  return items.slice(0, most).join(", ") + (items.length > most ? ` and ${items.length - most} more` : "");
+}
+
+/**
  * Resolves, once the store shows the result, to whether the user went through with it. Throws a refusal.
  * @param {Balancer} balancer @param {Change[]} changes @param {string} [reason] @param {boolean} [force]
  * @returns {Promise<boolean>}
@@ -35,10 +60,11 @@ export async function apply(balancer, changes, reason = "", force = false) {
   } catch (error) {
     if (error instanceof Problem && error.status === 412) {
       await refresh();
-      const blind = changes.map((change) => ({ ...change, expect: undefined }));
+      const { renewed, conflicts } = renew(store.balancers.get(balancer.key) ?? balancer, changes);
+      const text =
+        conflicts.length > 1 ? `${error.message} In all, this has changed: ${listOf(conflicts)}.` : error.message;
       return (
-        (await confirm("Someone else has changed this", error.message, "Apply mine")) &&
-        apply(balancer, blind, reason, force)
+        (await confirm("Someone else has changed this", text, "Apply mine")) && apply(balancer, renewed, reason, force)
       );
     }
     if (!(error instanceof Problem && error.status === 409 && error.field === "force")) throw error;
@@ -74,6 +100,10 @@ export async function startRollout(balancer, plan) {
 export async function abortRollout(balancer) {
   const text = "The group gets no more requests, and its sessions move to the other members.";
   if (!(await confirm(`Abort the rollout of ${balancer.rollout?.group}?`, text, "Abort"))) return;
+  await refresh();
+  const current = store.balancers.get(balancer.key)?.rollout;
+  if (current?.started !== balancer.rollout?.started || current?.group !== balancer.rollout?.group)
+    return notice("Another rollout has begun since, so nothing was aborted.", true);
   await send(balancer, "DELETE", "rollout").then(refresh, (error) => notice(messageOf(error), true));
 }
 

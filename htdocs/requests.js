@@ -12,7 +12,9 @@ function attemptLine({ member, status, failure, connect, time }) {
 }
 
 /** @param {KeptRequest} kept */
-function requestLine({ when, method, path, status, reason, waited, queued, attempts }) {
+function requestLine({ when, method, path, status, reason, waited, queued, attempts, attemptcount }) {
+  const lines = attempts.map(attemptLine);
+  if (attemptcount > lines.length) lines.splice(-1, 0, h("li", {}, `(${attemptcount - lines.length} more)`));
   const inQueue = queued ? `, ${format.latency(queued)} of it in the queue` : "";
   return h(
     "li",
@@ -24,7 +26,7 @@ function requestLine({ when, method, path, status, reason, waited, queued, attem
       h("b", {}, `${method} ${path}`),
       h("span", {}, `${status} after ${format.latency(waited)}${inQueue}`),
       h("span", { class: "why" }, reason),
-      h("ol", {}, ...attempts.map(attemptLine)),
+      h("ol", {}, ...lines),
     ),
   );
 }

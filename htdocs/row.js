@@ -32,13 +32,16 @@ export function memberRow(row, selected, onSelect) {
     onSelect();
   });
 
-  // While the pointer waits on the buttons they stay as they are, whatever someone else does to the member.
+  // While the pointer or the keyboard waits on the buttons, only the user's own edits change them.
   let seen = row.member;
-  let aiming = false;
+  let hovering = false;
+  let acting = 0;
   /** @param {MouseEvent} event @param {number} index */
-  function press(event, index) {
-    aiming = false;
-    if (event.detail < 2) act(verbsFor(seen)[index], row.balancer, [seen]);
+  async function press(event, index) {
+    if (event.detail >= 2) return;
+    acting++;
+    await act(verbsFor(seen)[index], row.balancer, [seen]);
+    acting--;
   }
 
   // Each button changes its verb instead of giving way to another, so that it keeps the focus.
@@ -62,7 +65,7 @@ export function memberRow(row, selected, onSelect) {
       h(
         "td",
         { class: "actions" },
-        h("div", { mouseenter: () => (aiming = true), mouseleave: () => (aiming = false) }, ...buttons, more),
+        h("div", { mouseenter: () => (hovering = true), mouseleave: () => (hovering = false) }, ...buttons, more),
       ),
   );
 
@@ -76,7 +79,8 @@ export function memberRow(row, selected, onSelect) {
       element.classList.toggle("selected", tick.checked);
       for (const cell of cells) cell.update(row);
 
-      if (!aiming) seen = member;
+      const aiming = hovering || buttons.some((button) => button.matches(":focus-visible"));
+      if (acting || !aiming) seen = member;
       const verbs = verbsFor(seen);
       buttons.forEach((button, index) => {
         setText(button, verbs[index]);

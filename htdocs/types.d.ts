@@ -92,6 +92,7 @@ interface KeptRequest {
   reason: string;
   waited: number;
   queued: number;
+  attemptcount: number;
   attempts: { member: string; status?: number; failure?: string; connect?: number; time: number }[];
 }
 
@@ -128,6 +129,7 @@ interface Side {
 }
 
 interface Rollout {
+  started: string;
   group: string;
   state: "running" | "promoted" | "rolled-back" | "aborted";
   steps: number[];

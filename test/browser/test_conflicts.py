@@ -5,6 +5,7 @@ from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 
 from rig.ctl import holds
+from rig.groups import ROLLOUT, grouped, rollout_of, start_rollout
 from rig.httpd import MANAGER, balancer, load
 from rig.net import HOST, Load, free_port, later, wait_for
 from rig.protocols import Reply
@@ -275,3 +276,43 @@ def test_a_drain_is_not_called_done_on_a_fresh_page_while_sessions_come(page, se
     page.open(server, "#balancer=app")
     page.sees(f"{row(members[0])} .state", "Draining", "Sessions still send")
     page.sees(f"{row(members[0])} .state", "Drained", "for 1")
+
+
+def test_every_conflict_is_told_of_and_a_later_one_asks_again(app, server, members):
+    app.expect_console("412")
+    app.click(labelled("Select all 3 members"))
+    app.click(".bulk button", "Change a setting")
+    app.type("dialog input[type=text]", "5")
+    for name in "ac":
+        server.patch(name, loadfactor=9)
+    app.click("dialog button", "Apply")
+    app.sees("dialog[role=alertdialog]", address(members[0]), address(members[2]))
+    server.patch("b", loadfactor=7)
+    app.click("dialog button", "Apply mine")
+    app.sees("dialog[role=alertdialog]", "set to 7")
+    app.click("dialog button", "Apply mine")
+    wait_for(lambda: {member["settings"]["loadfactor"] for member in server.balancer()["members"]} == {5})
+
+
+def test_a_button_that_has_the_keyboard_keeps_its_meaning(app, server, members):
+    app.run("arguments[0].focus()", app.find(labelled(f"Disable {address(members[0])}")))
+    app.press(Keys.TAB)
+    app.run("arguments[0].focus()", app.find(labelled(f"Drain {address(members[0])}")))
+    server.patch("a", draining=True)
+    app.sees(f"{row(members[0])} .state", "Drain")
+    app.press(Keys.ENTER)
+    app.sees(".notice", "Draining")
+    assert server.member("a")["settings"]["draining"]
+
+
+def test_abort_spares_a_rollout_that_has_begun_since_the_question(page, httpd, members):
+    server = httpd(grouped(dict(zip(["stable", "one", "two"], zip(members))), "split=stable:100"))
+    start_rollout(server, group="one", interval="1h")
+    page.open(server, "#balancer=app")
+    page.click(".rollout button", "Abort")
+    page.sees("dialog", "rollout of one")
+    server.call("DELETE", ROLLOUT)
+    start_rollout(server, group="two", interval="1h")
+    page.click("dialog button", "Abort")
+    page.sees(".notice", "nothing was aborted")
+    assert rollout_of(server)["state"] == "running"
