@@ -21,6 +21,7 @@
 #define STUCK_AFTER apr_time_from_sec(3)
 #define SURELY_STUCK_AFTER apr_time_from_sec(65) /* longer than the usual long polls */
 #define FEWEST_STUCK 3
+#define FEWEST_OUTRUN 6
 #define ANSWERS_TO_KNOW 10 /* after which a member's usual speed is known */
 
 #define FEWEST_FAILING 4
@@ -63,11 +64,26 @@ void ballast_note_symptoms(ballast_balancer_t *balancer, ballast_member_t *membe
     }
     ballast_balancer_symptoms_t *symptoms = &balancer->symptoms;
     if (outcome->status) {
+        member->symptoms.outrun.count = 0;
         symptoms->last_answer = now;
         if (outcome->latency > symptoms->longest && member->health.cause != BALLAST_HUNG) {
             symptoms->longest = outcome->latency;
         }
     }
+}
+
+void ballast_note_outrun(ballast_member_t *member, apr_time_t now)
+{
+    __typeof__(member->symptoms.outrun) *run = &member->symptoms.outrun;
+    run->first = run->count++ ? run->first : now;
+    run->last = now;
+}
+
+bool ballast_is_always_outrun(const ballast_member_t *member, apr_time_t now)
+{
+    const __typeof__(member->symptoms.outrun) *run = &member->symptoms.outrun;
+    return run->count >= FEWEST_OUTRUN && run->last - run->first >= STUCK_AFTER &&
+           now - run->last < apr_time_from_sec(BALLAST_RECENT_SECONDS);
 }
 
 void ballast_note_cut_answer(ballast_member_t *member, apr_time_t now)
@@ -151,6 +167,11 @@ static bool is_slow(const ballast_member_t *member, const ballast_slice_t *own,
     return was_slow || (count >= 3 && other_count >= 6 && excess > (count < 8 ? 7 : 5) * doubt);
 }
 
+static bool is_unusual(const ballast_roster_t *roster, apr_interval_time_t wait)
+{
+    return wait > roster->balancer->symptoms.longest * 3 / 2;
+}
+
 /* Where no other member answers there is none to compare with. Then a member is held against what
  * the balancer has seen before, long polls included. Only time tells a hang from a slow request if
  * it has seen little, or if the method has avoided the member after one request. */
@@ -159,7 +180,7 @@ static bool is_overdue(const ballast_roster_t *roster, const ballast_member_t *m
 {
     const ballast_balancer_symptoms_t *symptoms = &roster->balancer->symptoms;
     apr_interval_time_t silent_for = now - member->health.silence.since;
-    if (!requests || silent_for < STUCK_AFTER || silent_for <= symptoms->longest * 3 / 2) {
+    if (!requests || silent_for < STUCK_AFTER || !is_unusual(roster, silent_for)) {
         return false;
     }
     bool are_enough = !ballast_member_has_room(member) ||
@@ -179,12 +200,14 @@ static bool is_stuck(const ballast_roster_t *roster, const ballast_member_t *mem
         (member->health.fault && member->health.cause == BALLAST_HUNG)) {
         return true;
     }
+
+    /* What is left on a member that takes no new requests may be long polls alone. */
+    bool is_suspect = member->in_rotation || is_unusual(roster, now - since);
     apr_uint32_t unanswered = member->candidate.unanswered;
     return (is_overdue(roster, member, unanswered, now) &&
             is_overdue(roster, member, unanswered - ballast_count_uploads(roster, member, now),
                        now)) ||
-           (member->in_rotation && now - since >= STUCK_AFTER &&
-            ballast_hung_requests(roster, member, now));
+           (is_suspect && now - since >= STUCK_AFTER && ballast_hung_requests(roster, member, now));
 }
 
 static void find_oldest(const ballast_roster_t *roster)
@@ -239,16 +262,31 @@ static void diagnose_members(const ballast_roster_t *roster, apr_time_t now)
     }
 }
 
+/* A configuration may close every group, and let its rules place all requests. */
+static bool is_served_by_rules(const ballast_roster_t *roster)
+{
+    ballast_balancer_t *balancer = roster->balancer;
+    ballast_grouping_t configured = ballast_grouping_of(&balancer->configured, false);
+    bool all_closed = true;
+    for (int i = 0; all_closed && i < roster->count; i++) {
+        all_closed = ballast_group_is_closed(&configured, roster->members[i]->group);
+    }
+    return all_closed && !ballast_history_sum(&balancer->history, BALLAST_RECENT_SECONDS,
+                                              roster->board->host.now())
+                              .refused;
+}
+
 /* A pool that starts its processes on demand is well without any. */
 bool ballast_is_unavailable(const ballast_roster_t *roster)
 {
     const ballast_spawning_t *spawning = &roster->balancer->spawning;
     bool any_fit =
         spawning->enabled && !spawning->is_closed && !*spawning->failure && !roster->count;
+    bool by_rules = *roster->balancer->configured.closedgroups && is_served_by_rules(roster);
     for (int i = 0; !any_fit && i < roster->count; i++) {
         const ballast_member_t *member = roster->members[i];
         any_fit = ballast_member_in_service(member) && !ballast_member_drains(member) &&
-                  !member->health.fault && !ballast_is_barred(roster, member, 0);
+                  !member->health.fault && (by_rules || !ballast_is_barred(roster, member, 0));
     }
     return !any_fit;
 }

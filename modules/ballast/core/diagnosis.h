@@ -26,4 +26,9 @@ bool ballast_is_unavailable(const ballast_roster_t *roster);
 /* Raises and drops the findings that take time to show. It does its work twice a second. */
 void ballast_diagnose(ballast_roster_t *roster, apr_time_t now);
 
+/* For a first attempt that has lost to its hedge. Hedges leave no request open on a member that
+ * hangs, so a long run of those is the only sign. */
+void ballast_note_outrun(ballast_member_t *member, apr_time_t now);
+bool ballast_is_always_outrun(const ballast_member_t *member, apr_time_t now);
+
 #endif

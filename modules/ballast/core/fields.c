@@ -285,7 +285,7 @@ const ballast_counter_t ballast_member_counters[] = {
 const ballast_counter_t ballast_balancer_counters[] = {
     {OF_BALANCER(requests), "ballast_requests_total", "Requests that came to the balancer."},
     {OF_BALANCER(failed), "ballast_requests_failed_total",
-     "Requests whose clients got a 5xx, from a member or from httpd."},
+     "Requests whose clients got a 5xx or a broken-off answer."},
     {OF_BALANCER(failovers), "ballast_failovers_total", "Moves after a failed connect."},
     {OF_BALANCER(retries), "ballast_retries_total", "Requests sent again, to another member."},
     {OF_BALANCER(retriesdenied), "ballast_retries_denied_total",

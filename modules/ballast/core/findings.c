@@ -25,13 +25,19 @@ const ballast_kind_found_t ballast_kinds_found[BALLAST_KINDS_FOUND] = {
     [BALLAST_FOUND_FLAPPING] = {"flapping", "notice"},
 };
 
+static bool holds_stuck_requests(const ballast_member_t *member)
+{
+    return member->symptoms.stuck_since && member->candidate.unanswered &&
+           member->health.silence.since;
+}
+
 /* A member that the operator has taken out is no trouble, unless it holds requests. Nor is one that
  * waits for its first probe. */
 ballast_found_set_t ballast_member_findings(const ballast_member_t *member, apr_time_t now)
 {
     const ballast_member_symptoms_t *symptoms = &member->symptoms;
     const ballast_health_t *health = &member->health;
-    bool is_stuck = symptoms->stuck_since && member->candidate.unanswered && health->silence.since;
+    bool is_stuck = holds_stuck_requests(member) || ballast_is_always_outrun(member, now);
     ballast_found_set_t found = (ballast_found_set_t)is_stuck << BALLAST_FOUND_STUCK;
     if (member->live.disabled || member->live.stopped ||
         (health->untested && !health->probe_failed)) {
@@ -76,7 +82,12 @@ ballast_finding_t ballast_member_finding(apr_pool_t *pool, const ballast_roster_
     apr_time_t now = board->host.now();
     ballast_slice_t recent = ballast_recent_attempts(member, now);
     ballast_finding_t found = {kind, BALLAST_DUP(pool, member->url), .since = member->health.since};
-    if (kind == BALLAST_FOUND_STUCK) {
+    if (kind == BALLAST_FOUND_STUCK && !holds_stuck_requests(member)) {
+        found.since = on_calendar(board, symptoms->outrun.first);
+        found.detail = apr_psprintf(
+            pool, "it has answered none of its last %u requests before their hedges did",
+            symptoms->outrun.count);
+    } else if (kind == BALLAST_FOUND_STUCK) {
         apr_uint32_t count = member->candidate.unanswered;
         found.since = on_calendar(board, symptoms->stuck_since);
         found.detail =

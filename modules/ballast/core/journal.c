@@ -28,6 +28,16 @@ bool ballast_journal_count(ballast_roster_t *roster, apr_interval_time_t waited,
     return is_slow && waited >= 0;
 }
 
+void ballast_journal_count_break(ballast_roster_t *roster)
+{
+    ballast_balancer_t *balancer = roster->balancer;
+    apr_time_t now = roster->board->host.now();
+    ballast_balancer_lock(roster->board, balancer);
+    ballast_history_at(&balancer->history, now)->failed++;
+    balancer->counters.failed++;
+    ballast_balancer_unlock(roster->board, balancer);
+}
+
 static apr_interval_time_t wait_of(const ballast_kept_request_t *request, apr_time_t now)
 {
     return request->when && now - request->ended < BALLAST_SLOWEST_WITHIN ? request->waited : -1;

@@ -13,6 +13,9 @@
  * left out of the latencies. Returns whether it may be among the slowest. */
 bool ballast_journal_count(ballast_roster_t *roster, apr_interval_time_t waited, bool failed);
 
+/* For a request that was counted as good, and whose answer has then broken off. */
+void ballast_journal_count_break(ballast_roster_t *roster);
+
 /* Keeps it among the failed, if `failed`, and among the slowest, if it belongs there. */
 void ballast_journal_keep(ballast_roster_t *roster, const ballast_kept_request_t *request,
                           bool failed);

@@ -263,6 +263,9 @@ static void measure(ballast_reservation_t *reservation, const ballast_outcome_t 
     ballast_measure_latency(member, outcome, now);
     ballast_count_connect(member, outcome);
     ballast_note_symptoms(roster->balancer, member, outcome, now);
+    if (outcome->was_outrun && !criteria->is_hedge) {
+        ballast_note_outrun(member, now);
+    }
     if (reservation->is_observed) {
         observe(reservation, outcome);
     }

@@ -43,6 +43,10 @@ typedef struct {
     apr_time_t errors_since, slow_since, stuck_since;
     apr_time_t oldest;                  /* when the oldest of its stuck requests began */
     apr_time_t dropouts[BALLAST_FLAPS]; /* the latest first */
+    struct {
+        apr_uint32_t count;
+        apr_time_t first, last;
+    } outrun; /* by hedges, since its last answer */
 } ballast_member_symptoms_t;
 
 typedef struct {

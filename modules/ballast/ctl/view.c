@@ -293,6 +293,10 @@ void view_requests(const char *title, const json_t *requests)
             1000 * number_at(request, "waited"), 1000 * number_at(request, "queued"),
             text_at(request, "reason"));
         for (size_t j = 0; j < json_array_size(attempts); j++) {
+            double unkept = number_at(request, "attemptcount") - (double)json_array_size(attempts);
+            if (unkept > 0 && j + 1 == json_array_size(attempts)) {
+                say("    (%.0f more)", unkept);
+            }
             say_attempt(json_array_get(attempts, j));
         }
     }

@@ -128,7 +128,7 @@ def test_a_local_edit_stays_on_one_server_until_it_is_reset(etcd, fleet, backend
         assert edits_of(two) == (local[0], {**local[1], c.url: {}, d.url: {"route": "d"}}, [b.url])
         assert edits_of(one) == ({"retrymax": 5}, {a.url: {"draining": True, "loadfactor": 2}, b.url: {}}, [c.url])
         assert ctl("diff", code=7).out.count("on this server alone") == 6
-        wait_for(lambda: [each["localedits"] for each in one.call("GET", "fleet")["servers"]] == [0, 8])
+        wait_for(lambda: [each["localedits"] for each in one.call("GET", "fleet")["servers"]] == [0, 6])
         two.stop()
         two.start()
     ctl.aim(one.url)

@@ -5,10 +5,11 @@ import re
 import pytest
 
 from rig.findings import await_finding, findings_of
+from rig.groups import STAFF, STAFF_RULE, grouped
 from rig.httpd import MANAGER, ONE_CHILD, balancer
 from rig.net import HOST, Load, free_port, later, wait_for
 from rig.protocols import Reply
-from rig.waiting import Client, streams
+from rig.waiting import MEMBER_FAILED, Client, streams
 
 TIME = r"\d+\.\dms"
 TRAIL = 'CustomLog trail.log "%{BALLAST_TRAIL}e" "expr=%{REQUEST_URI} !~ /manager/"\n'
@@ -278,3 +279,73 @@ def test_a_large_pool_is_sent_whole_or_in_the_parts_that_are_asked_for(httpd, ba
         metrics("members=x").status,
         metrics("balancer=x").status,
     ) == (400, 404)
+
+
+@pytest.mark.parametrize("out", ["status=+N", "lbset=1"])
+def test_a_hung_member_that_has_only_its_sessions_is_named(httpd, backends, keep, out):
+    a, b = backends("ab")
+    server = httpd(balancer([(a, out), b], "stickysession=S"))
+    a.hangs()
+    with Load(server.get, threads=1, pause=0.02):
+        for _ in range(4):
+            keep(Client(server, "/", {"Cookie": "S=x.a"}))
+        assert "4 requests unanswered" in await_finding(server, "stuck", a)["detail"]
+    a.release()
+
+
+def test_a_hung_member_that_hedges_hide_is_named_until_it_answers(httpd, backends):
+    a, b = backends("ab")
+    server = httpd(balancer([a, b], ballast="async=On hedge=100% hedgeafter=20ms"))
+    a.hangs()
+    with Load(server.get, threads=1, pause=0.02) as load:
+        assert "before their hedges" in await_finding(server, "stuck", a)["detail"]
+        a.recovers()
+        wait_for(lambda: not findings_of(server))
+    assert not load.failures
+
+
+def test_closed_groups_are_available_while_rules_place_every_request(httpd, backends):
+    rule = STAFF_RULE % "staff"
+    server = httpd(grouped({"staff": backends("a")}, "closedgroups=staff", rules=rule)).expect_log("request refused")
+    assert server.served(1, headers=STAFF) == "a" and not findings_of(server)
+    assert server.get().status == 503
+    await_finding(server, "unavailable")
+
+
+def test_answers_that_break_off_have_failed_for_their_clients(httpd, backends, keep):
+    (a,) = backends("a")
+    a.behaviour = lambda request: Reply(200, bytes(20000), cut_short=lambda: None)
+    server = httpd(balancer([a])).expect_log(MEMBER_FAILED)
+    for _ in range(3):
+        keep(Client(server, "/")).rest()
+    wait_for(lambda: server.balancer()["counters"]["failed"] == 3)
+    await_finding(server, "failures")
+
+
+@pytest.mark.parametrize("page", ["/static", "/sorry"])
+def test_an_error_page_hides_nothing_of_its_request(httpd, backends, page):
+    (a,) = backends("a")
+    conf = f"ProxyPass /static !\nProxyErrorOverride On\nErrorDocument 500 {page}\n"
+    server = httpd(conf + balancer([a]) + TRAIL)
+    (server.directory / "static").write_text("sorry")
+    assert {server.get("/?status=500").status for _ in range(4)} == {500}
+    assert all(trail.startswith(f"{a.url} 500 ") for trail in trails(server, 4))
+    await_finding(server, "all-failing")
+
+
+def test_a_failed_attempt_has_its_connect_time_under_async(httpd, backends):
+    (a,) = backends("a")
+    a.resets()
+    server = httpd(balancer([a], ballast="async=On") + TRAIL).expect_log(MEMBER_FAILED)
+    server.get()
+    assert re.fullmatch(f"{a.url} reset connect={TIME} after={TIME}", trails(server, 1)[0])
+
+
+def test_a_kept_request_has_its_clients_path_and_tells_of_attempts_left_out(ctl_site, ctl, backends):
+    members = backends("abcdef")
+    for member in members[:-1]:
+        member.stop()
+    server = ctl_site(balancer(members, path="/app/") + "ErrorDocument 404 /app/front\n").expect_log(".")
+    server.get("/asked")
+    (kept,) = wait_for(lambda: server.call("GET", "balancers/app/requests")["failed"])
+    assert kept["path"] == "/asked" and "(2 more)" in ctl("requests app").out

@@ -123,3 +123,13 @@ def test_an_error_page_from_the_same_balancer_is_not_counted_again(httpd, backen
     conf = balancer(backends("a"), ballast="ratelimit=1/h rateburst=4")
     server = httpd(conf + "ProxyErrorOverride On\nErrorDocument 404 /sorry\n").expect_log("request refused")
     assert [server.get("/?status=404").status for _ in range(5)] == [404] * 4 + [429]
+
+
+def test_a_refusal_and_its_error_page_count_as_one(httpd, backends):
+    (a,) = backends("a")
+    conf = balancer([(a, "status=+D")], ballast="ratelimit=1/h rateburst=3")
+    server = httpd(conf + "ErrorDocument 503 /sorry\nErrorDocument 429 /sorry\n").expect_log("request refused")
+    assert [server.get().status for _ in range(2)] == [503] * 2
+    server.patch("a", disabled=False)
+    assert [server.get().status for _ in range(3)] == [200, 429, 429]
+    assert server.balancer()["counters"]["ratelimited"] == 2 and len(a.requests) == 1

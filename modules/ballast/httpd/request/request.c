@@ -245,17 +245,17 @@ static ballast_reservation_t first_reservation(const ballast_request_t *request)
                                    .parks = ballast_errand_of(r) != NULL};
 }
 
-/* A subrequest is part of its request, and so is the error page of one that has been here. */
-static bool has_been_counted(const ballast_request_t *request)
+/* A subrequest or an error page is part of a request that has been counted already. The page of one
+ * that was over the limit must not reach a member either. */
+static bool is_over_rate(const ballast_request_t *request, ballast_reservation_t *reservation)
 {
-    for (const request_rec *r = request->r->prev; r; r = r->prev) {
-        const ballast_request_t *earlier = ap_get_module_config(r->request_config, &ballast_module);
-        if (earlier && earlier->view->local == request->view->local && earlier->attempt &&
-            earlier->attempt->url) {
-            return true;
-        }
+    const ballast_attempt_t *origin = request->origin ? request->origin->attempt : NULL;
+    if (origin && origin->reservation.decision.reason == BALLAST_RATE_LIMIT) {
+        reservation->decision.reason = BALLAST_RATE_LIMIT;
+        return true;
     }
-    return request->r->main != NULL;
+    return *request->settings->ratelimit && !origin && !request->r->main &&
+           ballast_is_over_rate(request->r, request->view, reservation);
 }
 
 static int balance(void *context)
@@ -274,8 +274,7 @@ static int balance(void *context)
     first->request = request;
     first->reservation = first_reservation(request);
 
-    if (*request->settings->ratelimit && !has_been_counted(request) &&
-        ballast_is_over_rate(r, request->view, &first->reservation)) {
+    if (is_over_rate(request, &first->reservation)) {
         return refuse(request);
     }
     ballast_lease_t *admission = NULL;
@@ -315,6 +314,17 @@ static int check_url(request_rec *r, char *url)
     return OK;
 }
 
+static const ballast_request_t *origin_of(const request_rec *r, const ballast_view_t *view)
+{
+    for (r = r->prev; r; r = r->prev) {
+        const ballast_request_t *earlier = ap_get_module_config(r->request_config, &ballast_module);
+        if (earlier && earlier->view->local == view->local && earlier->attempt) {
+            return earlier;
+        }
+    }
+    return NULL;
+}
+
 static int claim_request(proxy_worker **worker, proxy_balancer **balancer, request_rec *r,
                          proxy_server_conf *conf, char **url)
 {
@@ -331,6 +341,7 @@ static int claim_request(proxy_worker **worker, proxy_balancer **balancer, reque
     request->r = r;
     request->conf = conf;
     request->view = view;
+    request->origin = origin_of(r, view);
     request->path = name + strcspn(name, "/");
     ap_set_module_config(r->request_config, &ballast_module, request);
     *balancer = found;

@@ -44,6 +44,8 @@ struct ballast_request {
     const ballast_view_t *view;
     const ballast_balancer_settings_t *settings;
     const char *path; /* what follows the balancer's name in the URL */
+    const ballast_request_t
+        *origin; /* the one of this balancer whose error page this is, or NULL */
     bool finished;
     int status;
 

@@ -19,8 +19,33 @@ static int note_connection(conn_rec *c, void *socket)
     return OK;
 }
 
+static int copy_variable(void *last, const char *name, const char *value)
+{
+    if (strncmp(name, "BALLAST_", strlen("BALLAST_")) == 0) {
+        apr_table_setn(((request_rec *)last)->subprocess_env, name, value);
+    }
+    return true;
+}
+
+/* A log format reads the variables of the last internal redirect, such as an error page. */
+static int pass_variables_on(request_rec *r)
+{
+    request_rec *last = r;
+    while (last->next) {
+        last = last->next;
+    }
+    while (r != last && !apr_table_get(r->subprocess_env, "BALLAST_REASON")) {
+        r = r->next;
+    }
+    if (r != last) {
+        apr_table_do(copy_variable, last, r->subprocess_env, NULL);
+    }
+    return DECLINED;
+}
+
 void ballast_trail_register(void)
 {
+    ap_hook_log_transaction(pass_variables_on, NULL, NULL, APR_HOOK_REALLY_FIRST);
     ap_hook_pre_connection(note_connection, NULL, NULL, APR_HOOK_REALLY_FIRST);
 }
 
@@ -92,6 +117,10 @@ static void set_variable(const ballast_request_t *request)
 static void count(ballast_request_t *request, int status)
 {
     request->is_counted = true;
+    if (request->origin) {
+        set_variable(request);
+        return;
+    }
     request->waited = ballast_now() - request->began - request->replay.client_wait;
     request->waited = request->waited > 0 ? request->waited : 0;
     request->may_be_slowest = ballast_journal_count(
@@ -125,13 +154,17 @@ static void keep_attempts(const ballast_request_t *request, ballast_kept_request
     }
 }
 
-/* What follows a semicolon may be a session's id. */
+/* The path is the client's, whatever a rewrite has made of it. What follows a semicolon may be a
+ * session's id. */
 static void keep(const ballast_request_t *request, int status, bool failed)
 {
     const request_rec *r = request->r;
     const char *reason = apr_table_get(r->subprocess_env, "BALLAST_REASON");
     ballast_kept_request_t kept = {r->request_time, ballast_now(), request->waited, request->queued,
                                    .status = (apr_uint32_t)status};
+    while (r->prev) {
+        r = r->prev;
+    }
     BALLAST_COPY(kept.method, r->method);
     BALLAST_COPY(kept.reason, reason ? reason : "");
     BALLAST_COPY(kept.path, r->parsed_uri.path ? r->parsed_uri.path : "");
@@ -147,6 +180,13 @@ void ballast_trail_end(ballast_request_t *request, int status)
         count(request, status);
     } else if (request->attempt->outcome.result > BALLAST_RESULT_UNAVAILABLE) {
         set_variable(request);
+    }
+    if (request->origin) {
+        return;
+    }
+    const ballast_outcome_t *last = &request->attempt->outcome;
+    if (last->result == BALLAST_RESULT_CUT_SHORT && last->status < HTTP_INTERNAL_SERVER_ERROR) {
+        ballast_journal_count_break(request->view->local->roster);
     }
     bool failed = status >= HTTP_INTERNAL_SERVER_ERROR || request->retries || request->failovers;
     for (const ballast_attempt_t *each = last_made(request); each; each = each->previous) {

@@ -26,12 +26,13 @@ typedef struct {
     apr_interval_time_t down_for;       /* if the connect should fail; only for the log */
     ballast_closable_t closable;        /* which it is during send() */
 
-    int status;                       /* for httpd: OK, DONE, or that of an error page */
-    bool stops_quietly;               /* when an output filter refuses the answer */
-    apr_off_t sent, received;         /* as far as the transport counts them; set by close() */
-    apr_interval_time_t connect_time; /* 0 for no connect, or if unknown; set by read_head() */
-    apr_time_t ready;                 /* when a new connection was, with any handshake; the same */
-    void *state;                      /* the transport's own */
+    int status;               /* for httpd: OK, DONE, or that of an error page */
+    bool stops_quietly;       /* when an output filter refuses the answer */
+    apr_off_t sent, received; /* as far as the transport counts them; set by close() */
+    apr_interval_time_t
+        connect_time; /* 0 for no connect, or if unknown; set by read_head() or send() */
+    apr_time_t ready; /* when a new connection was, with any handshake; the same */
+    void *state;      /* the transport's own */
 } ballast_delivery_t;
 
 /* An answer that has just begun. */
