@@ -102,8 +102,7 @@ TEST(failonstatus_takes_a_member_down_and_moves_its_session_unless_no_one_is_at_
     for (int i = 0; i < BALLAST_RESULTS; i++) {
         ballast_ruling_t ruling = ballast_rule(i, &request, BALLAST_SESSION_MOVABLE);
         bool unchanged = rows[i].verdict == BALLAST_NO_VERDICT ||
-                         rows[i].verdict == BALLAST_UNREACHABLE ||
-                         rows[i].blame == BALLAST_BLAME_IF_SERVED;
+                         rows[i].verdict == BALLAST_UNREACHABLE || i == R(NAME_REFUSED);
         assert_int_equal(ruling.verdict, unchanged ? rows[i].verdict : BALLAST_CONDEMNED);
         assert_int_equal(ruling.move, !unchanged || rows[i].moves[0] == 'y');
     }

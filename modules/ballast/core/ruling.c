@@ -89,7 +89,7 @@ ballast_ruling_t ballast_rule(ballast_result_t result, const ballast_request_fac
 
     bool open_to_doubt = row->verdict != BALLAST_NO_VERDICT &&
                          row->verdict != BALLAST_UNREACHABLE &&
-                         row->blame != BALLAST_BLAME_IF_SERVED;
+                         result != BALLAST_RESULT_NAME_REFUSED;
     if (open_to_doubt && request->condemned) {
         ruling.verdict = BALLAST_CONDEMNED;
         ruling.blame = BALLAST_BLAME_FIRST;

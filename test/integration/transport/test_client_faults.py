@@ -1,5 +1,6 @@
 """What a client does wrong with a body, or with its pace, reaches no member and counts against none."""
 import re
+import socket
 import time
 
 import pytest
@@ -48,6 +49,25 @@ def test_a_body_that_httpd_refuses_reaches_no_member(httpd, backends, keep, prot
     assert [[each.method for each in member.requests] for member in members] == [["GET"], ["GET"]]
 
 
+@pytest.mark.parametrize("protocol", ["http", "fcgi", "ajp", "h2c"])
+def test_a_bad_chunk_that_comes_after_a_pause_reaches_no_member(httpd, backends, keep, protocol):
+    (a,) = backends("a", protocol)
+    server = httpd(balancer([a]), modules=MODULES).expect_log(TRANSPORT_FAILED)
+    client = keep(Client(server, "/", CHUNKED, "POST")).send(chunk(5))
+    time.sleep(0.2)
+    assert statuses_for(client.send(b"zz\r\n" + chunk(0))) == [b"400"]
+    assert server.served(1) == "a" and [each.method for each in a.requests] == ["GET"]
+
+
+@pytest.mark.parametrize("protocol", ["http", "ajp"])
+def test_a_coding_that_the_transport_lacks_counts_against_no_member(httpd, backends, keep, protocol):
+    server = httpd(balancer(backends("a", protocol)), modules=MODULES).expect_log(TRANSPORT_FAILED)
+    for _ in range(3):
+        client = keep(Client(server)).send(head_of("/", {"Transfer-Encoding": "gzip, chunked"}, "POST") + chunk(0))
+        assert client.answer().status >= 400
+    assert counter(server, "failed") == [0] and server.states() == ["up"]
+
+
 def test_a_refused_body_gets_an_error_page_from_the_same_balancer(httpd, backends, keep):
     (a,) = backends("a")
     a.answers(400, b"sorry")
@@ -58,12 +78,39 @@ def test_a_refused_body_gets_an_error_page_from_the_same_balancer(httpd, backend
     assert [each.target for each in a.requests] == ["/sorry"] and counter(server, "failed") == [0]
 
 
-def test_a_member_that_refuses_a_large_body_by_closing_stays_up(httpd, backends):
+@pytest.mark.parametrize("is_spooled", [False, True])
+def test_a_member_that_refuses_a_large_body_by_closing_stays_up(httpd, backends, keep, is_spooled):
     a, b = backends("ab")
     a.early = lambda request: Reply(413) if request.method == "POST" else None
-    server = httpd(balancer([a, b], STICKY, ballast="ejectafter=1")).expect_log(TRANSPORT_FAILED)
-    assert [server.request("POST", "/", bytes(32 << 20), ON_A).status for _ in range(3)] == [502] * 3
+    conf = balancer([a, b], STICKY, ballast="ejectafter=1") + "SetEnv proxy-sendcl 1\n" * is_spooled
+    server = httpd(conf, modules=["env"]).expect_log(TRANSPORT_FAILED)
+    for _ in range(3):
+        client = keep(Client(server, "/", {**CHUNKED, **ON_A}, "POST"))
+        assert client.send(chunk(32 << 20) + chunk(0)).answer().status == 502
     assert counter(server, "failed") == [3, 0] and server.states() == ["up", "up"]
+
+
+def test_failonstatus_applies_to_a_close_in_the_middle_of_a_body(httpd, backends):
+    a, b = backends("ab")
+    a.early = lambda request: Reply(413)
+    server = httpd(balancer([a, b], f"{STICKY} failonstatus=502")).expect_log(TRANSPORT_FAILED, 'to "down"')
+    assert [server.request("POST", "/", bytes(32 << 20), ON_A).status for _ in range(2)] == [502, 200]
+
+
+@pytest.mark.parametrize("protocol, sent", [("http", 30000), ("h2c", 2000)])
+def test_a_member_that_gives_up_on_a_stalled_upload_is_not_blamed(httpd, backends, keep, protocol, sent):
+    a, b = backends("ab", protocol)
+    conf = balancer([a, b], ballast="ejectafter=1 ejectmax=100%")
+    server = httpd(conf, modules=MODULES).expect_log(TRANSPORT_FAILED)
+    client = keep(Client(server, "/", {"Content-Length": 2 * sent}, "PUT")).send(bytes(sent))
+    wait_for(lambda: a.connections)
+    time.sleep(1.5)
+    for connection in list(a.connections):
+        connection.shutdown(socket.SHUT_RDWR)
+    for _ in range(10):
+        time.sleep(0.02)
+        client.send(bytes(sent // 10))
+    assert client.answer().member == "b" and server.states() == ["up", "up"]
 
 
 def test_headers_that_http2_cannot_carry_count_against_no_member(httpd, backends):

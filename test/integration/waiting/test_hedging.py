@@ -358,3 +358,16 @@ def test_half_a_status_line_does_not_win_for_the_hedge(site, pair):
     b.release()
     a.release()
     assert (answer.result().status, answer.result().text) == (200, "a")
+
+
+def test_interim_answers_renew_the_timeout_in_a_race(site, pair):
+    def patiently(request):
+        for _ in range(30):
+            time.sleep(0.1)
+            request.peer.sendall(b"HTTP/1.1 102 Processing\r\n\r\n" * all(member.requests for member in pair))
+        return Reply(200)
+
+    for member in pair:
+        member.behaviour = patiently
+    server = site([(member, "timeout=2") for member in pair], ALWAYS)
+    assert server.get().status == 200 and counter(server, "failed") == [0, 0]

@@ -15,6 +15,7 @@ typedef struct ballast_link {
     bool has_read;      /* since ballast_link_begin_read() */
     apr_bucket_brigade *peeked;
     struct {
+        apr_uint32_t bytes;     /* skipped so far */
         bool is_open, has_text; /* in its current line */
     } interim;                  /* the answer that peek.c is skipping */
 

@@ -40,6 +40,7 @@ static int skip_interim(ballast_link_t *link)
 {
     char byte;
     int length = read_some(link, AP_MODE_READBYTES, &byte, 1);
+    link->interim.bytes += length > 0;
     if (length > 0 && byte != '\r') {
         link->interim.is_open = byte != '\n' || link->interim.has_text;
         link->interim.has_text = byte != '\n';

@@ -73,6 +73,14 @@ bool ballast_completed_handshake(const ballast_sending_t *sending)
     return verdict && strcmp(verdict, "ok") == 0;
 }
 
+/* After a failed read, mod_proxy_http leaves a note for the error page. */
+bool ballast_write_has_failed(const ballast_sending_t *sending)
+{
+    return sending->status == HTTP_BAD_GATEWAY &&
+           ballast_speaks(sending->worker, "mod_proxy_http.c") &&
+           !apr_table_get(sending->r->notes, "error-notes");
+}
+
 /* We look up a member's name ourselves. This is for the name of a ProxyRemote. */
 static bool found_no_address(const ballast_sending_t *sending)
 {
@@ -137,14 +145,19 @@ static bool head_exceeds_http2(const request_rec *r)
     return size > MOST;
 }
 
-/* Two transports connect before they find that the headers do not fit. */
+/* Whether the transport could not put the request into its protocol. It may have connected first.
+ */
 static bool refused_locally(const ballast_sending_t *sending)
 {
-    if (ballast_speaks(sending->worker, "mod_proxy_http2.c")) {
+    const proxy_worker *worker = sending->worker;
+    if (ballast_speaks(worker, "mod_proxy_http2.c")) {
         return head_exceeds_http2(sending->r);
     }
-    return sending->status == HTTP_INTERNAL_SERVER_ERROR && !sending->worker->s->transferred &&
-           ballast_speaks(sending->worker, "mod_proxy_uwsgi.c");
+    const char *coding = apr_table_get(sending->r->headers_in, "Transfer-Encoding");
+    return sending->status == HTTP_INTERNAL_SERVER_ERROR &&
+           ((coding && ap_cstr_casecmp(coding, "chunked") != 0) ||
+            (!worker->s->transferred && (ballast_speaks(worker, "mod_proxy_uwsgi.c") ||
+                                         ballast_speaks(worker, "mod_proxy_http.c"))));
 }
 
 ballast_result_t ballast_failure_of(const ballast_sending_t *sending, bool broken,

@@ -155,7 +155,7 @@ static void on_more(void *context)
 static bool client_ended_it(const ballast_attempt_t *attempt)
 {
     const ballast_request_t *request = attempt->request;
-    return request->replay.client_failed || attempt->gate.client_failed ||
+    return request->replay.failure || attempt->gate.client_failed ||
            request->r->connection->aborted;
 }
 
@@ -220,7 +220,8 @@ static void end_unanswered(ballast_attempt_t *attempt)
         result = BALLAST_RESULT_LOCAL;
     }
 
-    if (result == BALLAST_RESULT_RESET && ballast_replay_is_midway(&attempt->request->replay)) {
+    if (result == BALLAST_RESULT_RESET &&
+        ballast_replay_is_midway(&attempt->request->replay, attempt->delivery.write_failed)) {
         result = BALLAST_RESULT_UPLOAD_CUT;
     } else if (result == BALLAST_RESULT_RESET && ballast_is_still_dropping(&attempt->reservation)) {
         result = BALLAST_RESULT_RESET_AGAIN;

@@ -46,23 +46,36 @@ static void line_up(runner_t *runner, ballast_link_t *link)
     runner->deadline = timeout < 0 ? APR_INT64_MAX : ballast_now() + timeout;
 }
 
-/* Until the runner has a status, or the wait ends otherwise. An interim answer ends it only before
- * there is a race. */
+/* An interim answer ends the wait only before there is a race. Later it renews the timeout. */
+static int peek(const race_t *race, runner_t *runner)
+{
+    ballast_link_t *link = runner->link;
+    if (!race->rival.socket) {
+        return ballast_link_peek_status(link);
+    }
+    apr_uint32_t skipped = link->interim.bytes;
+    int status = ballast_link_peek_final_status(link);
+    if (link->interim.bytes != skipped) {
+        line_up(runner, link);
+    }
+    return status;
+}
+
+/* Until the runner has a status, or the wait ends otherwise. */
 static apr_status_t await_status(const race_t *race, runner_t *runner, apr_time_t until)
 {
     ballast_socket_t *socket = &runner->link->socket;
-    until = until < runner->deadline ? until : runner->deadline;
     while (!runner->status) {
-        apr_interval_time_t left = until - ballast_now();
+        bool may_time_out = runner->deadline <= until;
+        apr_interval_time_t left = (may_time_out ? runner->deadline : until) - ballast_now();
         apr_status_t status = socket->is_drained ? ballast_errand_await(race->errand, socket,
                                                                         POLLIN, left > 0 ? left : 0)
                                                  : APR_SUCCESS;
         if (status != APR_SUCCESS) {
-            runner->status = status == APR_TIMEUP && until == runner->deadline ? TIMED_OUT : 0;
+            runner->status = status == APR_TIMEUP && may_time_out ? TIMED_OUT : 0;
             return status;
         }
-        runner->status = race->rival.socket ? ballast_link_peek_final_status(runner->link)
-                                            : ballast_link_peek_status(runner->link);
+        runner->status = peek(race, runner);
     }
     return APR_SUCCESS;
 }
@@ -88,7 +101,7 @@ static ballast_result_t result_of(const race_t *race, const runner_t *runner)
 static void lose(const race_t *race, runner_t *runner)
 {
     if (!runner->status && runner->link) {
-        int status = ballast_link_peek_final_status(runner->link);
+        int status = peek(race, runner);
         runner->status = is_good(race, status) ? 0 : status;
     }
     race->errand->rival = NULL;
@@ -101,7 +114,7 @@ static void lose(const race_t *race, runner_t *runner)
 static bool first_has_won(void *context)
 {
     race_t *race = context;
-    race->first.status = ballast_link_peek_final_status(race->first.link);
+    race->first.status = peek(race, &race->first);
     if (is_good(race, race->first.status) || race->first.status == BALLAST_PEEK_PARTIAL) {
         lose(race, &race->second);
         ballast_hush(race->request->r);

@@ -13,7 +13,7 @@ static const char *const body_headers[BALLAST_BODY_HEADERS] = {"Content-Length",
 
 static bool is_whole(const ballast_replay_t *replay)
 {
-    return replay->taken == replay->kept_length && !replay->client_failed &&
+    return replay->taken == replay->kept_length && !replay->failure &&
            !(replay->ended && replay->bare && replay->taken < replay->declared);
 }
 
@@ -81,6 +81,14 @@ static void note_reading(ballast_replay_t *replay, apr_time_t when)
     }
 }
 
+static void note_polling(ballast_replay_t *replay, bool found_nothing, apr_time_t now)
+{
+    if (found_nothing && replay->last_poll) {
+        replay->polled += now - replay->last_poll;
+    }
+    replay->last_poll = found_nothing ? now : 0;
+}
+
 static apr_status_t read_client(ballast_replay_t *replay, apr_bucket_brigade *out,
                                 apr_read_type_e block, apr_off_t most)
 {
@@ -93,7 +101,7 @@ static apr_status_t read_client(ballast_replay_t *replay, apr_bucket_brigade *ou
     apr_status_t status = ballast_link_read_body(replay->r, replay->filter->next, out, block, most);
     apr_time_t end = ballast_now();
     note_reading(replay, end);
-    replay->was_refused |= status == AP_FILTER_ERROR;
+    note_polling(replay, APR_STATUS_IS_EAGAIN(status) || (!status && APR_BRIGADE_EMPTY(out)), end);
     replay->client_wait += end - start;
     for (int i = 0; i < BALLAST_BODY_HEADERS; i++) {
         const char *after = apr_table_get(replay->r->headers_in, body_headers[i]);
@@ -122,6 +130,12 @@ static apr_status_t filter_input(ap_filter_t *filter, apr_bucket_brigade *out, a
     if (mode != AP_MODE_READBYTES) {
         return ap_get_brigade(filter->next, out, mode, block, most);
     }
+
+    /* mod_proxy_http2 reads on after a failure, and httpd would give it what follows as the body.
+     */
+    if (replay->failure) {
+        return replay->failure;
+    }
     if (replay->ended || !APR_BRIGADE_EMPTY(replay->pending)) {
         return deliver_pending(replay, out, most);
     }
@@ -134,7 +148,7 @@ static apr_status_t filter_input(ap_filter_t *filter, apr_bucket_brigade *out, a
     if (status == APR_SUCCESS) {
         status = record(replay, out);
     }
-    replay->client_failed |= status != APR_SUCCESS && !APR_STATUS_IS_EAGAIN(status);
+    replay->failure = APR_STATUS_IS_EAGAIN(status) ? APR_SUCCESS : status;
     return status;
 }
 
@@ -176,9 +190,10 @@ bool ballast_replay_fits(const ballast_replay_t *replay)
     return is_whole(replay) && replay->declared <= replay->limit;
 }
 
-bool ballast_replay_is_midway(const ballast_replay_t *replay)
+bool ballast_replay_is_midway(const ballast_replay_t *replay, bool write_failed)
 {
-    return replay->delivered > READ_AHEAD && !(replay->ended && APR_BRIGADE_EMPTY(replay->pending));
+    return replay->delivered > READ_AHEAD &&
+           (write_failed || !replay->ended || !APR_BRIGADE_EMPTY(replay->pending));
 }
 
 /* Whatever follows the delivered bytes is the transport's own, such as its end-of-stream bucket. */
@@ -201,7 +216,7 @@ bool ballast_replay_rewind(ballast_replay_t *replay, bool unsent)
     apr_bucket_brigade *prefetched = ballast_take_prefetched(replay->r);
     bool complete = true;
     if (!is_whole(replay)) {
-        complete = unsent && !replay->client_failed && put_back(replay, prefetched);
+        complete = unsent && !replay->failure && put_back(replay, prefetched);
     } else if (replay->kept_length) {
         apr_bucket_brigade *pending = replay->pending;
         apr_brigade_cleanup(pending);
@@ -210,7 +225,7 @@ bool ballast_replay_rewind(ballast_replay_t *replay, bool unsent)
                                             replay->r->pool, pending->bucket_alloc));
     }
     replay->delivered = 0;
-    replay->client_wait = 0;
+    replay->client_wait = replay->polled = replay->last_poll = 0;
     replay->declined_with = 0;
     return complete;
 }

@@ -33,14 +33,16 @@ typedef struct {
     apr_bucket_brigade *pending; /* to deliver before reading from the client again */
 
     /* A filter that refuses the body writes the error page itself, in the middle of the read. */
-    bool is_reading, was_refused;
+    bool is_reading;
+    apr_status_t failure; /* of a read; AP_FILTER_ERROR after such a refusal */
 
     /* Of the current attempt. */
     ballast_lease_t *lease; /* is told of each read; NULL outside the attempt's transport */
     apr_off_t delivered;
     apr_interval_time_t client_wait;
-    bool client_failed;
-    int declined_with; /* the member's status, if it said that instead of "100 Continue" */
+    apr_interval_time_t polled; /* the same, for a transport whose reads do not block */
+    apr_time_t last_poll;       /* if that found nothing; or 0 */
+    int declined_with;          /* the member's status, if it said that instead of "100 Continue" */
 } ballast_replay_t;
 
 void ballast_replay_register(void);
@@ -52,8 +54,9 @@ void ballast_replay_end(ballast_replay_t *replay);
 /* Whether all that the client has sent so far is kept, and no more than the limit is announced. */
 bool ballast_replay_fits(const ballast_replay_t *replay);
 
-/* Whether the current attempt has taken more of the body than is read ahead, but not all of it. */
-bool ballast_replay_is_midway(const ballast_replay_t *replay);
+/* Whether the current attempt has taken more of the body than is read ahead, but has not sent it
+ * all. */
+bool ballast_replay_is_midway(const ballast_replay_t *replay, bool write_failed);
 
 /* Puts the body back for another attempt. If the last attempt was `unsent`, what it read ahead
  * serves as well, at any size. Returns false if the body would be incomplete. */

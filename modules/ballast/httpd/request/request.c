@@ -159,7 +159,7 @@ static int conclude(ballast_attempt_t *last)
     ballast_result_t result = last->outcome.result;
     int status = last->is_replaced ? HTTP_BAD_GATEWAY : last->status;
     ballast_blame_settle(last);
-    if (request->replay.was_refused) {
+    if (request->replay.failure == AP_FILTER_ERROR) {
         return AP_FILTER_ERROR;
     }
     const ballast_errand_t *errand = ballast_errand_of(request->r);

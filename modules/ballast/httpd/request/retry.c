@@ -81,8 +81,9 @@ static bool is_condemned(const ballast_attempt_t *attempt)
 
 static bool client_has_stalled(const ballast_attempt_t *attempt)
 {
-    apr_interval_time_t for_body = attempt->request->replay.client_wait;
-    return (for_body > CLIENT_STALL && for_body > attempt->outcome.latency) ||
+    const ballast_replay_t *replay = &attempt->request->replay;
+    apr_interval_time_t for_body = replay->client_wait + replay->polled;
+    return (for_body > CLIENT_STALL && for_body > attempt->outcome.latency - replay->polled) ||
            (attempt->outcome.result == BALLAST_RESULT_CUT_SHORT &&
             attempt->gate.client_wait > CLIENT_STALL);
 }

@@ -141,6 +141,7 @@ static void send_request(ballast_delivery_t *delivery)
     run_transport(delivery, state);
     r->per_dir_config = state->real_config ? state->real_config : r->per_dir_config;
     delivery->status = state->sending.status;
+    delivery->write_failed = ballast_write_has_failed(&state->sending);
     delivery->connect_time = state->http.connect_time;
     if (delivery->status == DECLINED) {
         ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, r,
