@@ -19,13 +19,14 @@ static void add_parameter(char **query, const char *name, const char *value)
     }
 }
 
-static char *path_of(const options_t *options, const char *method, const char *route)
+static char *path_of(const api_t *api, const char *method, const char *route)
 {
+    const options_t *options = api->options;
     char *query = NULL;
     add_parameter(&query, "vhost", options->vhost);
     if (strcmp(method, "GET") != 0) {
         add_parameter(&query, "force", options->given & OPTION_FORCE ? "1" : NULL);
-        add_parameter(&query, "local", options->given & OPTION_LOCAL ? "1" : NULL);
+        add_parameter(&query, "local", options->given & OPTION_LOCAL || api->is_local ? "1" : NULL);
         add_parameter(&query, "reason", options->reason);
     }
     char *path = text_format("/api/v1/%s%s%s", route, query ? "?" : "", query ? query : "");
@@ -162,7 +163,7 @@ static outcome_t persist(api_t *api, request_t request, const char *expected, js
 outcome_t api_call(api_t *api, const char *method, const char *route, const json_t *body,
                    const char *expected, json_t **reply)
 {
-    char *path = path_of(api->options, method, route);
+    char *path = path_of(api, method, route);
     char *text = body ? must(json_dumps(body, JSON_COMPACT)) : NULL;
     request_t request = {api->address, method, path, body ? "application/json" : NULL, text};
     outcome_t outcome = persist(api, request, expected, reply);
@@ -174,7 +175,7 @@ outcome_t api_call(api_t *api, const char *method, const char *route, const json
 outcome_t api_put_text(api_t *api, const char *route, const char *text, const char *expected,
                        json_t **reply)
 {
-    char *path = path_of(api->options, "PUT", route);
+    char *path = path_of(api, "PUT", route);
     outcome_t outcome =
         persist(api, (request_t){api->address, "PUT", path, "text/plain", text}, expected, reply);
     free(path);

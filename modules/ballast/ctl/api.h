@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-typedef struct {
+typedef struct api {
     const options_t *options;
     const char *address;
     double deadline;    /* no call is tried again after this */
@@ -14,6 +14,10 @@ typedef struct {
     bool not_found;     /* the API answered the last call with 404 */
     bool uncertain;     /* the last call failed, but may have changed something */
     bool outlasts_etcd; /* a change is tried again while a fleet's etcd is away */
+    bool is_local;      /* its changes are for its own server, as under --local */
+
+    /* The next --url of the same fleet. An edit through the first also ends their local edits. */
+    struct api *fellow;
 } api_t;
 
 /* `route` is what follows /api/v1/, escaped. `body` may be NULL. On success `*reply` is released

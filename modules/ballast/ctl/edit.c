@@ -39,11 +39,8 @@ static outcome_t take_out(site_t *site, const char *flag)
         return group_take_out(site, flag, waits ? &drain : NULL);
     }
     outcome_t outcome = site_set_flags(site, true, (const char *[]){flag, NULL});
-    if (!outcome && waits) {
-        outcome = site_merge_fleets(site);
-        if (outcome || (outcome = drain_to_the_end(site, drain))) {
-            return site_left(site, outcome);
-        }
+    if (!outcome && waits && (outcome = drain_to_the_end(site, drain))) {
+        return site_left(site, outcome);
     }
     EACH_SERVER (target, site) {
         output_from(site->count > 1 ? target->api->address : NULL);
@@ -64,17 +61,26 @@ outcome_t command_disable(site_t *site, char **words)
     return take_out(site, "disabled");
 }
 
+static bool any_has(const target_t *target, const char *flag)
+{
+    const char *group = target->api->options->group;
+    json_auto_t *all = target_members(target);
+    json_auto_t *members = group ? group_members(all, group) : json_incref(all);
+    bool found = false;
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        found |= member_flag(json_array_get(members, i), flag);
+    }
+    return found;
+}
+
 outcome_t command_enable(target_t *target, char **words)
 {
     (void)words;
     static const char *const holds[] = {"draining", "disabled", "stopped"};
-
-    /* A local value would keep the fleet's later holds from this server. */
-    bool only_needed =
-        target->api->options->given & OPTION_LOCAL && target->member && member_hold(target->member);
     json_auto_t *settings = must(json_object());
     for (size_t i = 0; i < COUNT_OF(holds); i++) {
-        if (!only_needed || member_flag(target->member, holds[i])) {
+        /* A local value would keep the fleet's later holds from this server. */
+        if (!(target->api->options->given & OPTION_LOCAL) || any_has(target, holds[i])) {
             json_object_set_new(settings, holds[i], json_false());
         }
     }
@@ -229,7 +235,7 @@ outcome_t command_reset(target_t *target, char **words)
     if (target->api->options->given & OPTION_ALL) {
         return words[1] || target->api->options->group
                    ? fail(CTL_USAGE, "With --all, name only the balancer.")
-                   : report(target, target_post(target, "reset"));
+                   : report(target, target_reset(target));
     }
     if (target->api->options->group) {
         return reset_group(target, words + 1);

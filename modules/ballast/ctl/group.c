@@ -48,6 +48,10 @@ static outcome_t call(target_t *target, const char *method, const json_t *body, 
     outcome_t outcome = target_send(target, method, verb, body, "members", reply);
     free(verb);
     free(group);
+    const json_t *members = json_object_get(*reply, "members");
+    for (size_t i = 0; body && !outcome && i < json_array_size(members); i++) {
+        outcome = target_end_local_edits(target, text_at(json_array_get(members, i), "id"), body);
+    }
     return outcome;
 }
 
@@ -188,8 +192,7 @@ outcome_t group_take_out(site_t *site, const char *flag, const drain_t *drain)
     }
     drain_t of_all = *drain;
     of_all.group = &(drain_group_t){refresh, shut};
-    outcome = site_merge_fleets(site);
-    outcome = outcome ? outcome : drain_to_the_end(site, of_all);
+    outcome = drain_to_the_end(site, of_all);
     return outcome
                ? fail(outcome,
                       "%s The group is left %s. To put it back: ballastctl enable %s --group %s",

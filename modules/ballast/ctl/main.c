@@ -31,19 +31,17 @@ typedef struct {
     /* One of the two. */
     outcome_t (*on_site)(site_t *site, char **words);
     outcome_t (*on_each)(target_t *target, char **words);
-
-    bool sets_values; /* so it goes through every server of a fleet, to end their local edits */
 } command_t;
 
 static const command_t commands[] = {
     {"status", "[BALANCER]", 0, 1, OPTION_WATCH, NOTHING, "show members and overrides",
      .on_site = command_status},
     {"drain", "BALANCER MEMBER", 2, 2, MEMBER_EDITS | WAITS | OPTION_IDLE | OPTION_GRACE, MEMBER,
-     "send it only its own sessions", .on_site = command_drain, .sets_values = true},
+     "send it only its own sessions", .on_site = command_drain},
     {"disable", "BALANCER MEMBER", 2, 2, MEMBER_EDITS | WAITS | OPTION_GRACE, MEMBER,
-     "send it nothing", .on_site = command_disable, .sets_values = true},
+     "send it nothing", .on_site = command_disable},
     {"enable", "BALANCER MEMBER", 2, 2, MEMBER_EDITS, MEMBER, "put it back in service",
-     .on_each = command_enable, .sets_values = true},
+     .on_each = command_enable},
     {"add", "BALANCER URL [KEY=VALUE...]", 2, INT_MAX, EDITS, BALANCER, "add a member",
      .on_each = command_add},
     {"remove", "BALANCER MEMBER", 2, 2, EDITS, MEMBER, "remove a member",
@@ -53,9 +51,9 @@ static const command_t commands[] = {
     {"sync", "BALANCER FILE", 2, 2, EDITS & ~OPTION_LOCAL, BALANCER,
      "make the file's members the added ones", .on_each = command_sync},
     {"set", "BALANCER [MEMBER] KEY=VALUE...", 2, INT_MAX, MEMBER_EDITS, BALANCER,
-     "override settings", .on_each = command_set, .sets_values = true},
+     "override settings", .on_each = command_set},
     {"reset", "BALANCER [MEMBER] [KEY...]", 1, INT_MAX, MEMBER_EDITS | OPTION_ALL, BALANCER,
-     "drop overrides", .on_each = command_reset, .sets_values = true},
+     "drop overrides", .on_each = command_reset},
     {"diff", "[BALANCER]", 0, 1, 0, NOTHING, "list what differs from the configuration",
      .on_site = command_diff},
     {"export", "[BALANCER]", 0, 1, 0, NOTHING, "print the lines that make that permanent",
@@ -105,13 +103,14 @@ static outcome_t check_usage(const command_t *command, const options_t *options)
 
 static outcome_t find(const command_t *command, site_t *site, char **words)
 {
+    bool may_name_member = command->on_each == command_set || command->on_each == command_reset;
     outcome_t outcome = command->finds ? site_find_balancer(site, words[0]) : CTL_OK;
-    if (!outcome && command->finds >= BALANCER && !command->sets_values) {
+    if (!outcome && command->finds >= BALANCER) {
         outcome = site_merge_fleets(site);
     }
     if (!outcome && site->options->group) {
         outcome = group_find(site);
-    } else if (!outcome && (command->finds == MEMBER || (command->sets_values && site->count > 1 &&
+    } else if (!outcome && (command->finds == MEMBER || (may_name_member && site->count > 1 &&
                                                          names_member(site->servers, words[1])))) {
         outcome = site_find_member(site, words[1]);
     }

@@ -58,3 +58,9 @@ json_t *member_with_id(const json_t *members, const char *id)
     }
     return NULL;
 }
+
+bool member_is_discovered(const json_t *member)
+{
+    const char *source = text_at(member, "source");
+    return strcmp(source, "dns") == 0 || strcmp(source, "srv") == 0 || strcmp(source, "file") == 0;
+}

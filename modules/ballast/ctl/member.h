@@ -18,6 +18,8 @@ const char *member_label(const json_t *member);
 /* The one with this id in the array, or NULL. */
 json_t *member_with_id(const json_t *members, const char *id);
 
+bool member_is_discovered(const json_t *member);
+
 /* Its state is up or warming, which says only that nothing is known against it. */
 bool member_is_up(const json_t *member);
 

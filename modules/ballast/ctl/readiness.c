@@ -39,7 +39,7 @@ proof_t readiness_proof(const options_t *options, const json_t *member)
 /* A source such as Consul stops listing a member while it restarts. Its edits are kept for it. */
 static outcome_t await_listing(target_t *target, double deadline)
 {
-    bool may_return = json_object_get(target->balancer, "discovery") != NULL;
+    bool may_return = member_is_discovered(target->member);
     outcome_t outcome = target_refresh(target);
     while (outcome && may_return && target->api->not_found) {
         progress("%s: waiting for its source to list it again", member_label(target->member));

@@ -1,8 +1,8 @@
 /* A rolling restart: one member at a time, and never the next until this one is back.
  *
- * The balancer's setting `rolling` is the roll's mark: the id of the member that it has reached, a
- * dash, and a digest of the members before that. It is set in the edit that drains that member, and
- * dropped after the last. */
+ * The balancer's setting `rolling` is the roll's mark: the id of the member that it has reached,
+ * "+" if that is discovered and else "-", and a digest of the members before it. It is set in the
+ * edit that drains that member, and dropped after the last. */
 #include "commands.h"
 
 #include "child.h"
@@ -128,7 +128,7 @@ static const char *mark_of(const target_t *target)
 /* `members` may be NULL. */
 static const json_t *marked_in(const json_t *members, const target_t *target)
 {
-    char *id = text_format("%.*s", (int)strcspn(mark_of(target), "-"), mark_of(target));
+    char *id = text_format("%.*s", (int)strcspn(mark_of(target), "-+"), mark_of(target));
     const json_t *member = member_with_id(members, id);
     free(id);
     return member;
@@ -143,14 +143,15 @@ static char *mark_at(const json_t *members, size_t index)
         snprintf(start, sizeof start, "%s", text_at(json_array_get(members, i), "id"));
         digest = (digest + strtoul(start, NULL, 16)) % (1UL << 4 * DIGEST_LENGTH);
     }
-    return text_format("%s-%0*lx", text_at(json_array_get(members, index), "id"), DIGEST_LENGTH,
-                       digest);
+    const json_t *member = json_array_get(members, index);
+    return text_format("%s%c%0*lx", text_at(member, "id"), member_is_discovered(member) ? '+' : '-',
+                       DIGEST_LENGTH, digest);
 }
 
 /* It would return from its source as the roll has left it, with no mark to tell of that. */
 static bool has_unlisted_mark(const target_t *target)
 {
-    return *mark_of(target) && json_object_get(target->balancer, "discovery") &&
+    return strchr(mark_of(target), '+') && json_object_get(target->balancer, "discovery") &&
            !marked_in(members_of(target), target) &&
            !marked_in(json_object_get(target->balancer, "removed"), target);
 }

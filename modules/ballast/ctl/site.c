@@ -79,20 +79,25 @@ static char *key_of(const target_t *target, const json_t *fleet, const char *ser
                        text_at(target->balancer, "vhost"));
 }
 
-/* Returns whether its own server was among the `covered` already. */
-static bool cover(json_t *covered, const target_t *target, const json_t *fleet)
+/* `covered` has the index of the target that stands for each server. Returns that of its own
+ * server, or -1 if it is the first of its fleet. */
+static int cover(json_t *covered, const site_t *site, int index, const json_t *fleet)
 {
+    const target_t *target = &site->servers[index];
     char *own = key_of(target, fleet, text_at(fleet, "server"));
-    bool was_covered = json_object_get(covered, own) != NULL;
+    const json_t *first = json_object_get(covered, own);
     free(own);
+    if (first) {
+        return (int)json_integer_value(first);
+    }
     size_t i;
     const json_t *server;
     json_array_foreach (json_object_get(fleet, "servers"), i, server) {
         char *key = key_of(target, fleet, text_at(server, "name"));
-        json_object_set_new(covered, key, json_true());
+        json_object_set_new(covered, key, json_integer(index));
         free(key);
     }
-    return was_covered;
+    return -1;
 }
 
 outcome_t site_merge_fleets(site_t *site)
@@ -105,7 +110,12 @@ outcome_t site_merge_fleets(site_t *site)
         if (outcome) {
             return site_blame(site, target, outcome);
         }
-        if (fleet && cover(covered, target, fleet)) {
+        int first = fleet ? cover(covered, site, i, fleet) : -1;
+        if (first >= 0) {
+            api_t *lead = site->servers[first].api;
+            target->api->is_local = true;
+            target->api->fellow = lead->fellow;
+            lead->fellow = target->api;
             target_release(target);
             memmove(target, target + 1, (size_t)(--site->count - i--) * sizeof *target);
         }

@@ -26,7 +26,7 @@ outcome_t site_find_balancer(site_t *site, const char *name);
 outcome_t site_find_member(site_t *site, const char *name);
 outcome_t site_refresh(site_t *site);
 
-/* Leaves out each server whose fleet an earlier one stands for. */
+/* Leaves out each server whose fleet an earlier one stands for, and makes it that one's fellow. */
 outcome_t site_merge_fleets(site_t *site);
 
 /* Makes a change on one server after another. The first failure ends that, and its sentence says

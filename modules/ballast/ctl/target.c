@@ -127,9 +127,57 @@ outcome_t target_refresh(target_t *target)
     return call_on_subject(target, "GET", NULL);
 }
 
+static outcome_t left_on(const api_t *fellow, outcome_t outcome)
+{
+    return outcome && !fellow->not_found
+               ? fail(outcome, "The fleet has the change, but %s may still have a local edit: %s",
+                      fellow->address, failure_text())
+               : CTL_OK;
+}
+
+static outcome_t end_local_edits(target_t *fellow, const char *id, const json_t *settings)
+{
+    const char *balancer = text_at(fellow->balancer, "name");
+    json_auto_t *subject = NULL;
+    json_auto_t *nulls = must(json_object());
+    outcome_t outcome = call(fellow, "GET", balancer, id, NULL, &subject);
+    const char *key;
+    json_t *override;
+    json_object_foreach (json_object_get(subject, "overrides"), key, override) {
+        if (json_object_get(settings, key) && json_is_true(json_object_get(override, "local"))) {
+            json_object_set_new(nulls, key, json_null());
+        }
+    }
+    return json_object_size(nulls) ? call(fellow, "PATCH", balancer, id, nulls, &subject) : outcome;
+}
+
+outcome_t target_end_local_edits(const target_t *target, const char *id, const json_t *settings)
+{
+    outcome_t outcome = CTL_OK;
+    for (api_t *api = target->api->fellow; !outcome && api; api = api->fellow) {
+        outcome =
+            left_on(api, end_local_edits(&(target_t){api, target->balancer, NULL}, id, settings));
+    }
+    return outcome;
+}
+
 outcome_t target_patch(target_t *target, const json_t *settings)
 {
-    return call_on_subject(target, "PATCH", settings);
+    outcome_t outcome = call_on_subject(target, "PATCH", settings);
+    return outcome ? outcome
+                   : target_end_local_edits(
+                         target, target->member ? text_at(target->member, "id") : NULL, settings);
+}
+
+outcome_t target_reset(target_t *target)
+{
+    outcome_t outcome = target_post(target, "reset");
+    for (api_t *api = target->api->fellow; !outcome && api; api = api->fellow) {
+        json_auto_t *reply = NULL;
+        outcome = left_on(api, target_ask(&(target_t){api, target->balancer, NULL}, "POST", "reset",
+                                          "name", &reply));
+    }
+    return outcome;
 }
 
 outcome_t target_remove(target_t *target)

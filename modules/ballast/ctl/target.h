@@ -29,6 +29,13 @@ outcome_t target_refresh(target_t *target);
 outcome_t target_patch(target_t *target, const json_t *settings);
 outcome_t target_remove(target_t *target);
 
+/* Undoes every edit of the balancer. */
+outcome_t target_reset(target_t *target);
+
+/* Of these settings, on the target's fellows, after an edit of the member with this id; with NULL,
+ * of the balancer. target_patch() does so itself. */
+outcome_t target_end_local_edits(const target_t *target, const char *id, const json_t *settings);
+
 /* Calls the route `verb` below the subject's. */
 outcome_t target_send(target_t *target, const char *method, const char *verb, const json_t *body,
                       const char *expected, json_t **reply);

@@ -139,6 +139,15 @@ def test_no_roll_forgets_a_stopped_one_whose_member_is_not_listed(listed, ctl, b
     assert set(ctl.rolled) == set("abc") and not any(holds(server))
 
 
+def test_a_roll_awaits_no_member_that_no_source_can_bring_back(listed, ctl, backends):
+    a, c, b = backends("acb")
+    listed(a, c)
+    ctl(f"add app {b.url} route=b")
+    removal = ["--", "sh", "-c", '[ "$BALLAST_MEMBER_ROUTE" != b ] || ballastctl remove app b']
+    assert "has been removed" in ctl("roll app --ready true", *removal, code=1).err
+    ctl("roll app --ready true --resume", *NOTE)
+
+
 def test_a_resumed_roll_skips_no_member_that_has_moved_before_its_mark(ctl_site, ctl, backends):
     a, b, c = backends("abc")
     server = ctl_site(balancer([a, b, c]))
@@ -162,7 +171,7 @@ def test_a_removed_member_stays_out_though_a_source_lists_it_too(etcd, fleet, ht
     servers[0].call("DELETE", "balancers/app/members/b")
     for server in servers:
         wait_for(lambda: [member["url"] for member in server.balancer().get("removed", [])] == [b.url])
-        listing.becomes(server, a, c)
+    listing.becomes(servers[0], a, c)
 
 
 def test_a_fleet_keeps_the_edits_of_members_that_no_source_has_listed_yet(etcd, fleet, backends, directory):

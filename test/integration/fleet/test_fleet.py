@@ -249,7 +249,7 @@ def test_a_drain_waits_for_every_server_and_grace_closes_on_every_server(etcd, f
     run.ends()
     assert answer.result().status == 200
     with Load(lambda: two.get(cookie="S=x.a"), threads=1, pause=0.02):
-        assert "sticky requests" in ctl("drain app a --idle 3s --timeout 5s", code=5).err
+        assert "no sticky request for 0s" in ctl("drain app a --idle 3s --timeout 5s", code=5).err
     client = keep(Client(two, "/socket", {**UPGRADE, "Cookie": "S=x.a"}))
     client.until(b"\r\n\r\n")
     ctl("drain app a --grace 200ms")
@@ -367,10 +367,20 @@ def test_an_edit_with_every_servers_url_ends_all_their_local_edits(etcd, fleet, 
     assert [holds(server) for server in servers] == [["", ""]] * 2
 
 
+def test_a_second_url_of_the_fleet_does_not_repeat_the_edit(etcd, fleet, backends, ctl):
+    (a, b), urls = backends("ab"), etcd().urls
+    servers = fleet(urls, balancer([(a, "status=+D"), b]), "A") + fleet(urls, balancer([a, b]), "B")
+    both = " ".join(f"--url {server.url}{MANAGER}" for server in servers)
+    ctl(f"{both} enable app a")
+    ctl(f"{both} set app a route=x")
+    assert holds(servers[0]) == ["", ""]
+
+
 def test_a_local_enable_keeps_no_later_drain_away(etcd, fleet, backends, ctl):
     one, two = fleet(etcd().urls, balancer(backends("ab")), "AB")
     ctl.aim(two.url)
     ctl("--local disable app a")
-    ctl("--local enable app a")
+    for _ in range(2):
+        ctl("--local enable app a")
     one.patch("a", draining=True)
     wait_for(lambda: holds(two) == ["N", ""])
