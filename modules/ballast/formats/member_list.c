@@ -80,7 +80,7 @@ static ballast_problem_t *list(const reader_t *reader, ballast_listed_t member, 
         return ballast_problem(reader->pool, BALLAST_INVALID, "url",
                                "\"%.100s\" is only a word. If it is a host, add its port.", url);
     }
-    if (is_cut_off(url)) {
+    if (!strchr(url, '|') && is_cut_off(url)) {
         return ballast_problem(reader->pool, BALLAST_INVALID, "url",
                                "\"%.100s\" is no whole address.", url);
     }
@@ -150,7 +150,10 @@ static ballast_problem_t *read_pair(const reader_t *reader, char *word, ballast_
         return ballast_problem(reader->pool, BALLAST_INVALID, field->name, "%s is given twice.",
                                field->name);
     }
-    return runs_on(reader, equals + 1)
+
+    /* Other values either have a syntax, or may well hold such characters. */
+    bool is_route = strcmp(field->name, "route") == 0 || strcmp(field->name, "redirect") == 0;
+    return is_route && runs_on(reader, equals + 1)
                ? ballast_problem(reader->pool, BALLAST_INVALID, field->name,
                                  "Only spaces separate settings, so %s would be \"%.100s\".",
                                  field->name, equals + 1)

@@ -333,6 +333,16 @@ def test_a_second_resolver_that_lacks_the_name_empties_no_pool(httpd, keep, dns,
     await_members(server, pool[1])
 
 
+def test_a_second_resolver_is_not_believed_about_a_failed_aaaa_query(httpd, keep, dns):
+    dns.zone = "app.test. 0 AAAA ::1\n"
+    conf = discovering(f"dns http://app.test:1 {QUICK} emptyhold=0", resolver=dns)
+    server = httpd(f"{conf}BallastResolver {keep(ScriptedDns()).address}\n").expect_log(FAILING)
+    wait_for(lambda: urls(server))
+    dns.fails(only=lambda question: question.qtype == dnslib.QTYPE.AAAA)
+    outlast_failures(server)
+    assert len(urls(server)) == 1
+
+
 def test_a_resolver_that_knows_one_srv_target_does_not_take_the_list_over(httpd, keep, pool):
     a, b = pool[:2]
     services = "".join(f"web.test. 0 SRV 1 1 {a.port} {name}.test.\n" for name in ("a", "b.other"))

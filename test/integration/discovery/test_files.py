@@ -61,6 +61,11 @@ def test_a_file_as_people_save_it_gives_the_clean_result(site, kind):
     assert source(server)["error"] == "" and routes(server) == {A: "a b", B: "", SIX: ""}
 
 
+def test_a_sockets_label_and_a_probes_punctuation_are_no_mistakes(site):
+    server = site(f"unix:/run/app.sock|http://8.2\n{A} probebody=ok; probe=/?skip=db,group=x stopped=On")
+    assert source(server)["error"] == "" and len(routes(server)) == 2
+
+
 BROKEN = [
     (f"{B}\r\n\r\n{SIX} loadfactor=1,5\r\n", "Line 3: loadfactor must be"),
     (f"{B} weight=2", 'Line 1: "weight" is no setting'),

@@ -60,8 +60,8 @@ static const char *failure_of(const ballast_query_t *queries, int count)
 }
 
 /* Asks under each name of the search list, and returns whether one has records. */
-static bool search(ballast_lookup_t *lookup, const ballast_resolver_t *resolver,
-                   ballast_query_t *queries, int count)
+static bool search(ballast_lookup_t *lookup, ballast_resolver_t *resolver, ballast_query_t *queries,
+                   int count)
 {
     const apr_array_header_t *names = ballast_resolver_names(resolver, lookup->line->host);
     bool exists = false;
@@ -78,7 +78,9 @@ static bool search(ballast_lookup_t *lookup, const ballast_resolver_t *resolver,
             return false;
         }
         exists |= !queries->error && queries->reply.code == ns_r_noerror;
-        first_error = first_error ? first_error : queries->first_error;
+        for (int i = 0; !first_error && i < count; i++) {
+            first_error = queries[i].first_error;
+        }
     }
 
     /* The other servers may know nothing of the zone. */
@@ -121,7 +123,7 @@ static apr_array_header_t *addresses_in(ballast_lookup_t *lookup, const char *na
     return records;
 }
 
-static void look_for_addresses(ballast_lookup_t *lookup, const ballast_resolver_t *resolver)
+static void look_for_addresses(ballast_lookup_t *lookup, ballast_resolver_t *resolver)
 {
     const char *host = lookup->line->host;
     const char *name =
@@ -135,7 +137,7 @@ static void look_for_addresses(ballast_lookup_t *lookup, const ballast_resolver_
 }
 
 /* Gives each target without addresses those that DNS has. Returns the last failure, or NULL. */
-static const char *resolve_targets(ballast_lookup_t *lookup, const ballast_resolver_t *resolver,
+static const char *resolve_targets(ballast_lookup_t *lookup, ballast_resolver_t *resolver,
                                    apr_hash_t *targets)
 {
     apr_array_header_t *list = apr_array_make(lookup->pool, 8, sizeof(ballast_query_t));
@@ -208,7 +210,7 @@ static ballast_listed_t member_of(const ballast_lookup_t *lookup, const apr_arra
                               .settings = settings};
 }
 
-static void look_for_services(ballast_lookup_t *lookup, const ballast_resolver_t *resolver)
+static void look_for_services(ballast_lookup_t *lookup, ballast_resolver_t *resolver)
 {
     ballast_query_t query = {.type = ns_t_srv};
     if (!search(lookup, resolver, &query, 1)) {

@@ -64,7 +64,7 @@ const char *ballast_resolver_open(apr_pool_t *pool, ballast_resolver_memory_t *m
                                   ballast_resolver_t *resolver)
 {
     *resolver = (ballast_resolver_t){pool, memory, ballast.resolvers,
-                                     apr_array_make(pool, 4, sizeof(char *)), 1};
+                                     apr_array_make(pool, 4, sizeof(char *)), .ndots = 1};
     if (resolver->servers->nelts) {
         return NULL;
     }
@@ -252,28 +252,35 @@ static bool is_open(const ballast_query_t *queries, int index)
             (!before->reply.answers->nelts && before->reply.code != ns_r_nxdomain));
 }
 
-void ballast_resolver_ask(const ballast_resolver_t *resolver, ballast_query_t *queries, int count,
+void ballast_resolver_ask(ballast_resolver_t *resolver, ballast_query_t *queries, int count,
                           bool are_lists)
 {
     exchange_t *exchanges = apr_palloc(resolver->pool, (apr_size_t)count * sizeof *exchanges);
-    const ballast_resolver_memory_t first = *resolver->memory;
-    for (int turn = 0; turn < resolver->servers->nelts; turn++) {
-        ballast_resolver_memory_t memory = turn ? (ballast_resolver_memory_t){0} : first;
-        memory.server = (first.server + turn) % resolver->servers->nelts;
+    const ballast_resolver_memory_t usual = *resolver->memory;
+    const int first = resolver->passed_over;
+    for (int turn = first; turn < resolver->servers->nelts; turn++) {
+        ballast_resolver_memory_t memory = turn ? (ballast_resolver_memory_t){0} : usual;
+        memory.server = (usual.server + turn) % resolver->servers->nelts;
         int open = 0;
         for (int i = 0; i < count; i++) {
-            if (!turn || is_open(queries, i)) {
-                queries[i].first_error = turn == 1 ? queries[i].error
-                                         : turn    ? queries[i].first_error
-                                                   : NULL;
+            if (turn == first || is_open(queries, i)) {
+                queries[i].first_error = turn == first       ? NULL
+                                         : turn == first + 1 ? queries[i].error
+                                                             : queries[i].first_error;
                 exchanges[open++] = (exchange_t){
                     resolver->pool, APR_ARRAY_IDX(resolver->servers, memory.server, const char *),
                     .query = &queries[i]};
             }
         }
-        bool has_listed = open && ask_server(exchanges, open, are_lists, &memory) && are_lists;
+        if (!open) {
+            break;
+        }
+        bool has_listed = ask_server(exchanges, open, are_lists, &memory) && are_lists;
         if (has_listed || !turn) {
             *resolver->memory = memory;
+        }
+        if (are_lists) {
+            resolver->passed_over = has_listed ? 0 : turn;
         }
     }
 }

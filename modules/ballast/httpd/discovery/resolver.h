@@ -19,6 +19,7 @@ typedef struct {
     const apr_array_header_t *servers; /* as "address:port" */
     apr_array_header_t *domains;       /* the search list */
     int ndots;
+    int passed_over; /* servers that have failed this lookup, counted from the usual one */
 } ballast_resolver_t;
 
 typedef struct {
@@ -44,7 +45,7 @@ apr_array_header_t *ballast_resolver_names(const ballast_resolver_t *resolver, c
 
 /* Asks one server after another what the last has failed to answer. Consul cuts a list short over
  * UDP and does not say so, so with `are_lists` the queries go over TCP where they can. */
-void ballast_resolver_ask(const ballast_resolver_t *resolver, ballast_query_t *queries, int count,
+void ballast_resolver_ask(ballast_resolver_t *resolver, ballast_query_t *queries, int count,
                           bool are_lists);
 
 #endif
