@@ -10,7 +10,7 @@ import h2.connection
 import h2.events
 import pytest
 
-from rig.httpd import THREADED, balancer
+from rig.httpd import ONE_CHILD, THREADED, balancer
 from rig.net import HOST, Load, connect, send, wait_for
 from rig.programs import find
 from rig.protocols import Reply
@@ -271,3 +271,11 @@ def test_http2_clients_subrequests_and_proxyremote_work_in_their_threads(site, a
     command = [find("curl"), "-sk", "--noproxy", "*", "--http2", "-w", "%{http_version}"]
     assert subprocess.check_output([*command, f"https://{HOST}:{server.tls_port}/page"]) == b"[a]2"
     assert "under ProxyRemote" in server.log
+
+
+def test_clients_that_have_their_answers_and_do_not_close_do_not_keep_others_out(site, a):
+    server = site([a], sizing=ONE_CHILD).expect_log("AH10159", "AH03490", "AsyncRequestWorkerFactor")
+    for _ in range(70):
+        client = server.open("/?delay=0.02", {"Connection": "close"})
+        client.sock.settimeout(15)  # the MPM's own connections linger for 30 s
+        assert client.rest().startswith(b"HTTP/1.1 200")

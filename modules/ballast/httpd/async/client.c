@@ -12,6 +12,7 @@
 #include <ap_mpm.h>
 #include <mpm_common.h>
 #include <scoreboard.h>
+#include <sys/ioctl.h>
 
 /* A connection is worth taking over once it has made this many requests, or waited this long. */
 #define BUSY_AFTER_REQUESTS 3
@@ -48,6 +49,7 @@ struct ballast_client {
 
     phase_fn *phase; /* NULL when it is time to go */
     apr_time_t since;
+    apr_time_t heard; /* while it lingers: when bytes last came */
 
     /* Of the current request. */
     ballast_errand_t errand;
@@ -200,17 +202,29 @@ static bool awaiting_event(client_t *client)
     return event == HAS_COME ? process(client) : event == TOO_LATE && shut_idle(client);
 }
 
-/* Closing with unread input would reset the connection, and could destroy the last answer. */
+/* Closing with unread input would reset the connection, and could destroy the last answer. The MPM
+ * counts our connections against its limit even now, so a client that has all and sends nothing
+ * gets little time. */
 static bool lingering(client_t *client)
 {
-    bool is_brief = apr_table_get(client->c->notes, BRIEF_LINGER_NOTE) != NULL;
-    apr_interval_time_t timeout = is_brief ? LINGER_BRIEFLY : LINGER_FOR;
+    int fd = client->link->socket.fd;
+    int unacknowledged = 0;
     char ignored[4096];
-    ssize_t length = recv(client->link->socket.fd, ignored, sizeof ignored, MSG_DONTWAIT);
-    if (!length || (length < 0 && errno != EAGAIN) || ballast_now() >= client->since + timeout) {
+    ssize_t length = recv(fd, ignored, sizeof ignored, MSG_DONTWAIT);
+    if (!length || (length < 0 && errno != EAGAIN)) {
         return begin(client, closing);
     }
-    return length > 0 || expect(client, POLLIN, timeout) != NOT_YET;
+    apr_time_t now = ballast_now();
+    client->heard = length > 0 || client->heard < client->since ? now : client->heard;
+    ioctl(fd, TIOCOUTQ, &unacknowledged);
+    bool is_brief = apr_table_get(client->c->notes, BRIEF_LINGER_NOTE) != NULL;
+    apr_time_t end = client->since + (is_brief ? LINGER_BRIEFLY : LINGER_FOR);
+    apr_time_t calm = (unacknowledged ? now : client->heard) + LINGER_BRIEFLY;
+    end = calm < end ? calm : end;
+    if (now >= end) {
+        return begin(client, closing);
+    }
+    return length > 0 || expect(client, POLLIN, end - client->since) != NOT_YET;
 }
 
 /* The MPM's thread writes to the connection just after its suspend_connection hook. */

@@ -114,9 +114,21 @@ static bool has_only_half_closed(const ballast_errand_t *errand)
            info.tcpi_last_data_recv <= info.tcpi_last_ack_recv + HALF_CLOSE_WITHIN_MS;
 }
 
+static bool has_sent_another_request(const ballast_errand_t *errand)
+{
+    request_rec *r = errand->r;
+    if (ap_request_has_body(r)) {
+        return false;
+    }
+    apr_bucket_brigade *scratch = apr_brigade_create(r->pool, r->connection->bucket_alloc);
+    apr_status_t status = ap_check_pipeline(r->connection, scratch, DEFAULT_LIMIT_BLANK_LINES);
+    apr_brigade_destroy(scratch);
+    return status == APR_SUCCESS;
+}
+
 static bool client_has_left(ballast_errand_t *errand, int come)
 {
-    if (come == POLLRDHUP && has_only_half_closed(errand)) {
+    if (come == POLLRDHUP && (has_only_half_closed(errand) || has_sent_another_request(errand))) {
         errand->client_half_closed = true;
     } else if (come) {
         errand->client_left = true;
