@@ -36,6 +36,7 @@ class Reply:
     headers: dict = dataclasses.field(default_factory=dict)
     cut_short: object = None  # promise more than the body, send it, call this, and drop the connection
     states_200: bool = True  # PHP leaves that status out
+    ends_output: bool = True  # and the empty record that ends FastCGI's
 
     def head(self):
         return {"Content-Length": str(len(self.body) + 1000 * bool(self.cut_short)), **self.headers}
@@ -129,7 +130,7 @@ def serve_fcgi(sock, stream, backend):
         output = f"{status}{head}\r\n".encode() + reply.body
         sock.sendall(b"".join(record(stdout, piece) for piece in _pieces(output, 8000)))
         reply.finish()
-        sock.sendall(record(stdout, b"") + record(end, bytes(8)))
+        sock.sendall(record(stdout, b"") * reply.ends_output + record(end, bytes(8)))
         if not streams[begin][2] & 1:
             return
 

@@ -33,7 +33,7 @@ typedef enum {
     BALLAST_RESULT_STALE,       /* a reused connection closed */
     BALLAST_RESULT_RESET,       /* a new connection closed */
     BALLAST_RESULT_RESET_AGAIN, /* so did the one before it, with no answer in between */
-    BALLAST_RESULT_UPLOAD_CUT,  /* closed amid the body, which is how many refuse a large one */
+    BALLAST_RESULT_UPLOAD_CUT,  /* closed amid the body, after an answer that was never read */
     BALLAST_RESULT_VANISHED,    /* the connection closed, and no other could be made */
     BALLAST_RESULT_GARBLED,     /* what came was not a valid answer */
     BALLAST_RESULT_TIMEOUT,

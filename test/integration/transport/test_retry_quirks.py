@@ -167,3 +167,19 @@ def test_a_session_does_not_move_because_acquire_has_passed(site, backends):
     assert server.expect_log("no connection to").get(cookie="S=x.a").status == 503
     a.release()
     assert held.result().status == 200 and not b.requests
+
+
+@pytest.mark.parametrize("override", ["", OVERRIDE])
+def test_phps_answer_without_a_body_is_retried_and_pins_its_client(site, backends, override):
+    a, b = backends("ab", "fcgi")
+    b.behaviour = lambda request: Reply(302, headers={"Location": "/home"}, ends_output=False)
+    a.behaviour = lambda request: Reply(503, ends_output=False)
+    answer = site(balancer([a, b], ballast="affinitycookie=pin") + override).get()
+    assert (answer.status, answer.member) == (302, "b") and answer.headers["Set-Cookie"].startswith("pin=")
+
+
+def test_phps_error_without_a_body_gets_the_error_document(site, backends):
+    (a,) = backends("a", "fcgi")
+    a.behaviour = lambda request: Reply(404, ends_output=False)
+    answer = site(balancer([a]) + OVERRIDE + 'ErrorDocument 404 "sorry"\n').get()
+    assert (answer.status, answer.text) == (404, "sorry")

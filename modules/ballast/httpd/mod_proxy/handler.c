@@ -143,14 +143,26 @@ static ballast_sending_t *running(void)
     return *ballast_fiber_local(BALLAST_FIBER_SENDING);
 }
 
-/* mod_ssl leaves its verdict on the connection, which mod_proxy closes before it returns. */
-static apr_status_t note_handshake(void *data)
+static bool has_unread_bytes(conn_rec *c)
 {
-    const conn_rec *c = data;
+    int descriptor;
+    char byte;
+    return apr_os_sock_get(&descriptor, ap_get_conn_socket(c)) == APR_SUCCESS &&
+           recv(descriptor, &byte, 1, MSG_PEEK | MSG_DONTWAIT) > 0;
+}
+
+/* mod_proxy closes the connection before it returns. That has mod_ssl's verdict, and perhaps an
+ * answer that came before the whole body had gone. */
+static apr_status_t note_closing(void *data)
+{
+    conn_rec *c = data;
     ballast_sending_t *current = running();
     if (current && current->connection == c) {
         const char *verdict = apr_table_get(c->notes, "SSL_connect_rv");
         current->handshake_failed = verdict && strcmp(verdict, "err") == 0;
+        current->left_unread = ap_request_has_body(current->r) &&
+                               ballast_speaks(current->worker, "mod_proxy_http.c") &&
+                               has_unread_bytes(c);
         current->connection = NULL;
     }
     return APR_SUCCESS;
@@ -177,7 +189,7 @@ static int watch_connection(conn_rec *c, void *socket)
     if (current && c->outgoing) {
         current->connected = true;
         current->connection = c;
-        apr_pool_cleanup_register(c->pool, c, note_handshake, apr_pool_cleanup_null);
+        apr_pool_cleanup_register(c->pool, c, note_closing, apr_pool_cleanup_null);
         ap_add_output_filter_handle(first_write_filter, NULL, NULL, c);
         ballast_http2_watch(c);
     }

@@ -37,6 +37,8 @@ typedef struct {
     bool had_connection;                /* there was an open one for it to reuse */
     bool connected;                     /* it made a new one */
     bool handshake_failed;
+    bool
+        left_unread; /* bytes from the member, when it gave up sending a body on a new connection */
     apr_time_t ready; /* when its new connection was ready, with the TLS handshake; or 0 */
     const conn_rec *connection; /* the newest that it made, if it uses httpd's filters */
     const char *content_type;   /* the request's, before it ran */

@@ -73,14 +73,6 @@ bool ballast_completed_handshake(const ballast_sending_t *sending)
     return verdict && strcmp(verdict, "ok") == 0;
 }
 
-/* After a failed read, mod_proxy_http leaves a note for the error page. */
-bool ballast_write_has_failed(const ballast_sending_t *sending)
-{
-    return sending->status == HTTP_BAD_GATEWAY &&
-           ballast_speaks(sending->worker, "mod_proxy_http.c") &&
-           !apr_table_get(sending->r->notes, "error-notes");
-}
-
 /* We look up a member's name ourselves. This is for the name of a ProxyRemote. */
 static bool found_no_address(const ballast_sending_t *sending)
 {
@@ -181,6 +173,9 @@ ballast_result_t ballast_failure_of(const ballast_sending_t *sending, bool broke
     }
     if (timed_out) {
         return began_event_stream(sending) ? BALLAST_RESULT_WENT_QUIET : BALLAST_RESULT_TIMEOUT;
+    }
+    if (sending->left_unread && !sending->worker->s->read) {
+        return BALLAST_RESULT_UPLOAD_CUT;
     }
     if (sending->worker->s->read && !ap_is_HTTP_INFO(noted_status(sending->r))) {
         return BALLAST_RESULT_GARBLED;

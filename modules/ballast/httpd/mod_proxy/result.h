@@ -33,7 +33,4 @@ bool ballast_completed_handshake(const ballast_sending_t *sending);
 ballast_result_t ballast_failure_of(const ballast_sending_t *sending, bool broken,
                                     apr_interval_time_t waited);
 
-/* False if the transport does not tell. */
-bool ballast_write_has_failed(const ballast_sending_t *sending);
-
 #endif

@@ -220,10 +220,7 @@ static void end_unanswered(ballast_attempt_t *attempt)
         result = BALLAST_RESULT_LOCAL;
     }
 
-    if (result == BALLAST_RESULT_RESET &&
-        ballast_replay_is_midway(&attempt->request->replay, attempt->delivery.write_failed)) {
-        result = BALLAST_RESULT_UPLOAD_CUT;
-    } else if (result == BALLAST_RESULT_RESET && ballast_is_still_dropping(&attempt->reservation)) {
+    if (result == BALLAST_RESULT_RESET && ballast_is_still_dropping(&attempt->reservation)) {
         result = BALLAST_RESULT_RESET_AGAIN;
     }
     ballast_attempt_rule(attempt, result);

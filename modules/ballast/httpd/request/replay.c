@@ -4,8 +4,6 @@
 #include "httpd/mod_proxy/handler.h"
 #include "httpd/runtime.h"
 
-#define READ_AHEAD 16384 /* by mod_proxy, before it connects */
-
 static ap_filter_rec_t *replay_filter;
 
 static const char *const body_headers[BALLAST_BODY_HEADERS] = {"Content-Length", "Content-Encoding",
@@ -188,12 +186,6 @@ void ballast_replay_end(ballast_replay_t *replay)
 bool ballast_replay_fits(const ballast_replay_t *replay)
 {
     return is_whole(replay) && replay->declared <= replay->limit;
-}
-
-bool ballast_replay_is_midway(const ballast_replay_t *replay, bool write_failed)
-{
-    return replay->delivered > READ_AHEAD &&
-           (write_failed || !replay->ended || !APR_BRIGADE_EMPTY(replay->pending));
 }
 
 /* Whatever follows the delivered bytes is the transport's own, such as its end-of-stream bucket. */

@@ -54,10 +54,6 @@ void ballast_replay_end(ballast_replay_t *replay);
 /* Whether all that the client has sent so far is kept, and no more than the limit is announced. */
 bool ballast_replay_fits(const ballast_replay_t *replay);
 
-/* Whether the current attempt has taken more of the body than is read ahead, but has not sent it
- * all. */
-bool ballast_replay_is_midway(const ballast_replay_t *replay, bool write_failed);
-
 /* Puts the body back for another attempt. If the last attempt was `unsent`, what it read ahead
  * serves as well, at any size. Returns false if the body would be incomplete. */
 bool ballast_replay_rewind(ballast_replay_t *replay, bool unsent);

@@ -17,6 +17,7 @@ typedef struct {
     ballast_name_t name;
     bool by_name; /* we give the lane its addresses */
     ballast_lane_t *lane;
+    bool has_answered;
     bool is_withdrawn;             /* so the lane is no longer its member's */
     proxy_conn_rec *conn;          /* the lane's, if it may need a stream's timeout */
     ballast_async_http_t http;     /* zeroes unless the request is an errand */
@@ -110,7 +111,7 @@ static void run_transport(ballast_delivery_t *delivery, state_t *state)
     /* This comes first, as it may replace the record of the connection. */
     ballast_prepare_transport(&state->sending);
     proxy_conn_rec *conn = ballast_lane_worker_connection(worker, r->server);
-    state->conn = is_http && delivery->stream_timeout ? conn : NULL;
+    state->conn = delivery->stream_timeout ? conn : NULL;
     ballast_closable_begin(&delivery->closable, conn);
     if (is_async) {
         ballast_async_http_begin(&state->http, &state->sending);
@@ -133,15 +134,28 @@ static void finish_tunnel(ballast_delivery_t *delivery, state_t *state)
     close(descriptor);
 }
 
+/* PHP does not end its output with an empty record. If it has no body either, mod_proxy_fcgi passes
+ * nothing to the filters. */
+static void end_bare_head(const state_t *state)
+{
+    request_rec *r = state->sending.r;
+    if (!state->has_answered && state->sending.status == OK && !r->eos_sent &&
+        !r->connection->aborted && ballast_speaks(state->sending.worker, "mod_proxy_fcgi.c")) {
+        apr_bucket_brigade *end = apr_brigade_create(r->pool, r->connection->bucket_alloc);
+        APR_BRIGADE_INSERT_TAIL(end, apr_bucket_eos_create(end->bucket_alloc));
+        ap_pass_brigade(r->output_filters, end);
+    }
+}
+
 static void send_request(ballast_delivery_t *delivery)
 {
     state_t *state = delivery->state;
     request_rec *r = delivery->r;
     state->real_config = ballast_take_over_override(r, state->sending.worker);
     run_transport(delivery, state);
+    end_bare_head(state);
     r->per_dir_config = state->real_config ? state->real_config : r->per_dir_config;
     delivery->status = state->sending.status;
-    delivery->write_failed = ballast_write_has_failed(&state->sending);
     delivery->connect_time = state->http.connect_time;
     if (delivery->status == DECLINED) {
         ap_log_rerror(APLOG_MARK, APLOG_ERR, 0, r,
@@ -164,8 +178,9 @@ static _Atomic apr_uint64_t *place_of(const ballast_delivery_t *delivery, apr_ui
 
 static ballast_head_t read_head(ballast_delivery_t *delivery)
 {
-    const state_t *state = delivery->state;
+    state_t *state = delivery->state;
     request_rec *r = delivery->r;
+    state->has_answered = true;
     ballast_head_t head = {
         .status = ballast_status_of_answer(r, state->inherited_status, state->inherited_line)};
     delivery->connect_time = state->http.connect_time;

@@ -27,7 +27,6 @@ typedef struct {
     ballast_closable_t closable;        /* which it is during send() */
 
     int status;               /* for httpd: OK, DONE, or that of an error page */
-    bool write_failed;        /* the member closed while the request was being sent, if known */
     bool stops_quietly;       /* when an output filter refuses the answer */
     apr_off_t sent, received; /* as far as the transport counts them; set by close() */
     apr_interval_time_t
