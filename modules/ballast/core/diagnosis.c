@@ -271,9 +271,7 @@ static bool is_served_by_rules(const ballast_roster_t *roster)
     for (int i = 0; all_closed && i < roster->count; i++) {
         all_closed = ballast_group_is_closed(&configured, roster->members[i]->group);
     }
-    return all_closed && !ballast_history_sum(&balancer->history, BALLAST_RECENT_SECONDS,
-                                              roster->board->host.now())
-                              .refused;
+    return all_closed;
 }
 
 /* A pool that starts its processes on demand is well without any. */
@@ -282,7 +280,7 @@ bool ballast_is_unavailable(const ballast_roster_t *roster)
     const ballast_spawning_t *spawning = &roster->balancer->spawning;
     bool any_fit =
         spawning->enabled && !spawning->is_closed && !*spawning->failure && !roster->count;
-    bool by_rules = *roster->balancer->configured.closedgroups && is_served_by_rules(roster);
+    bool by_rules = roster->balancer->has_group_rules && is_served_by_rules(roster);
     for (int i = 0; !any_fit && i < roster->count; i++) {
         const ballast_member_t *member = roster->members[i];
         any_fit = ballast_member_in_service(member) && !ballast_member_drains(member) &&

@@ -37,7 +37,8 @@ ballast_found_set_t ballast_member_findings(const ballast_member_t *member, apr_
 {
     const ballast_member_symptoms_t *symptoms = &member->symptoms;
     const ballast_health_t *health = &member->health;
-    bool is_stuck = holds_stuck_requests(member) || ballast_is_always_outrun(member, now);
+    bool is_stuck = holds_stuck_requests(member) ||
+                    (member->in_rotation && ballast_is_always_outrun(member, now));
     ballast_found_set_t found = (ballast_found_set_t)is_stuck << BALLAST_FOUND_STUCK;
     if (member->live.disabled || member->live.stopped ||
         (health->untested && !health->probe_failed)) {
@@ -132,9 +133,11 @@ static void add_of_traffic(const ballast_roster_t *roster, apr_array_header_t *f
             apr_psprintf(pool, "every request fails: the last %u in a row",
                          balancer->symptoms.failing));
     } else if (since[BALLAST_FOUND_FAILURES] && recent.failed > recent.refused) {
+        /* An answer that breaks off may have begun long before. */
+        apr_uint32_t all = recent.ended > recent.failed ? recent.ended : recent.failed;
         add(findings, BALLAST_FOUND_FAILURES, on_calendar(board, since[BALLAST_FOUND_FAILURES]),
             apr_psprintf(pool, "%u of %u requests in the last %d s failed for their clients",
-                         recent.failed, recent.ended, BALLAST_RECENT_SECONDS));
+                         recent.failed, all, BALLAST_RECENT_SECONDS));
     }
     if (since[BALLAST_FOUND_REFUSALS] && recent.refused + recent.limited) {
         add(findings, BALLAST_FOUND_REFUSALS, on_calendar(board, since[BALLAST_FOUND_REFUSALS]),

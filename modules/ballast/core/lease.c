@@ -70,8 +70,9 @@ static bool charge(ballast_reservation_t *reservation, apr_time_t now)
 {
     ballast_balancer_t *balancer = reservation->roster->balancer;
     if (!reservation->criteria.exceptions.tried_count) {
-        balancer->counters.requests++;
-        ballast_history_at(&balancer->history, now)->requests++;
+        balancer->counters.requests += !reservation->criteria.is_error_page;
+        ballast_history_at(&balancer->history, now)->requests +=
+            !reservation->criteria.is_error_page;
     } else if (reservation->criteria.is_hedge &&
                (balancer->waiting || ballast_members_are_crowded(&balancer->hedging) ||
                 !ballast_hedging_allows(&balancer->history, reservation->criteria.settings, now))) {
@@ -189,7 +190,7 @@ static void count_refusal(const ballast_reservation_t *reservation, apr_time_t n
 {
     ballast_balancer_t *balancer = reservation->roster->balancer;
     ballast_sample_t *sample = ballast_history_at(&balancer->history, now);
-    if (!reservation->criteria.resent) {
+    if (!reservation->criteria.resent && !reservation->criteria.is_error_page) {
         balancer->counters.refused++;
         balancer->counters.refused_by_class[reservation->criteria.priority - BALLAST_LOW]++;
         sample->errors++;

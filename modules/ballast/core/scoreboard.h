@@ -242,6 +242,7 @@ typedef struct {
     apr_uint32_t presence;        /* LEAVING while older children may still send it requests */
     apr_uint32_t persistent;      /* its edits go to the state file */
     apr_uint32_t has_priorities;  /* some virtual host has a BallastPriorityIf for it */
+    apr_uint32_t has_group_rules; /* or a BallastGroupIf */
     apr_uint32_t has_growth;      /* anyone who gets into the manager may add members */
     ballast_word_t members_epoch; /* moves when a roster must list its members again */
     apr_uint32_t states_epoch;    /* moves when a roster must work out its candidates again */

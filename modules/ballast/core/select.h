@@ -23,6 +23,7 @@ typedef struct {
     ballast_exceptions_t exceptions;
     bool unrepeatable; /* it could not be sent again if its connection closed */
 
+    bool is_error_page; /* so its request has been counted already */
     bool may_be_hedged;
     bool is_hedge; /* the next lease is charged to `hedge` */
 

@@ -293,22 +293,26 @@ def test_a_hung_member_that_has_only_its_sessions_is_named(httpd, backends, keep
     a.release()
 
 
-def test_a_hung_member_that_hedges_hide_is_named_until_it_answers(httpd, backends):
+@pytest.mark.parametrize("end", ["answers", "is disabled"])
+def test_a_hung_member_that_hedges_hide_is_named_until_it(httpd, backends, end):
     a, b = backends("ab")
     server = httpd(balancer([a, b], ballast="async=On hedge=100% hedgeafter=20ms"))
     a.hangs()
     with Load(server.get, threads=1, pause=0.02) as load:
         assert "before their hedges" in await_finding(server, "stuck", a)["detail"]
-        a.recovers()
-        wait_for(lambda: not findings_of(server))
+        if end == "answers":
+            a.recovers()
+        else:
+            server.patch("a", disabled=True)
+        wait_for(lambda: not findings_of(server), timeout=8)
     assert not load.failures
 
 
-def test_closed_groups_are_available_while_rules_place_every_request(httpd, backends):
-    rule = STAFF_RULE % "staff"
-    server = httpd(grouped({"staff": backends("a")}, "closedgroups=staff", rules=rule)).expect_log("request refused")
+def test_a_pool_of_closed_groups_is_available_only_if_it_has_rules(httpd, backends):
+    groups = {"staff": backends("a")}
+    server = httpd(grouped(groups, "closedgroups=staff", rules=STAFF_RULE % "staff"))
     assert server.served(1, headers=STAFF) == "a" and not findings_of(server)
-    assert server.get().status == 503
+    server.reload(grouped(groups, "closedgroups=staff"))
     await_finding(server, "unavailable")
 
 
@@ -331,6 +335,7 @@ def test_an_error_page_hides_nothing_of_its_request(httpd, backends, page):
     assert {server.get("/?status=500").status for _ in range(4)} == {500}
     assert all(trail.startswith(f"{a.url} 500 ") for trail in trails(server, 4))
     await_finding(server, "all-failing")
+    assert server.balancer()["counters"]["requests"] == 4
 
 
 def test_a_failed_attempt_has_its_connect_time_under_async(httpd, backends):

@@ -9,6 +9,7 @@ import pytest
 from rig.httpd import MANAGER, balancer
 from rig.net import HOST, later, wait_for
 from rig.programs import find
+from rig.protocols import Reply
 from rig.waiting import MEMBER_FAILED, UPGRADE, counter, head_of, streams
 
 ASKS = {"/socket": UPGRADE, "/events": {"Accept": "text/event-stream"}}
@@ -190,3 +191,36 @@ def test_connect_times_and_streams_show_only_under_async(site, httpd, pool):
 def test_async_is_set_only_in_the_configuration(site, pool):
     response = site(pool).api("PATCH", "balancers/app", {"async": False})
     assert response.status == 422 and "only in the configuration" in response.text
+
+
+def test_an_offer_of_tls_asks_for_no_stream(site, pool):
+    server = site(pool[:1], "maxstreams=1 maxqueue=0")
+    opened(server, "/socket")
+    assert server.get(headers={"Connection": "Upgrade", "Upgrade": "TLS/1.2"}).status == 200
+
+
+@pytest.mark.parametrize("protocol", ["fcgi", "ajp", "h2c"])
+def test_streamtimeout_applies_on_every_transport(site, backends, protocol):
+    class Events(Reply):
+        def head(self):
+            return self.headers
+
+    (a,) = backends("a", protocol)
+    a.behaviour = lambda request: Events(200, b"first\n", {"Content-Type": "text/event-stream"}, cut_short=a.hold)
+    modules = ["proxy_fcgi", "proxy_ajp", "proxy_http2"]
+    server = site([(a, "timeout=1 flushpackets=on")], "streamtimeout=60", modules=modules).expect_log(r"\[proxy")
+    server.open("/").until(b"first\n")
+    time.sleep(2)
+    assert counter(server, "busy") == [1]
+    a.release()
+
+
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_client_that_pipelines_and_later_shuts_its_side_gets_the_answers(site, pool, tls):
+    client = site(pool[:1]).open(tls=tls).send(head_of("/?hold=1") + head_of("/", {"Content-Length": 1}, "POST") + b"x")
+    pool[0].wait_held()
+    time.sleep(0.1)
+    socket.socket.shutdown(client.sock, socket.SHUT_WR)
+    time.sleep(0.1)
+    pool[0].release()
+    assert client.rest().count(b"HTTP/1.1 200") == 2

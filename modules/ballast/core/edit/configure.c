@@ -319,6 +319,7 @@ static bool draft_balancer(work_t *work, const ballast_balancer_plan_t *plan)
     balancer->member_defaults = plan->member_defaults;
     balancer->has_growth = plan->has_growth;
     balancer->has_priorities = plan->has_priorities;
+    balancer->has_group_rules = plan->has_group_rules;
     balancer->persistent = plan->keeping == BALLAST_KEEP_ON_DISK;
     balancer->presence = BALLAST_PRESENT;
     return draft_members(work, plan);

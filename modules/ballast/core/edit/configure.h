@@ -33,7 +33,7 @@ typedef struct ballast_balancer_plan {
     const char *fleet; /* the name of the one that shares its edits, or NULL */
     ballast_member_plan_t *members;
     int member_count;
-    bool has_growth, has_priorities;
+    bool has_growth, has_priorities, has_group_rules;
     const ballast_discovery_plan_t *discoveries[BALLAST_MAX_DISCOVERIES];
     int discovery_count;
 

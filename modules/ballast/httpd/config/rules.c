@@ -107,6 +107,7 @@ static void add_rules(ballast_view_t *view, const server_rec *server)
             view->rules = view->rules ? view->rules : apr_array_make(ballast.pool, 1, sizeof *rule);
             APR_ARRAY_PUSH(view->rules, ballast_rule_t) = *rule;
             view->local->plan.has_priorities |= !rule->group;
+            view->local->plan.has_group_rules |= rule->group != NULL;
         }
     }
 }

@@ -214,8 +214,9 @@ static bool asks_for_stream(const request_rec *r)
     const char *upgrade = apr_table_get(r->headers_in, "Upgrade");
     const char *accepted = apr_table_get(r->headers_in, "Accept");
 
-    /* Some clients offer HTTP/2 with every request. */
-    return (upgrade && ap_cstr_casecmpn(upgrade, "h2", 2) != 0) ||
+    /* Some clients offer HTTP/2 or TLS with every request. */
+    return (upgrade && ap_cstr_casecmpn(upgrade, "h2", 2) != 0 &&
+            ap_cstr_casecmpn(upgrade, "TLS/", 4) != 0) ||
            ballast_is_event_stream(accepted);
 }
 
@@ -226,6 +227,7 @@ static ballast_reservation_t first_reservation(const ballast_request_t *request)
     const ballast_balancer_settings_t *settings = request->settings;
     ballast_criteria_t criteria = {
         .settings = settings, .method = ballast_view_method(view, settings), .request = r};
+    criteria.is_error_page = request->origin != NULL;
     criteria.exceptions.asks_stream = settings->async && asks_for_stream(r);
     ballast_apply_rules(r, view, &criteria);
     ballast_method_prepare(r, view, criteria.method);

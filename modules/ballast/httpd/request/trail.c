@@ -38,6 +38,8 @@ static int pass_variables_on(request_rec *r)
         r = r->next;
     }
     if (r != last) {
+        apr_table_unset(last->subprocess_env, "BALLAST_TRAIL");
+        apr_table_unset(last->subprocess_env, "BALLAST_CONNECT_US");
         apr_table_do(copy_variable, last, r->subprocess_env, NULL);
     }
     return DECLINED;
