@@ -129,8 +129,7 @@ static apr_status_t filter_input(ap_filter_t *filter, apr_bucket_brigade *out, a
         return ap_get_brigade(filter->next, out, mode, block, most);
     }
 
-    /* mod_proxy_http2 reads on after a failure, and httpd would give it what follows as the body.
-     */
+    /* mod_proxy_http2 reads on after a failure, and would take what follows for the body. */
     if (replay->failure) {
         return replay->failure;
     }
