@@ -110,6 +110,16 @@ def test_when_both_fail_the_usual_retry_follows(site, backends, third):
     assert hedges(server) == (1, 0) and len(a.requests) == len(b.requests) == 1
 
 
+def in_two_parts(backend, first, rest):
+    def answer(request):
+        request.peer.sendall(first)
+        backend.hold()
+        request.peer.sendall(rest)
+        raise EOFError
+
+    backend.behaviour = answer
+
+
 def test_two_silent_members_end_in_the_timeout(site, backends):
     a, b = backends("ab")
     a.hangs()
@@ -143,14 +153,7 @@ def test_a_hedge_that_cannot_connect_does_not_hold_the_first_up(site, backends, 
 def test_the_loser_is_free_and_can_be_removed_while_the_winner_still_answers(site, backends):
     a, b = backends("ab")
     a.hangs()
-
-    def slowly(request):
-        request.peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\nha")
-        b.hold()
-        request.peer.sendall(b"lf")
-        raise EOFError
-
-    b.behaviour = slowly
+    in_two_parts(b, b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\nha", b"lf")
     server = site([a, b], ALWAYS)
     client = server.open("/")
     client.until(b"\r\n\r\nha")
@@ -344,14 +347,7 @@ def test_early_hints_do_not_decide_a_race(site, pair, hinting, ending):
 def test_half_a_status_line_does_not_win_for_the_hedge(site, pair):
     a, b = pair
     when_released(a)
-
-    def haltingly(request):
-        request.peer.sendall(b"HTTP/1.1 ")
-        b.hold()
-        request.peer.sendall(b"500 Error\r\nContent-Length: 0\r\n\r\n")
-        raise EOFError
-
-    b.behaviour = haltingly
+    in_two_parts(b, b"HTTP/1.1 ", b"500 Error\r\nContent-Length: 0\r\n\r\n")
     server = site(pair, ALWAYS)
     answer = race(server, a, b)
     wait_for(lambda: sum(counter(server, "busy")) == 1)
